@@ -1,0 +1,11 @@
+"""The error and the warning that users are meant to read."""
+
+__all__ = ["ClapWarning", "InputError"]
+
+
+class InputError(ValueError):
+    """A mistake in a file, flag or argument. The message names the cause and the remedy."""
+
+
+class ClapWarning(UserWarning):
+    """The work went ahead, but its result may not be what the user wanted."""
