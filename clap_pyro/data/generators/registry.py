@@ -1,0 +1,120 @@
+"""The built-in data sets by name: how each one's factors are drawn and rendered."""
+
+import difflib
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from clap_pyro.data.generators import balls, matrices
+from clap_pyro.data.generators.matrices import Attribute
+from clap_pyro.errors import InputError
+
+_RENDER_BLOCK = 64
+
+
+@dataclass(frozen=True)
+class GeneratorInfo:
+    """A built-in data set's factors, and the way from factors to pixels.
+
+    ``categorical`` names the factors whose values are labels. ``swappable`` says whether one
+    factor's course can be replaced by another sequence's and still give a lawful sequence.
+    """
+
+    factor_names: tuple[str, ...]
+    categorical: tuple[str, ...]
+    swappable: bool
+    frame_shape: tuple[int, int, int]
+    _draw: Callable[[np.ndarray], np.ndarray] = field(repr=False)
+
+    def render(self, factors: ArrayLike) -> np.ndarray:
+        """The uint8 frames (..., H, W, C) of factors (..., K)."""
+        values = np.asarray(factors, np.float64)
+        if values.shape[-1:] != (len(self.factor_names),) or not np.isfinite(values).all():
+            raise InputError(
+                f"Cannot render these factors, of shape {values.shape}. Give finite values of "
+                f"{', '.join(self.factor_names)} on the last axis."
+            )
+        rows = values.reshape(-1, values.shape[-1])
+        frames = np.empty((len(rows), *self.frame_shape), np.uint8)
+        for start in range(0, len(rows), _RENDER_BLOCK):
+            frames[start : start + _RENDER_BLOCK] = self._draw(rows[start : start + _RENDER_BLOCK])
+        return frames.reshape(values.shape[:-1] + self.frame_shape)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    info: GeneratorInfo
+    inputs: np.ndarray
+    sample: Callable[..., np.ndarray]
+
+
+def _balls(count: int, colors: range = balls.SEEN_COLORS, square: bool = False) -> Recipe:
+    suffixes = ("",) if count == 1 else ("1", "2")
+    info = GeneratorInfo(
+        factor_names=tuple(name + suffix for suffix in suffixes for name in ("x", "y", "color")),
+        categorical=tuple("color" + suffix for suffix in suffixes),
+        swappable=count == 1,
+        frame_shape=(balls.SIDE, balls.SIDE, 3),
+        _draw=partial(balls.draw, square=square),
+    )
+    return Recipe(info, balls.TIMES, partial(balls.sample, balls=count, colors=colors))
+
+
+def _matrix(paint: Callable[..., None], *attributes: Attribute) -> Recipe:
+    info = GeneratorInfo(
+        factor_names=tuple(attribute.name for attribute in attributes),
+        categorical=(),
+        swappable=True,
+        frame_shape=(matrices.SIDE, matrices.SIDE, 1),
+        _draw=partial(matrices.draw, paint=paint),
+    )
+    return Recipe(info, matrices.GRID, partial(matrices.sample, attributes=attributes))
+
+
+_SECTOR = (
+    Attribute("sector_start", (0, 360), (30, 60)),
+    Attribute("sector_size", (30, 120), (30, 60)),
+)
+RECIPES = {
+    "boba-1": _balls(1),
+    "boba-2": _balls(2),
+    "boba-2-color": _balls(2, colors=balls.UNSEEN_COLORS),
+    "boba-2-shape": _balls(2, square=True),
+    "crpm-triangle": _matrix(
+        matrices.triangle,
+        Attribute("grey", (0, 1), (0.2, 0.3)),
+        Attribute("size", (0.3, 0.9), (0.2, 0.25)),
+        Attribute("rotation", (-30, 30)),
+    ),
+    "crpm-double-triangle": _matrix(
+        matrices.double_triangle,
+        Attribute("inner_grey", (0, 1), (0.2, 0.3)),
+        Attribute("outer_size", (0.6, 0.9), (0.1, 0.15)),
+        Attribute("inner_rotation", (-30, 30)),
+    ),
+    "crpm-circle": _matrix(matrices.circle, *_SECTOR),
+    "crpm-double-circle": _matrix(
+        matrices.double_circle, Attribute("inner_grey", (0.2, 0.8), (0.2, 0.3)), *_SECTOR
+    ),
+}
+BUILTIN_NAMES = (*RECIPES, "room")
+
+
+def name_hint(name: str) -> str:
+    near = difflib.get_close_matches(name.lower(), BUILTIN_NAMES, n=1)
+    question = f"Did you mean {near[0]}? " if near else ""
+    return f"{question}The built-in data sets are {', '.join(BUILTIN_NAMES)}."
+
+
+def check_name(name: str) -> None:
+    if name not in BUILTIN_NAMES:
+        raise InputError(f"There is no built-in data set '{name}'. {name_hint(name)}")
+
+
+def generator_info(name: str) -> GeneratorInfo:
+    """The factors and the renderer of a built-in data set."""
+    check_name(name)
+    return RECIPES[name].info

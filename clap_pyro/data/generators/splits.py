@@ -1,0 +1,111 @@
+"""Fresh sequences from a seed, and the fixed, cached splits."""
+
+import logging
+import os
+import warnings
+from pathlib import Path
+
+import numpy as np
+
+from clap_pyro.data.generators.registry import RECIPES, check_name
+from clap_pyro.data.sequences import Sequences
+from clap_pyro.errors import ClapWarning, InputError
+
+logger = logging.getLogger(__name__)
+
+SPLIT_SIZES = {"train": 10_000, "validation": 1_000, "test": 2_000}
+
+_STREAMS = {"fresh": 0, "train": 1, "validation": 2, "test": 3}
+_CACHE_VERSION = 1  # raise it whenever a generator's output changes
+
+
+def generate(
+    name: str, count: int | None = None, seed: int = 0, *, uniform_directions: bool = False
+) -> Sequences:
+    """Make ``count`` new sequences (2,000 by default), from a random stream that no split uses.
+
+    :param uniform_directions: start balls in any direction, not as the benchmark does.
+    """
+    _check(name, count)
+    if seed < 0:
+        raise InputError(f"--seed is {seed}. Give 0 or more.")
+    if uniform_directions and not name.startswith("boba"):
+        raise InputError(f"{name} has no balls: uniform directions apply to the boba sets only.")
+    if name == "room":
+        return _room("test", count, seed + 1)
+    options = {"uniform_directions": True} if uniform_directions else {}
+    return _make(name, count or SPLIT_SIZES["test"], seed, "fresh", **options)
+
+
+def builtin(name: str, split: str, count: int | None = None) -> Sequences:
+    """The "train", "validation" or "test" split of a built-in set, or its first ``count``."""
+    _check(name, count)
+    check_split(split)
+    if name == "room":
+        return _room(split, count, 0)
+    size = SPLIT_SIZES[split]
+    if count is not None and count < size:
+        return _make(name, count, 0, split)
+    path = _cache_folder() / f"{name}-{split}-v{_CACHE_VERSION}.h5"
+    data = _load_cached(path, name, size)
+    if data is None:
+        logger.info("Generating the %s split of %s, to be cached in %s.", split, name, path.parent)
+        data = _make(name, size, 0, split)
+        try:
+            data.save(path)
+        except InputError as error:
+            message = f"{name} is not cached (CLAP_PYRO_CACHE names the folder). {error}"
+            warnings.warn(message, ClapWarning, stacklevel=2)
+    return data
+
+
+def check_split(split: str) -> None:
+    if split not in SPLIT_SIZES:
+        raise InputError(f"There is no split '{split}'. Choose from {', '.join(SPLIT_SIZES)}.")
+
+
+def _check(name: str, count: int | None) -> None:
+    check_name(name)
+    if count is not None and count < 1:
+        raise InputError(f"--count is {count}. Ask for at least one sequence.")
+
+
+def _make(name: str, count: int, seed: int, stream: str, **options: bool) -> Sequences:
+    recipe = RECIPES[name]
+    # A stream for each sequence makes every set a prefix of any larger one.
+    seeds = np.random.SeedSequence(seed, spawn_key=(_STREAMS[stream],)).spawn(count)
+    factors = np.stack([recipe.sample(np.random.default_rng(s), **options) for s in seeds])
+    return _assemble(name, recipe.info.render(factors), factors)
+
+
+def _assemble(name: str, images: np.ndarray, factors: np.ndarray) -> Sequences:
+    recipe = RECIPES[name]
+    return Sequences(
+        images, recipe.inputs, factors=factors, factor_names=recipe.info.factor_names, source=name
+    )
+
+
+def _room(split: str, count: int | None, seed: int) -> Sequences:
+    from clap_pyro.data.grids import room_sweeps
+
+    return room_sweeps(split, count, seed)
+
+
+def _cache_folder() -> Path:
+    return Path(os.environ.get("CLAP_PYRO_CACHE") or "~/.cache/clap_pyro").expanduser()
+
+
+def _load_cached(path: Path, name: str, size: int) -> Sequences | None:
+    import h5py
+
+    if not os.path.isfile(path):
+        return None
+    recipe = RECIPES[name]
+    try:
+        with h5py.File(path, "r", locking=False) as file:
+            if file["images"].shape == (size, len(recipe.inputs), *recipe.info.frame_shape):
+                return _assemble(name, file["images"][()], file["factors"][()])
+    except (OSError, KeyError, ValueError, RuntimeError):
+        pass
+    logger.info("The cached file %s is damaged, and will be made again.", path)
+    return None

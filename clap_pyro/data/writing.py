@@ -1,0 +1,72 @@
+"""Writing the sequence file, a few frames at a time."""
+
+import math
+import zipfile
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from clap_pyro._files import PathLike, atomic_path, check_output
+from clap_pyro.data import stores
+
+if TYPE_CHECKING:
+    from clap_pyro.data.sequences import Sequences
+
+FORMAT_VERSION = 1
+SUFFIXES = (".npz", ".h5", ".hdf5")
+
+_CHUNK_BYTES = 1 << 18  # a streamed frame costs the unpacking of its whole chunk
+
+
+def write_sequence_file(data: "Sequences", path: PathLike) -> None:
+    path = check_output(path, SUFFIXES)
+    write = _write_npz if path.suffix.lower() == ".npz" else _write_hdf5
+    with atomic_path(path) as scratch:
+        write(data, scratch)
+
+
+def _small_arrays(data: "Sequences") -> dict[str, np.ndarray]:
+    values = {
+        "format_version": FORMAT_VERSION,
+        "inputs": data.inputs,
+        "observed": data.observed,
+        "lengths": data.lengths if (data.lengths < data.shape[1]).any() else None,
+        "factors": data.factors,
+        "factor_names": data.factor_names or None,
+        "source": data.source,
+    }
+    return {key: np.asarray(value) for key, value in values.items() if value is not None}
+
+
+def _write_npz(data: "Sequences", path: Path) -> None:
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        with archive.open("images.npy", "w", force_zip64=True) as member:
+            header = {"descr": "|u1", "fortran_order": False, "shape": data.shape}
+            np.lib.format.write_array_header_1_0(member, header)
+            for index in stores.blocks(np.ones(data.shape[:2], bool), data.shape[2:]):
+                member.write(data.frames(*index).tobytes())
+        for key, array in _small_arrays(data).items():
+            with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, array, allow_pickle=False)
+
+
+def _write_hdf5(data: "Sequences", path: Path) -> None:
+    import h5py
+
+    count, length, *frame_shape = data.shape
+    step = min(length, max(1, _CHUNK_BYTES // math.prod(frame_shape)))
+    # Through a Python file a full disk is a plain OSError; HDF5's own driver fails at closing.
+    with path.open("w+b") as raw, h5py.File(raw, "w") as file:
+        images = file.create_dataset(
+            "images", data.shape, np.uint8, chunks=(1, step, *frame_shape), compression=1
+        )
+        for sequence in range(count):
+            for start in range(0, length, step):
+                frame_idx = np.arange(start, min(start + step, length))
+                images[sequence, start : start + step] = data.frames(sequence, frame_idx)
+        for key, array in _small_arrays(data).items():
+            if array.dtype.kind == "U":
+                file.create_dataset(key, data=array.tolist(), dtype=h5py.string_dtype())
+            else:
+                file.create_dataset(key, data=array, compression=1 if array.ndim else None)
