@@ -40,9 +40,9 @@ def dci(
     """Disentanglement, completeness and informativeness (mean test accuracy).
 
     :param classifier: ``"original"`` is gradient-boosted trees, whose informativeness on 10,000
-        samples is GBT10000. ``"fast"`` is a small forest of extremely randomised trees.
+        samples is GBT10000. ``"fast"`` is a forest of ten pruned trees.
     """
-    from sklearn.ensemble import ExtraTreesClassifier, GradientBoostingClassifier
+    from sklearn.ensemble import GradientBoostingClassifier, RandomForestClassifier
 
     check_classifier(classifier)
     split = Split.of(codes_train, factors_train, codes_test, factors_test).with_classes()
@@ -52,8 +52,8 @@ def dci(
             trees = GradientBoostingClassifier(random_state=seed)
         else:
             # Pruned, or splits on noise near the leaves would lend every code some importance.
-            trees = ExtraTreesClassifier(
-                20, max_features=None, min_impurity_decrease=2 / len(train), random_state=seed
+            trees = RandomForestClassifier(
+                10, max_features=None, min_impurity_decrease=4 / len(train), random_state=seed
             )
         accuracies.append(_accuracy(trees, split.codes_train, train, split.codes_test, test))
         with np.errstate(invalid="ignore"):  # trees with no useful split divide 0 by 0
