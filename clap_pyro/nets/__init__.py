@@ -1,0 +1,16 @@
+"""Encoders, decoders, and layers with separate weights for each concept."""
+
+from clap_pyro.nets.base import Autoencoder
+from clap_pyro.nets.layers import StackedLinear, StackedMLP
+from clap_pyro.nets.paper import PaperAutoencoder
+from clap_pyro.nets.patch import PatchAutoencoder
+from clap_pyro.nets.sprite import SpriteAutoencoder
+
+__all__ = [
+    "Autoencoder",
+    "PaperAutoencoder",
+    "PatchAutoencoder",
+    "SpriteAutoencoder",
+    "StackedLinear",
+    "StackedMLP",
+]

@@ -1,0 +1,116 @@
+"""What CLAP and its baselines share: a Pyro model of target frames given context frames."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from itertools import count
+from typing import Any, ClassVar
+
+import pyro
+import torch
+from pyro.distributions import TorchDistribution, constraints
+from pyro.poutine.messenger import Messenger
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from clap_pyro.data.episodes import Episode, FrameSet
+from clap_pyro.nets.base import Autoencoder, ImageShape, as_float
+
+_instances = count()
+
+
+class PixelNormal(TorchDistribution):
+    """``Normal(loc, scale).to_event(3)`` for one fixed scale, scored in a single pass."""
+
+    arg_constraints: ClassVar = {}  # type: ignore[misc]
+    support = constraints.independent(constraints.real, 3)
+    has_rsample = True
+
+    def __init__(self, loc: Tensor, scale: float) -> None:
+        self.loc, self.scale = loc, scale
+        super().__init__(loc.shape[:-3], loc.shape[-3:], validate_args=False)
+
+    @property
+    def mean(self) -> Tensor:
+        return self.loc
+
+    def expand(self, batch_shape: Any, _instance: Any = None) -> "PixelNormal":
+        return PixelNormal(self.loc.expand(*batch_shape, *self.event_shape), self.scale)
+
+    def rsample(self, sample_shape: Any = ()) -> Tensor:
+        noise = self.loc.new_empty(self._extended_shape(sample_shape)).normal_()
+        return self.loc + self.scale * noise
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        errors = F.mse_loss(*torch.broadcast_tensors(self.loc, value), reduction="none")
+        constant = self.event_shape.numel() * math.log(self.scale * math.sqrt(2 * math.pi))
+        return errors.sum((-3, -2, -1)) / (-2 * self.scale**2) - constant
+
+
+class UseMeans(Messenger):
+    """An effect handler that gives the chosen sample sites their means."""
+
+    def __init__(self, chosen: Callable[[str], bool] = lambda name: True) -> None:
+        super().__init__()
+        self.chosen = chosen
+
+    def _pyro_sample(self, msg: Any) -> None:
+        is_draw = msg["value"] is None and isinstance(msg["fn"], torch.distributions.Distribution)
+        if is_draw and self.chosen(msg["name"]):
+            msg["value"], msg["done"] = msg["fn"].mean, True
+
+
+class ConditionalModel(nn.Module, ABC):
+    """A ``model`` and ``guide`` of p(y_T | y_C, x), with the targets' frames at ``y_target``."""
+
+    mean_image: Tensor
+
+    def __init__(self, shape: ImageShape, sigma_x: float) -> None:
+        super().__init__()
+        self.sigma_x = sigma_x
+        self.register_buffer("mean_image", torch.zeros(shape))
+        self.param_name: str | None = f"{type(self).__name__.lower()}_{next(_instances)}"
+        """The prefix in Pyro's param store, unique so that two models never share weights.
+        None skips the store, for an optimiser that already holds the parameters."""
+
+    @abstractmethod
+    def model(self, episode: Episode) -> Tensor:
+        """Return the targets' mean frames, ``(..., batch, target, height, width, channel)``."""
+
+    @abstractmethod
+    def guide(self, episode: Episode) -> None: ...
+
+    @abstractmethod
+    def encode(self, images: Tensor) -> Tensor:
+        """``(..., height, width, channel)`` to ``(..., concept, dim)``."""
+
+    def encoded(self, episode: Episode) -> Episode:
+        """Do once the work on the frames that model and guide would each repeat."""
+        return episode
+
+    def calibrate(self, images: Tensor) -> None:
+        """Before training, start from the statistics of these frames."""
+        self.mean_image.copy_(as_float(images).mean(0))
+        for module in self.modules():
+            if isinstance(module, Autoencoder):
+                module.calibrate(images)
+
+    def set_progress(self, progress: float) -> None:
+        """Hear what share of the training budget is spent, for a model with its own schedule."""
+
+    @torch.no_grad()
+    def predict(self, episode: Episode, *args: Any, sample: bool = False) -> Tensor:
+        """The mean prediction or, with ``sample``, one draw without pixel noise."""
+        with UseMeans(lambda name: name == "y_target" or not sample):
+            return self.model(episode, *args).clamp(0, 1)
+
+    def _register(self) -> None:
+        if self.param_name is not None and self.training:
+            pyro.module(self.param_name, self)
+
+    def _sample_frames(self, packed_means: Tensor, target: FrameSet) -> Tensor:
+        """The ``y_target`` site. Call it inside the batch and target plates and the mask."""
+        means = target.pad(packed_means, 3)
+        seen = None if target.y is None else as_float(target.pad(target.y, 3)).unsqueeze(-4)
+        pyro.sample("y_target", PixelNormal(means.unsqueeze(-4), self.sigma_x), obs=seen)
+        return means

@@ -1,0 +1,120 @@
+"""Episodes: a batch of sequences, each split into its own context and targets."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+__all__ = ["Episode", "FrameSet"]
+
+Fetch = Callable[[np.ndarray, np.ndarray], Tensor]
+"""Maps paired sequence and frame indices to one row for each pair."""
+
+
+@dataclass(frozen=True)
+class FrameSet:
+    """The context or the targets of a batch, padded to one length.
+
+    :param x: function inputs, ``(batch, point, input)``; zero in the padding.
+    :param mask: true at real frames, ``(batch, point)``.
+    :param index: where the real frames lie in the flattened mask.
+    :param y: the real frames alone, uint8 ``(frame, height, width, channel)``, where known.
+    :param loc: the encoder's means, ``(batch, point, concept, dim)``, once encoded.
+    """
+
+    x: Tensor
+    mask: Tensor
+    index: Tensor
+    y: Tensor | None = None
+    loc: Tensor | None = None
+
+    def pack(self, padded: Tensor, event_dim: int) -> Tensor:
+        """``(..., batch, point, *event)`` to ``(..., frame, *event)``, without the padding."""
+        dim = -1 - event_dim
+        return padded.flatten(dim - 1, dim).index_select(dim, self.index)
+
+    def pad(self, packed: Tensor, event_dim: int) -> Tensor:
+        """The inverse of :meth:`pack`, with zeros in the padding."""
+        dim = packed.dim() - 1 - event_dim
+        shape = (*packed.shape[:dim], self.mask.numel(), *packed.shape[dim + 1 :])
+        padded = packed.new_zeros(shape).index_copy_(dim, self.index, packed)
+        return padded.unflatten(dim, self.mask.shape)
+
+
+@dataclass(frozen=True)
+class Episode:
+    """What a model and its guide receive. To predict, leave the targets' images out."""
+
+    context: FrameSet
+    target: FrameSet
+
+
+def gather(
+    x: np.ndarray,
+    chosen: np.ndarray,
+    device: torch.device | str = "cpu",
+    *,
+    images: Fetch | None = None,
+    concepts: Fetch | None = None,
+) -> FrameSet:
+    """Collect the ``chosen`` frames, ``(batch, frame)``, in their order. No other is fetched."""
+    counts = chosen.sum(1)
+    # A plate cannot be empty, so an empty set is one padded point.
+    mask = np.arange(max(counts.max(), 1)) < counts[:, None]
+    rows, frames = np.nonzero(chosen)
+    padded_x = np.zeros((*mask.shape, x.shape[-1]), np.float32)
+    padded_x[mask] = x[rows, frames]
+    x_, mask_, index = (
+        torch.from_numpy(array).to(device, non_blocking=True)
+        for array in (padded_x, mask, np.flatnonzero(mask))
+    )
+    y = images(rows, frames) if images else None
+    loc = FrameSet(x_, mask_, index).pad(concepts(rows, frames), 2) if concepts else None
+    return FrameSet(x_, mask_, index, y, loc)
+
+
+def choose(available: np.ndarray, counts: np.ndarray | int, rng: np.random.Generator) -> np.ndarray:
+    """Pick ``counts`` of each row's available frames uniformly, or all where there are fewer."""
+    keys = np.where(available, rng.random(available.shape), np.inf)
+    ranks = np.empty(available.shape, int)
+    np.put_along_axis(ranks, keys.argsort(1), np.arange(available.shape[1])[None], 1)
+    return available & (ranks < np.reshape(counts, (-1, 1)))
+
+
+def draw_split(
+    observed: np.ndarray,
+    rng: np.random.Generator,
+    targets: tuple[int, int],
+    frames: int | None = None,
+    window_share: float = 0.0,
+    repeat_share: float = 0.0,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Split each row's observed frames at random. Returns the context's and targets' masks.
+
+    :param targets: the least and most targets. One frame is kept as context where there are two.
+    :param frames: the most frames to take from a sequence.
+    :param window_share: how often those come from a short stretch, not the whole sequence.
+    :param repeat_share: how often a target stays in the context too, as it does in an edit.
+    """
+    batch = len(observed)
+    if frames is not None and observed.shape[1] > frames:
+        if window_share:
+            narrowed = rng.random((batch, 1)) < window_share
+            observed = np.where(narrowed, _window(observed, frames, rng), observed)
+        observed = choose(observed, frames, rng)
+    counts = rng.integers(targets[0], targets[1] + 1, batch)
+    target = choose(observed, np.minimum(counts, np.maximum(observed.sum(1) - 1, 1)), rng)
+    repeated = rng.random(observed.shape) < repeat_share
+    return observed & (repeated | ~target), target
+
+
+def _window(observed: np.ndarray, least: int, rng: np.random.Generator) -> np.ndarray:
+    """A run of each row's observed frames, its length log-uniform from ``least`` to all."""
+    total = observed.sum(1, keepdims=True)
+    shortest = np.minimum(least, total)
+    length = np.floor(shortest * (total / shortest) ** rng.random(total.shape))
+    start = np.floor(rng.random(total.shape) * (total - length + 1))
+    position = observed.cumsum(1) - 1
+    return observed & (position >= start) & (position < start + length)

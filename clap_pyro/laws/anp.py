@@ -1,0 +1,120 @@
+"""The attentive neural process."""
+
+import torch
+from pydantic import PositiveInt
+from pyro.distributions import Normal
+from pyro.distributions.torch_distribution import TorchDistributionMixin
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from clap_pyro.errors import InputError
+from clap_pyro.laws.base import (
+    LawSpec,
+    Points,
+    RandomFunction,
+    beside,
+    latent_normal,
+    learned_scale,
+)
+from clap_pyro.nets import StackedLinear, StackedMLP
+
+
+class _Attention(nn.Module):
+    """One transformer layer for each concept, on ``(concept, sequence, point, width)``."""
+
+    def __init__(self, concepts: int, width: int, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.query = StackedLinear(concepts, width, width)
+        self.key_value = StackedLinear(concepts, width, 2 * width)
+        self.merge = StackedLinear(concepts, width, width)
+        self.feed_forward = StackedMLP(concepts, [width, 2 * width, width])
+
+    def forward(self, tokens: Tensor, sources: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
+        """Update ``tokens`` from ``sources``; also return the attention weights."""
+        query = self._split(self.query.concept_first(tokens))
+        key, value = map(self._split, self.key_value.concept_first(sources).chunk(2, -1))
+        weights = (query @ key.mT * query.shape[-1] ** -0.5 + bias).softmax(-1)
+        tokens = tokens + self.merge.concept_first((weights @ value).transpose(2, 3).flatten(3))
+        return tokens + self.feed_forward.concept_first(tokens), weights
+
+    def _split(self, value: Tensor) -> Tensor:
+        return value.unflatten(-1, (self.heads, -1)).transpose(2, 3)
+
+
+def _concept_first(value: Tensor) -> Tensor:
+    """``(..., batch, point, concept, size)`` to ``(concept, sequence, point, size)``."""
+    return value.movedim(-2, 0).flatten(1, -3)
+
+
+class ANP(RandomFunction):
+    """z_t ~ N(μ(r_t, g), σ(r_t, g)²), from a deterministic path r_t and a latent path g.
+
+    Context points attend to each other, and each target to the context, through shared layers
+    whose attention is biased by the inputs' differences. The mean adds a gated sum of the values
+    that the last layer's heads attend to, so copying and interpolating are easy to learn exactly.
+    g is parsed from the mean over points, as in :class:`NP`.
+    """
+
+    def __init__(
+        self,
+        spec: LawSpec,
+        *,
+        width: PositiveInt = 32,
+        layers: PositiveInt = 2,
+        heads: PositiveInt = 4,
+        latent_size: PositiveInt = 4,
+    ) -> None:
+        super().__init__(spec)
+        if width % heads:
+            raise InputError(f"The ANP's width, {width}, must be a multiple of its {heads} heads.")
+        concepts, point_size = spec.concepts, spec.input_size + spec.concept_size
+        self.heads = heads
+        self.summarise = StackedMLP(concepts, [point_size, 32, 16])
+        self.parser = StackedMLP(concepts, [16, 32, 2 * latent_size])
+        self.embed = StackedMLP(concepts, [point_size + 1, width, width])
+        self.relate = StackedMLP(concepts, [2 * spec.input_size, 16, layers * heads])
+        self.layers = nn.ModuleList(_Attention(concepts, width, heads) for _ in range(layers))
+        self.predictor = StackedMLP(
+            concepts, [latent_size + width, 2 * width, (2 + heads) * spec.concept_size]
+        )
+
+    def parse(self, points: Points, x_target: Tensor) -> TorchDistributionMixin:
+        summary = points.average(self.summarise(torch.cat([points.x, points.z], -1)))
+        return latent_normal(self.parser(summary))
+
+    def predict(self, latent: Tensor | None, context: Points, x_target: Tensor) -> Normal:
+        assert latent is not None
+        tokens, attended = self._attend(context, _concept_first(x_target))
+        outputs = self.predictor.concept_first(beside(_concept_first(latent), tokens))
+        outputs = outputs.unflatten(-1, (2 + self.heads, -1))
+        shift, raw, gates = outputs[..., 0, :], outputs[..., 1, :], outputs[..., 2:, :]
+        loc = shift + ((gates + 1 / self.heads) * attended).sum(-2)
+        shape = (*x_target.shape[:-1], -1)
+        scale = learned_scale(raw, self.spec.sigma_z)
+        return Normal(loc.movedim(0, -2).reshape(shape), scale.movedim(0, -2).reshape(shape))
+
+    def _attend(self, context: Points, x_target: Tensor) -> tuple[Tensor, Tensor]:
+        """The targets' final tokens, and the value that each head of the last layer reads."""
+        # A blank first point gives attention somewhere to go when the context is empty.
+        x, z, known = (
+            F.pad(_concept_first(value), (0, 0, 1, 0))
+            for value in (context.x, context.z, context.mask.unsqueeze(-1).to(context.z.dtype))
+        )
+        count = x.shape[2]
+        x_all = torch.cat([x, x_target], 2)
+        values = F.pad(torch.cat([z, known], -1), (0, 0, 0, x_target.shape[2]))
+        tokens = self.embed.concept_first(torch.cat([x_all, values], -1))
+
+        gaps = x_all.unsqueeze(3) - x[:, :, None, 1:]
+        biases = 4 * self.relate.concept_first(4 * torch.cat([gaps, gaps.abs()], -1))
+        absent = known[:, :, None, None, 1:, 0] == 0
+        biases = F.pad(biases.movedim(-1, 2).masked_fill(absent, -torch.inf), (1, 0), value=-2.0)
+        *inner_biases, last_bias = biases.split(self.heads, 2)
+        for layer, bias in zip(self.layers, inner_biases, strict=False):
+            tokens, _ = layer(tokens, tokens[:, :, :count], bias)
+        tokens, weights = self.layers[-1](
+            tokens[:, :, count:], tokens[:, :, :count], last_bias[..., count:, :]
+        )
+        attended = weights.transpose(2, 3).flatten(2, 3) @ z
+        return tokens, attended.unflatten(2, (-1, self.heads))

@@ -1,0 +1,38 @@
+"""The conditional neural process."""
+
+from collections.abc import Sequence
+
+from pydantic import PositiveInt
+from pyro.distributions import Normal
+from torch import Tensor
+
+from clap_pyro.laws.base import LawSpec, Points, RandomFunction, beside, learned_scale
+from clap_pyro.laws.np import EMBEDDING, SetEncoder
+from clap_pyro.nets import StackedMLP
+
+
+class CNP(RandomFunction):
+    """r = mean T_a(z, x), and z_t ~ N(μ(r, x_t), σ(r, x_t)²).
+
+    There is no latent, so the learned σ carries all the uncertainty, and targets are drawn
+    independently of each other. The options are those of :class:`NP`.
+    """
+
+    def __init__(
+        self,
+        spec: LawSpec,
+        *,
+        aggregator: Sequence[PositiveInt] = (64, 64),
+        aggregate_size: PositiveInt = 64,
+        predictor: Sequence[PositiveInt] = (64, 64, 64),
+    ) -> None:
+        super().__init__(spec)
+        self.summarise = SetEncoder(spec, aggregator, aggregate_size)
+        self.predictor = StackedMLP(
+            spec.concepts, [aggregate_size + EMBEDDING, *predictor, 2 * spec.concept_size]
+        )
+
+    def predict(self, latent: Tensor | None, context: Points, x_target: Tensor) -> Normal:
+        features = beside(self.summarise(context), self.summarise.embed_input(x_target))
+        loc, raw = self.predictor(features).chunk(2, -1)
+        return Normal(loc, learned_scale(raw, self.spec.sigma_z))

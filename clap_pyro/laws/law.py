@@ -1,0 +1,52 @@
+"""A law as a value that one can hold."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from clap_pyro.laws.base import Points
+
+
+@dataclass(frozen=True)
+class Law:
+    """One concept's law in each sequence of a batch: its points, and the latent parsed from them.
+
+    :param concept: the concept's number.
+    :param x: scaled inputs, ``(batch, point, input)``.
+    :param z: the concept's values, ``(batch, point, dim)``.
+    :param mask: true at real points, ``(batch, point)``.
+    :param latent: ``(batch, ...)``, or None to have the model parse the points when it runs.
+    """
+
+    concept: int
+    x: Tensor
+    z: Tensor
+    mask: Tensor
+    latent: Tensor | None = None
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def __getitem__(self, sequences: int | slice | Sequence[int]) -> Self:
+        """The law in some of the sequences."""
+        rows = [sequences] if isinstance(sequences, int) else sequences
+        latent = None if self.latent is None else self.latent[rows]
+        return replace(self, x=self.x[rows], z=self.z[rows], mask=self.mask[rows], latent=latent)
+
+
+def stack_points(laws: Sequence[Law]) -> Points:
+    """Put the laws' points side by side on the concept axis, padded to the longest."""
+    longest = max(law.mask.shape[1] for law in laws)
+
+    def stack(values: list[Tensor]) -> Tensor:
+        return torch.stack([F.pad(v, (0, 0, 0, longest - v.shape[1])) for v in values], 2)
+
+    return Points(
+        stack([law.x for law in laws]),
+        stack([law.z for law in laws]),
+        stack([law.mask.unsqueeze(-1) for law in laws]).squeeze(-1),
+    )

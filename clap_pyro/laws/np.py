@@ -1,0 +1,64 @@
+"""The neural process of CLAP-NP (the paper's Eq. 1 and section 4.3)."""
+
+from collections.abc import Sequence
+
+import torch
+from pydantic import PositiveInt
+from pyro.distributions import Normal
+from pyro.distributions.torch_distribution import TorchDistributionMixin
+from torch import Tensor, nn
+
+from clap_pyro.laws.base import LawSpec, Points, RandomFunction, beside, latent_normal
+from clap_pyro.nets import StackedMLP
+
+EMBEDDING = 16
+
+
+class SetEncoder(nn.Module):
+    """The mean over points of T_a(T_c(z), T_i(x))."""
+
+    def __init__(self, spec: LawSpec, hidden: Sequence[int], size: int) -> None:
+        super().__init__()
+        self.embed_concept = StackedMLP(spec.concepts, [spec.concept_size, 32, EMBEDDING])
+        self.embed_input = StackedMLP(spec.concepts, [spec.input_size, 32, EMBEDDING])
+        self.aggregator = StackedMLP(spec.concepts, [2 * EMBEDDING, *hidden, size])
+
+    def forward(self, points: Points) -> Tensor:
+        pairs = torch.cat([self.embed_concept(points.z), self.embed_input(points.x)], -1)
+        return points.average(self.aggregator(pairs))
+
+
+class NP(RandomFunction):
+    """g ~ N(T_f(mean T_a(z, x))), and z_t ~ N(T_p(g, x_t), σ_z²).
+
+    :param aggregator: the hidden sizes of T_a.
+    :param aggregate_size: d_a.
+    :param parser: the hidden sizes of T_f.
+    :param latent_size: d_g.
+    :param predictor: the hidden sizes of T_p.
+    """
+
+    def __init__(
+        self,
+        spec: LawSpec,
+        *,
+        aggregator: Sequence[PositiveInt] = (64, 64),
+        aggregate_size: PositiveInt = 64,
+        parser: Sequence[PositiveInt] = (64,),
+        latent_size: PositiveInt = 16,
+        predictor: Sequence[PositiveInt] = (64, 64),
+    ) -> None:
+        super().__init__(spec)
+        self.summarise = SetEncoder(spec, aggregator, aggregate_size)
+        self.parser = StackedMLP(spec.concepts, [aggregate_size, *parser, 2 * latent_size])
+        self.predictor = StackedMLP(
+            spec.concepts, [latent_size + EMBEDDING, *predictor, spec.concept_size]
+        )
+
+    def parse(self, points: Points, x_target: Tensor) -> TorchDistributionMixin:
+        return latent_normal(self.parser(self.summarise(points)))
+
+    def predict(self, latent: Tensor | None, context: Points, x_target: Tensor) -> Normal:
+        assert latent is not None
+        loc = self.predictor(beside(latent, self.summarise.embed_input(x_target)))
+        return Normal(loc, torch.full_like(loc, self.spec.sigma_z))

@@ -1,0 +1,59 @@
+"""Small building blocks, and layers with separate weights for each concept."""
+
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+
+class StackedLinear(nn.Module):
+    """One linear layer for each concept, ``(..., concept, in)`` to ``(..., concept, out)``."""
+
+    def __init__(self, concepts: int, in_size: int, out_size: int) -> None:
+        super().__init__()
+        bound = in_size**-0.5
+        self.weight = nn.Parameter(torch.empty(concepts, in_size, out_size).uniform_(-bound, bound))
+        self.bias = nn.Parameter(torch.empty(concepts, 1, out_size).uniform_(-bound, bound))
+
+    def forward(self, value: Tensor) -> Tensor:
+        return self.concept_first(value.movedim(-2, 0)).movedim(0, -2)
+
+    def concept_first(self, value: Tensor) -> Tensor:
+        """The same map on ``(concept, ..., in)``, which spares deep stacks the reordering."""
+        rows = value.reshape(len(self.weight), -1, value.shape[-1])
+        return torch.baddbmm(self.bias, rows, self.weight).view(*value.shape[:-1], -1)
+
+
+class StackedMLP(nn.Module):
+    """One perceptron for each concept, on ``(..., concept, size)``.
+
+    :param sizes: the input's size, each hidden layer's, and the output's.
+    """
+
+    def __init__(
+        self,
+        concepts: int,
+        sizes: Sequence[int],
+        activation: Callable[[Tensor], Tensor] = torch.relu,
+    ) -> None:
+        super().__init__()
+        self.activation = activation
+        self.layers = nn.ModuleList(StackedLinear(concepts, *pair) for pair in pairwise(sizes))
+
+    def forward(self, value: Tensor) -> Tensor:
+        return self.concept_first(value.movedim(-2, 0)).movedim(0, -2)
+
+    def concept_first(self, value: Tensor) -> Tensor:
+        rows = value.reshape(len(value), -1, value.shape[-1])
+        for depth, layer in enumerate(self.layers):
+            rows = torch.baddbmm(layer.bias, self.activation(rows) if depth else rows, layer.weight)
+        return rows.view(*value.shape[:-1], -1)
+
+
+def mlp(sizes: Sequence[int]) -> nn.Sequential:
+    """Linear layers of these sizes, with SiLU between them."""
+    layers: list[nn.Module] = []
+    for pair in pairwise(sizes):
+        layers += [nn.Linear(*pair), nn.SiLU()]
+    return nn.Sequential(*layers[:-1])

@@ -1,0 +1,109 @@
+"""The general fast networks: matrix products on 8 × 8 patches, and nothing else."""
+
+import torch
+from pydantic import PositiveFloat, PositiveInt
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from clap_pyro.nets.base import Autoencoder, ImageShape, from_patches, to_patches
+from clap_pyro.nets.layers import mlp
+
+PATCH = 8
+
+
+def _patch_layout(shape: ImageShape) -> tuple[int, int]:
+    height, width, channels = shape
+    return (height // PATCH) * (width // PATCH), PATCH * PATCH * channels
+
+
+class PatchEncoder(nn.Module):
+    """``(frame, height, width, channel)`` to ``(frame, code)``: one filter bank, then an MLP."""
+
+    mean: Tensor
+    gain: Tensor
+
+    def __init__(
+        self, shape: ImageShape, code_size: int, features: int = 16, width: int = 128
+    ) -> None:
+        super().__init__()
+        patches, pixels = _patch_layout(shape)
+        self.filters = nn.Linear(pixels, features)
+        self.head = mlp([patches * features, width, width, code_size])
+        self.register_buffer("mean", torch.zeros(patches, pixels))
+        self.register_buffer("gain", torch.ones(()))
+
+    def calibrate(self, images: Tensor) -> None:
+        patches = to_patches(images, PATCH)
+        self.mean.copy_(patches.mean(0))
+        self.gain.copy_(1 / (patches - self.mean).square().mean().sqrt().clamp(min=0.05))
+
+    def forward(self, images: Tensor) -> Tensor:
+        # Standardising the filters in place of the pixels saves two passes over the frames.
+        weight = self.filters.weight * self.gain
+        offset = self.filters.bias - F.linear(self.mean, weight)
+        features = F.linear(to_patches(images, PATCH), weight) + offset
+        return self.head(features.relu_().flatten(1))
+
+
+class PatchDecoder(nn.Module):
+    """``(frame, code)`` to the pixels' logits: a sine layer, an MLP, then each patch's features."""
+
+    def __init__(
+        self,
+        shape: ImageShape,
+        code_size: int,
+        features: int = 24,
+        width: int = 256,
+        frequency: float = 1.0,
+    ) -> None:
+        super().__init__()
+        patches, pixels = _patch_layout(shape)
+        self.shape = shape
+        self.waves = nn.Linear(code_size, width // 2)
+        nn.init.normal_(self.waves.weight, std=frequency * code_size**-0.5)
+        nn.init.uniform_(self.waves.bias, -torch.pi, torch.pi)
+        self.body = mlp([width // 2, width, width, patches * features])
+        self.paint = nn.Linear(features, pixels, bias=False)
+        self.bias = nn.Parameter(torch.zeros(patches, pixels))
+
+    def calibrate(self, images: Tensor) -> None:
+        self.bias.copy_(to_patches(images, PATCH).mean(0).logit(0.02))
+
+    def forward(self, codes: Tensor) -> Tensor:
+        features = self.body(self.waves(codes).sin()).relu_().unflatten(1, (len(self.bias), -1))
+        return from_patches(self.paint(features) + self.bias, PATCH, self.shape)
+
+
+class PatchAutoencoder(Autoencoder):
+    """The default networks, for any images whose sides are multiples of 8.
+
+    The code is the encoder's output times a learned matrix, which the decoder undoes. That
+    matrix can turn the code's axes towards independent concepts without harming the picture,
+    which the two networks could do only by changing in step.
+    """
+
+    def __init__(
+        self,
+        shape: ImageShape,
+        code_size: int,
+        *,
+        encoder_features: PositiveInt = 16,
+        encoder_width: PositiveInt = 128,
+        decoder_features: PositiveInt = 24,
+        decoder_width: PositiveInt = 256,
+        frequency: PositiveFloat = 1.0,
+    ) -> None:
+        super().__init__(
+            shape,
+            PatchEncoder(shape, code_size, encoder_features, encoder_width),
+            PatchDecoder(shape, code_size, decoder_features, decoder_width, frequency),
+        )
+        self.mixing = nn.Parameter(torch.eye(code_size))
+
+    def encode(self, images: Tensor) -> Tensor:
+        return super().encode(images) @ self.mixing
+
+    def decode(self, codes: Tensor) -> Tensor:
+        logits = super().decode(codes @ torch.linalg.inv_ex(self.mixing).inverse)
+        # Overshooting a little lets black and white be reached with finite logits.
+        return logits.sigmoid() * 1.04 - 0.02

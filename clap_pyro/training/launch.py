@@ -1,0 +1,183 @@
+"""The way in to training: from data and a few settings to a run folder."""
+
+import logging
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+import torch
+
+from clap_pyro._files import PathLike
+from clap_pyro.conditional import ConditionalModel
+from clap_pyro.data import ReadOptions
+from clap_pyro.errors import ClapWarning, InputError
+from clap_pyro.laws.registry import LawName, law_name
+from clap_pyro.nets import Autoencoder
+from clap_pyro.training import devices
+from clap_pyro.training.build import build
+from clap_pyro.training.config import Config, TrainingConfig, read_toml
+from clap_pyro.training.domain import Domain
+from clap_pyro.training.feed import Feed
+from clap_pyro.training.folder import RunFolder
+from clap_pyro.training.loop import fit
+from clap_pyro.training.monitor import check_tensorboard
+from clap_pyro.training.presets import preset_for
+from clap_pyro.training.request import Request
+from clap_pyro.training.sequence_task import SequenceTask
+from clap_pyro.training.sources import builtin_name, training_data
+from clap_pyro.training.trained import Data, TrainedModel, read_description
+from clap_pyro.training.validation import Validator, hold_out
+
+logger = logging.getLogger(__name__)
+
+_CALIBRATION_FRAMES = 1024
+
+
+def train(
+    data: Data,
+    out: PathLike,
+    *,
+    preset: str | None = None,
+    config: Config | Mapping[str, Any] | PathLike | None = None,
+    law: LawName | Sequence[LawName] | None = None,
+    model: str | None = None,
+    steps: int | None = None,
+    minutes: float | None = None,
+    hide: Iterable[int] | None = None,
+    period: float | Sequence[float] | None = None,
+    seed: int | None = None,
+    validation: Data | None = None,
+    read_options: ReadOptions | None = None,
+    device: str | torch.device = "auto",
+    resume: bool = False,
+    progress_bar: bool = True,
+) -> TrainedModel:
+    """Train a model into the folder ``out``, and return its best checkpoint.
+
+    :param data: a built-in name, a path, an array or :class:`~clap_pyro.Sequences`.
+    :param preset: by default the built-in name, or one that suits the data's shape.
+    :param config: changes to the preset: a TOML file, nested dicts or a whole :class:`Config`.
+    :param law: a family's name or class for all concepts, or a list with one for each.
+    :param model: ``"clap"``, or a baseline: ``"np"`` or ``"gqn"``.
+    :param steps: the budget, counted from the run's start. Or give ``minutes``.
+    :param hide: frame indices to keep out of training and validation.
+    :param period: for each input, its period, or 0 if it does not repeat.
+    :param validation: by default, a built-in's own split, or a part of ``data``.
+    :param resume: continue the run in ``out``, if there is one.
+    """
+    laws = [] if law is None else list(law) if isinstance(law, list | tuple) else [law]
+    settings = {
+        "model": {"kind": model, "period": period, "law": ",".join(map(law_name, laws)) or None},
+        "episodes": {"hide": None if hide is None else sorted(set(hide))},
+        "training": {"steps": steps, "minutes": minutes, "seed": seed},
+    }
+    given = {k: {key: v for key, v in s.items() if v is not None} for k, s in settings.items()}
+    classes: list[LawName] = [law for law in laws if isinstance(law, type)]
+    request = Request([_config_layer(config), ("The arguments", given)], classes)
+    place, folder = devices.choose_device(device), RunFolder(out)
+    # Before anything is read or written, so that a mistake here costs nothing.
+    name = preset or builtin_name(data)
+    chosen = request.fresh(name or "few-sequences")
+    if chosen.training.tensorboard:
+        check_tensorboard()
+
+    with devices.process_group(place), ExitStack() as stack:
+        devices.on_leader(lambda: stack.enter_context(folder.claimed(resume)))
+        saved = devices.on_leader(lambda: _saved_run(folder, preset))
+        if saved:
+            chosen, name = request.resumed(saved[0]), saved[2]
+        sequences, held = training_data(data, validation, chosen, read_options)
+        if name is None:
+            name = preset_for(sequences)
+            chosen = request.fresh(name)
+            logger.info("Using the preset %s.", name)
+        domain = Domain.of(sequences, chosen)
+        if saved and saved[1].fingerprint != domain.fingerprint:
+            raise InputError(
+                f"--resume: {folder.path} was trained on other data. Give the same DATA and "
+                "reading flags as before, or choose another --out."
+            )
+        holdout = hold_out(sequences, held, chosen.episodes)
+        feed = Feed(holdout.train, domain, place)
+        feed.keep_on_device()
+        network = new_network(chosen, feed, holdout.usable, request.allowed_laws())
+        validator = Validator(Feed(holdout.data, domain, place), holdout)
+        task = SequenceTask(network, chosen, feed, holdout.usable, validator)
+        description = {"preset": name, "config": chosen.model_dump(), "domain": domain.model_dump()}
+        devices.on_leader(lambda: folder.describe(description))
+
+        param_name, network.param_name = network.param_name, None
+        fit(task, folder, progress_bar=progress_bar)
+        network.param_name = param_name
+        best = devices.on_leader(folder.checkpoint)
+    best.restore(network)
+    if devices.rank() == 0:
+        _judge(best.note)
+    for module in network.modules():
+        if isinstance(module, Autoencoder):
+            module.bfloat16 = False
+    return TrainedModel(network.eval(), chosen, domain, folder.path)
+
+
+def new_network(
+    config: Config, feed: Feed, usable: np.ndarray, allowed: Sequence[LawName] = ()
+) -> ConditionalModel:
+    """Seeded weights, calibrated on the training frames, and ready on the feed's device."""
+    domain = feed.domain
+    with devices.private_randomness(feed.device, config.training.seed):
+        network = build(config.model, domain.shape, domain.scaling.feature_size, allowed)
+    rng = np.random.default_rng(0)
+    count = min(_CALIBRATION_FRAMES, 2**24 // int(np.prod(domain.shape)))
+    rows = rng.integers(len(usable), size=count)
+    frames = (rng.random(usable[rows].shape) + usable[rows]).argmax(1)
+    network.to(feed.device).calibrate(feed.frames(rows, frames))
+    _accelerate(network, config.training)
+    return network
+
+
+def _accelerate(network: ConditionalModel, settings: TrainingConfig) -> None:
+    for module in network.modules():
+        if isinstance(module, Autoencoder):
+            module.bfloat16 = settings.bfloat16
+            if settings.compile:
+                module.encoder.compile(dynamic=True)
+                module.decoder.compile(dynamic=True)
+
+
+def _config_layer(config: Config | Mapping[str, Any] | PathLike | None) -> tuple[str, Mapping]:
+    if isinstance(config, Config):
+        return "config", config.model_dump()
+    if config is None or isinstance(config, Mapping):
+        return "config", config or {}
+    return str(config), read_toml(config)
+
+
+def _saved_run(folder: RunFolder, preset: str | None) -> tuple[Config, Domain, str] | None:
+    if not folder.has_checkpoint():
+        return None
+    config, domain = read_description(folder)
+    saved_preset = str(folder.description().get("preset"))
+    if preset not in (None, saved_preset):
+        raise InputError(
+            f"--resume: the run has --preset {saved_preset}, not {preset}. Drop the flag, or "
+            "choose another --out."
+        )
+    if not folder.latest.exists():
+        logger.info("There is no latest checkpoint, so training starts over; the best is kept.")
+    return config, domain, saved_preset
+
+
+def _judge(best: Mapping[str, float]) -> None:
+    if "validation" not in best:
+        return
+    score, baseline = best["validation"], best["nearest_frame"]
+    logger.info("Best validation error: %.4g a frame; the nearest frame has %.4g.", score, baseline)
+    if score >= baseline:
+        warnings.warn(
+            f"The model does not beat the nearest-frame baseline ({score:.4g} against "
+            f"{baseline:.4g} a frame). Train for longer, or try more concepts or another law.",
+            ClapWarning,
+            stacklevel=3,
+        )

@@ -1,0 +1,119 @@
+"""Training a model of sequences: its episodes, its schedules and its two phases."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from clap_pyro.conditional import ConditionalModel
+from clap_pyro.data.episodes import Episode, draw_split
+from clap_pyro.elbo import ClapELBO
+from clap_pyro.model import Clap
+from clap_pyro.training.config import Config, scheduled
+from clap_pyro.training.feed import Feed
+from clap_pyro.training.task import Task
+from clap_pyro.training.validation import Validator
+
+_CACHED_PIXELS_A_MINUTE = 2e9
+_CACHED_PIXELS_AT_MOST = 4e9
+
+
+class SequenceTask(Task):
+    """Everything trains together; then, for ``laws_share`` of the budget, the laws train alone.
+
+    The second phase runs the same model, guide and ELBO on cached concepts. With the autoencoder
+    frozen, the reconstruction and TC terms are constants, and are left out.
+    """
+
+    network: ConditionalModel
+
+    def __init__(
+        self,
+        network: ConditionalModel,
+        config: Config,
+        feed: Feed,
+        usable: np.ndarray,
+        validator: Validator | None = None,
+    ) -> None:
+        super().__init__(network, config.training)
+        self.config, self.feed, self.usable, self.validator = config, feed, usable, validator
+        objective = config.objective
+        self.elbo = ClapELBO(closed_form=objective.closed_form, tc_width=objective.tc_width)
+        self.laws_from = 1 - self.settings.laws_share if isinstance(network, Clap) else 1.0
+        self._cache: Tensor | None = None
+
+    def draw(self, rng: np.random.Generator, progress: float) -> Episode:
+        objective, episodes = self.config.objective, self.config.episodes
+        laws_only = progress >= self.laws_from
+        self.network.set_progress(progress)
+        self.elbo.beta_target = scheduled(objective.beta_target, progress)
+        self.elbo.beta_function = scheduled(objective.beta_function, progress)
+        self.elbo.beta_tc = 0.0 if laws_only else scheduled(objective.beta_tc, progress)
+
+        count = len(self._cached()) if laws_only else len(self.usable)
+        size = self.settings.laws_batch_size if laws_only else self.settings.batch_size
+        rows = rng.choice(count, size, replace=size > count)
+        context, target = draw_split(
+            self.usable[rows],
+            rng,
+            episodes.targets,
+            episodes.frames,
+            episodes.window_share,
+            episodes.repeat_share,
+        )
+        return self.feed.episode(
+            rows,
+            context,
+            target,
+            with_answers=True,
+            shift=episodes.input_jitter * rng.random((size, 1, 1)),
+            concepts=self._concepts if laws_only else None,
+        )
+
+    def loss(self, batch: Episode) -> Tensor:
+        network = self.network
+        return self.elbo.differentiable_loss(network.model, network.guide, network.encoded(batch))
+
+    def terms(self) -> dict[str, Tensor]:
+        terms = dict(self.elbo.last_terms)
+        if self._cache is not None:
+            del terms["reconstruction"]
+        return terms
+
+    def validate(self) -> dict[str, float]:
+        assert self.validator is not None
+        return {
+            "validation": self.validator.score(self.network.predict),
+            "nearest_frame": self.validator.nearest_frame,
+        }
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        return [{"params": list(self.network.parameters()), "betas": self.settings.adam_betas}]
+
+    def learning_rate(self, progress: float) -> float:
+        if progress < self.laws_from:
+            return self.settings.learning_rate * self.rate_factor(progress / self.laws_from)
+        share = (progress - self.laws_from) / (1 - self.laws_from)
+        return self.settings.laws_learning_rate * self.rate_factor(share)
+
+    def _concepts(self, rows: np.ndarray, frames: np.ndarray) -> Tensor:
+        return self._cached()[torch.from_numpy(rows), torch.from_numpy(frames)]
+
+    @torch.no_grad()
+    def _cached(self) -> Tensor:
+        """The concepts of as many sequences as the budget can afford to encode."""
+        if self._cache is None:
+            assert isinstance(self.network, Clap)
+            data = self.feed.data
+            minutes = self.settings.minutes or (self.settings.steps or 0) / 3000
+            pixels = min(minutes * _CACHED_PIXELS_A_MINUTE, _CACHED_PIXELS_AT_MOST)
+            count = int(np.clip(pixels // np.prod(data.shape[1:]), 1, len(data)))
+            feed = Feed(data[:count], self.feed.domain, self.feed.device)
+            shape = (count, data.shape[1], self.network.concepts, self.network.concept_size)
+            self._cache = torch.zeros(shape, device=feed.device)
+            self.network.eval()
+            for rows, frames, images in feed.observed_frames():
+                self._cache[rows, frames] = self.network.encode(images)
+            self.network.train()
+        return self._cache

@@ -1,0 +1,73 @@
+"""Holding data out of training, and scoring predictions of it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from clap_pyro.data import Sequences
+from clap_pyro.data.episodes import choose, draw_split
+from clap_pyro.scores import Predictor, nearest_frame
+from clap_pyro.training.config import EpisodeConfig
+from clap_pyro.training.feed import Feed
+
+_FEW_SEQUENCES = 50
+_MOST_EPISODES = 500
+_EPISODES_OF_FRAMES = 200
+
+
+@dataclass(frozen=True)
+class Holdout:
+    """Training's sequences and the frames of them it may use; validation's fixed episodes."""
+
+    train: Sequences
+    usable: np.ndarray
+    data: Sequences
+    context: np.ndarray
+    target: np.ndarray
+
+
+def hold_out(data: Sequences, validation: Sequences | None, episodes: EpisodeConfig) -> Holdout:
+    """The same for every seed, so that the scores of two runs can be compared."""
+    rng = np.random.default_rng(0)
+    if validation is None and len(data) < _FEW_SEQUENCES:
+        return _hold_out_frames(data, episodes, rng)
+    if validation is None:
+        # The tail, since a slice shares the frames and neighbours in a file are often alike.
+        count = min(len(data) // 10, _MOST_EPISODES)
+        data, validation = data[:-count], data[-count:]
+    rows = np.arange(max(len(validation), _EPISODES_OF_FRAMES))[:_MOST_EPISODES] % len(validation)
+    masks = draw_split(validation.observed[rows], rng, episodes.targets, episodes.frames)
+    return Holdout(data, data.observed, validation[rows], *masks)
+
+
+def _hold_out_frames(data: Sequences, episodes: EpisodeConfig, rng: np.random.Generator) -> Holdout:
+    counts = data.observed.sum(1)
+    held = choose(data.observed, np.where(counts > 2, np.maximum(counts // 25, 1), 0), rng)
+    usable = data.observed & ~held
+    if not held.any():  # Nothing can be spared, so training frames have to serve.
+        held = choose(data.observed, 1, rng)
+    rows = np.resize(np.flatnonzero(held.any(1)), _EPISODES_OF_FRAMES)
+    target = choose(held[rows], 1, rng)
+    others = usable[rows] & ~target
+    others |= target & ~others.any(1, keepdims=True)
+    context = choose(others, max(episodes.frames - sum(episodes.targets) // 2, 1), rng)
+    if episodes.window_share:  # As in use, where a missing frame's neighbours are seen.
+        gaps = np.abs(np.arange(data.shape[1]) - target.argmax(1)[:, None])
+        nearest = np.where(others, gaps, np.inf).argsort(1, kind="stable").argsort(1)
+        context = others & (nearest < episodes.frames)
+    return Holdout(data, usable, data[rows], context, target)
+
+
+class Validator:
+    """Squared error a target frame, on fixed episodes."""
+
+    def __init__(self, feed: Feed, holdout: Holdout) -> None:
+        self.feed, self.context, self.target = feed, holdout.context, holdout.target
+
+    def score(self, predict: Predictor) -> float:
+        return float(self.feed.errors(predict, self.context, self.target).sum() / self.target.sum())
+
+    @cached_property
+    def nearest_frame(self) -> float:
+        return self.score(nearest_frame)
