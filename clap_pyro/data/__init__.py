@@ -2,6 +2,8 @@
 
 from clap_pyro.data.generators.registry import BUILTIN_NAMES, GeneratorInfo, generator_info
 from clap_pyro.data.generators.splits import builtin, generate
+from clap_pyro.data.readers.dispatch import is_mpi3d, load_data, mpi3d_splits, read
+from clap_pyro.data.readers.options import ReadOptions
 from clap_pyro.data.sequences import Sequences
 from clap_pyro.data.stores import FrameStore
 
@@ -9,8 +11,13 @@ __all__ = [
     "BUILTIN_NAMES",
     "FrameStore",
     "GeneratorInfo",
+    "ReadOptions",
     "Sequences",
     "builtin",
     "generate",
     "generator_info",
+    "is_mpi3d",
+    "load_data",
+    "mpi3d_splits",
+    "read",
 ]

@@ -14,7 +14,7 @@ from clap_pyro.errors import InputError
 def as_images(images: Any) -> stores.Images:
     if not isinstance(images, np.ndarray | stores.FrameStore):
         is_lazy = hasattr(images, "shape") and not hasattr(images, "numpy")  # a tensor is not
-        images = stores.Foreign(images) if is_lazy else _numbers(images, "images")
+        images = stores.Foreign(images) if is_lazy else numbers(images, "images")
     if images.ndim != 5 or images.shape[4] not in (1, 3):
         raise InputError(
             f"'images' has shape {images.shape}, not (sequences, frames, height, width, 1 or 3). "
@@ -47,7 +47,7 @@ def as_lengths(lengths: ArrayLike | None, grid: tuple[int, ...]) -> np.ndarray:
     count, length = grid
     if lengths is None:
         return np.full(count, length, np.int64)
-    array = _numbers(lengths, "lengths")
+    array = numbers(lengths, "lengths")
     if array.size != count or not np.isin(array, np.arange(1, length + 1)).all():
         raise InputError(
             f"'lengths' does not fit the images. Give {count} whole numbers from 1 to {length}."
@@ -60,7 +60,7 @@ def as_observed(
 ) -> np.ndarray:
     mask = np.arange(grid[1]) < lengths[:, None]
     if observed is not None:
-        array = _numbers(observed, "observed")
+        array = numbers(observed, "observed")
         if array.shape not in (grid, grid[1:]):
             raise InputError(
                 f"'observed' has shape {array.shape}, but the images need {grid}. "
@@ -81,7 +81,7 @@ def as_inputs(inputs: ArrayLike | None, grid: tuple[int, ...]) -> np.ndarray | N
     if inputs is None:
         return None
     count, length = grid
-    array = given = _numbers(inputs, "inputs").astype(np.float64)
+    array = given = numbers(inputs, "inputs").astype(np.float64)
     # Where S equals N a matrix could be either; (N, X) is the documented form.
     if array.ndim == 1 or (array.shape == grid and count != length):
         array = array[..., None]
@@ -118,7 +118,7 @@ def as_factors(
 ) -> np.ndarray | None:
     if factors is None:
         return None
-    array = _numbers(factors, "factors")
+    array = numbers(factors, "factors")
     if array.shape == grid:
         array = array[..., None]
     if array.shape[:-1] != grid:
@@ -133,7 +133,7 @@ def as_factors(
     return array
 
 
-def _numbers(values: Any, name: str) -> np.ndarray:
+def numbers(values: Any, name: str) -> np.ndarray:
     try:
         array = np.asarray(values)
     except ValueError as error:

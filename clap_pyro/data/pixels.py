@@ -1,11 +1,12 @@
 """Turning any pixel type, size and colour mode into 8-bit grey or RGB."""
 
+import warnings
 from collections.abc import Iterable
 from functools import lru_cache
 
 import numpy as np
 
-from clap_pyro.errors import InputError
+from clap_pyro.errors import ClapWarning, InputError
 
 MAX_PIXELS = 8192 * 8192
 MAX_FRAMES = 100_000
@@ -14,6 +15,7 @@ Size = tuple[int, int]
 PixelRange = tuple[float, float]
 
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+_BAND_VALUES = 1 << 18  # a large photograph is never held as floats all at once
 _OVERSHOOT = 0.01  # share of the range by which filtered float images may leave it
 
 
@@ -55,7 +57,17 @@ def find_range(
             )
         low, high = min(low, least), max(high, most)
         whole = whole and (dtype.kind != "f" or bool((block == np.rint(block)).all()))
-    return given or _usual_range(low, high, whole, dtype.kind == "f")
+    if given:
+        return given
+    black, white = _usual_range(low, high, whole, dtype.kind == "f")
+    if white == 65535 and high < 4096:
+        warnings.warn(
+            f"The brightest pixel is {high:g} of 65535, so the frames are nearly black. For a "
+            "12-bit camera, say, give --pixel-range 0 4095.",
+            ClapWarning,
+            stacklevel=2,
+        )
+    return black, white
 
 
 def _usual_range(low: float, high: float, whole: bool, is_float: bool) -> PixelRange:
@@ -81,13 +93,19 @@ def to_uint8(frames: np.ndarray, pixel_range: PixelRange) -> np.ndarray:
     return np.rint(np.nan_to_num(scaled, copy=False).clip(0, 255)).astype(np.uint8)
 
 
-def drop_alpha(frames: np.ndarray) -> np.ndarray:
+def standardise(frames: np.ndarray, pixel_range: PixelRange, size: Size) -> np.ndarray:
+    """Frames (n, H, W, 1 to 4) of any type as uint8 grey or RGB of ``size``."""
+    return resize(_drop_alpha(to_uint8(frames, pixel_range)), size)
+
+
+def _drop_alpha(frames: np.ndarray) -> np.ndarray:
     """Lay uint8 frames with an alpha channel (2 or 4 channels, last) over black."""
     if frames.shape[-1] not in (2, 4):
         return frames
     colour, alpha = frames[..., :-1], frames[..., -1:]
     if (alpha == 255).all():
         return colour
+    warnings.warn("Transparent pixels are laid over black.", ClapWarning, stacklevel=2)
     return ((colour.astype(np.uint16) * alpha + 127) // 255).astype(np.uint8)
 
 
@@ -95,19 +113,32 @@ def is_grey(frames: np.ndarray) -> bool:
     return all(np.array_equal(frames[..., 0], frames[..., c]) for c in range(1, frames.shape[-1]))
 
 
+def fewest_channels(frames: np.ndarray) -> np.ndarray:
+    return frames[..., :1].copy() if is_grey(frames) else frames
+
+
 def resize(frames: np.ndarray, size: Size, channels: int | None = None) -> np.ndarray:
     """Area-average uint8 frames (n, H, W, C) to ``size``, and convert between grey and RGB."""
     if frames.shape[1:3] != size:
-        planes = np.moveaxis(frames, -1, 1).astype(np.float64, order="C")
-        height, width = frames.shape[1:3]
-        # Integer weights keep the sums exact, so rounding never depends on the batch or the BLAS.
-        sums = _overlaps(height, size[0]) @ planes @ _overlaps(width, size[1]).T
-        frames = np.moveaxis(np.rint(sums / (height * width)).astype(np.uint8), 1, -1)
+        frames = _area_average(frames, size)
     if channels == 3 and frames.shape[-1] == 1:
         frames = frames.repeat(3, axis=-1)
     elif channels == 1 and frames.shape[-1] == 3:
         frames = np.rint((frames * _LUMA).sum(-1, keepdims=True)).astype(np.uint8)
     return np.ascontiguousarray(frames)
+
+
+def _area_average(frames: np.ndarray, size: Size) -> np.ndarray:
+    count, height, width, channels = frames.shape
+    # Integer weights keep the sums exact, so rounding never depends on the batch or the BLAS.
+    down, across = _overlaps(height, size[0]), _overlaps(width, size[1]).T
+    rows = np.moveaxis(frames, -1, 1).reshape(-1, width)
+    narrowed = np.empty((len(rows), size[1]))
+    step = max(1, _BAND_VALUES // width)
+    for start in range(0, len(rows), step):
+        narrowed[start : start + step] = rows[start : start + step].astype(np.float64) @ across
+    sums = down @ narrowed.reshape(count, channels, height, size[1])
+    return np.moveaxis(np.rint(sums / (height * width)).astype(np.uint8), 1, -1)
 
 
 @lru_cache(maxsize=8)

@@ -65,7 +65,8 @@ class Subset(FrameStore):
 
     def __init__(self, images: Images, chosen: np.ndarray) -> None:
         if isinstance(images, Subset):
-            images, chosen = images.images, images.chosen[chosen]
+            chosen = images.chosen[chosen]
+            images = images.images
         self.images: Images = images
         self.chosen: np.ndarray = chosen
         self.shape = (len(chosen), *images.shape[1:])

@@ -4,6 +4,7 @@ import difflib
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import compress
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -117,4 +118,9 @@ def check_name(name: str) -> None:
 def generator_info(name: str) -> GeneratorInfo:
     """The factors and the renderer of a built-in data set."""
     check_name(name)
+    if name == "room":
+        from clap_pyro.data.grids import ROOM_CATEGORICAL, ROOM_FACTOR_NAMES, render_room
+
+        categorical = tuple(compress(ROOM_FACTOR_NAMES, ROOM_CATEGORICAL))
+        return GeneratorInfo(ROOM_FACTOR_NAMES, categorical, False, (64, 64, 3), render_room)
     return RECIPES[name].info

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from clap_pyro.data.cache import cache_folder
 from clap_pyro.data.generators.registry import RECIPES, check_name
 from clap_pyro.data.sequences import Sequences
 from clap_pyro.errors import ClapWarning, InputError
@@ -46,7 +47,7 @@ def builtin(name: str, split: str, count: int | None = None) -> Sequences:
     size = SPLIT_SIZES[split]
     if count is not None and count < size:
         return _make(name, count, 0, split)
-    path = _cache_folder() / f"{name}-{split}-v{_CACHE_VERSION}.h5"
+    path = cache_folder() / f"{name}-{split}-v{_CACHE_VERSION}.h5"
     data = _load_cached(path, name, size)
     if data is None:
         logger.info("Generating the %s split of %s, to be cached in %s.", split, name, path.parent)
@@ -89,10 +90,6 @@ def _room(split: str, count: int | None, seed: int) -> Sequences:
     from clap_pyro.data.grids import room_sweeps
 
     return room_sweeps(split, count, seed)
-
-
-def _cache_folder() -> Path:
-    return Path(os.environ.get("CLAP_PYRO_CACHE") or "~/.cache/clap_pyro").expanduser()
 
 
 def _load_cached(path: Path, name: str, size: int) -> Sequences | None:

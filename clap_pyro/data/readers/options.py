@@ -1,0 +1,67 @@
+"""What settles the ambiguities of a file."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+from clap_pyro._files import PathLike
+from clap_pyro.data._validation import as_size
+from clap_pyro.data.pixels import PixelRange, Size
+from clap_pyro.errors import InputError
+
+SizeRule = Size | Callable[[Size], Size] | None
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """How to read a file. By default everything is worked out from the file itself.
+
+    :param key: the array that holds the images, in an ``.npz`` or HDF5 file.
+    :param layout: its axes, from S (sequence), N (frame), H, W and C; for example ``"NCHW"``.
+    :param pixel_range: the values of black and white.
+    :param csv: a table of the frames' inputs, or ``False`` to ignore one beside the images.
+    :param csv_columns: its input columns, by name or by number from 1.
+    :param csv_frame_column: its column of file names or frame numbers.
+    :param csv_sequence_column: its column that tells sequences apart.
+    :param csv_decimal: its decimal mark.
+    :param stream: leave an array on disk (``True``) or load it (``False``), whatever its size.
+    :param mpi3d_split: the way in which ``load_data`` divides an MPI3D file.
+    """
+
+    key: str | None = None
+    layout: str | None = None
+    pixel_range: PixelRange | None = None
+    csv: PathLike | Literal[False] | None = None
+    csv_columns: tuple[str, ...] = ()
+    csv_frame_column: str | None = None
+    csv_sequence_column: str | None = None
+    csv_decimal: Literal[".", ","] | None = None
+    stream: bool | None = None
+    mpi3d_split: Literal["paper", "leak-free"] | None = None
+
+    def __post_init__(self) -> None:
+        if self.layout is not None:
+            axes = self.layout.upper()
+            if len(set(axes)) < len(axes) or not set("HW") <= set(axes) <= set("SNHWC"):
+                raise InputError(
+                    f"--layout {self.layout}: give one letter for each axis, from S (sequence), "
+                    "N (frame), H, W and C (channel), with H and W among them."
+                )
+        if self.pixel_range is not None:
+            low, high = self.pixel_range
+            if not -math.inf < low < high < math.inf:
+                raise InputError(
+                    f"--pixel-range {low:g} {high:g}: give black, then a higher white."
+                )
+        if isinstance(self.csv_columns, str):
+            object.__setattr__(self, "csv_columns", (self.csv_columns,))
+        if self.csv_decimal not in (None, ".", ","):
+            raise InputError(f"--csv-decimal {self.csv_decimal}: give '.' or ','.")
+        if self.mpi3d_split not in (None, "paper", "leak-free"):
+            raise InputError(f"--mpi3d-split {self.mpi3d_split}: give paper or leak-free.")
+
+
+def wanted_size(rule: SizeRule, native: tuple[int, ...]) -> Size:
+    native = as_size(native)
+    return native if rule is None else as_size(rule(native) if callable(rule) else rule)

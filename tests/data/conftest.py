@@ -1,0 +1,40 @@
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    folder = tmp_path / ".cache"
+    monkeypatch.setenv("CLAP_PYRO_CACHE", str(folder))
+    return folder
+
+
+@pytest.fixture
+def sample_data():
+    if "CLAP_PYRO_TEST_DATA" not in os.environ:
+        pytest.skip("CLAP_PYRO_TEST_DATA does not name the folder of sample data")
+    return Path(os.environ["CLAP_PYRO_TEST_DATA"])
+
+
+@pytest.fixture
+def rgb():
+    """Two sequences of 11 frames, 6 × 8, with few enough colours for a palette."""
+    return np.random.default_rng(0).integers(0, 256, (2, 11, 6, 8, 3), dtype=np.uint8)
+
+
+@pytest.fixture
+def write_folder(tmp_path):
+    def write(images, pattern="s{s}_frame{n}.png", to_image=Image.fromarray, first=0):
+        root = tmp_path / "frames"
+        for s, frames in enumerate(images):
+            for n, frame in enumerate(frames):
+                path = root / pattern.format(s=s, n=n + first)
+                path.parent.mkdir(parents=True, exist_ok=True)
+                to_image(frame[..., 0] if frame.shape[-1] == 1 else frame).save(path)
+        return root
+
+    return write
