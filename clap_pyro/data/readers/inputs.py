@@ -8,11 +8,12 @@ import numpy as np
 
 from clap_pyro.data.readers import cells
 from clap_pyro.data.readers.catalogue import Catalogue
-from clap_pyro.data.readers.columns import Columns, choose_columns, names_inputs
+from clap_pyro.data.readers.columns import Columns, choose_columns
 from clap_pyro.data.readers.failures import naming
 from clap_pyro.data.readers.matching import Matcher, places_by_frame, places_in_order
 from clap_pyro.data.readers.options import ReadOptions
 from clap_pyro.data.readers.table import Table, read_table
+from clap_pyro.data.readers.titles import names_inputs
 from clap_pyro.data.sequences import Sequences
 from clap_pyro.errors import InputError
 
@@ -112,7 +113,11 @@ def _fill(inputs: np.ndarray, matcher: Matcher, table: Table, columns: Columns) 
     lines = list(table.rows)
     source_rows: dict[tuple[int, int], int] = {}
     for row, sequence, frame in places:
-        if not 0 <= frame < inputs.shape[1] or np.isnan(values[row]).any():
+        if not 0 <= frame < inputs.shape[1]:
+            continue
+        if np.isnan(values[row]).any():
+            if matcher.data.observed[sequence, frame]:
+                raise InputError(f"line {lines[row]} lacks an observed frame's input. Fill it in.")
             continue
         other = source_rows.setdefault((sequence, frame), row)
         if (values[other] != values[row]).any():

@@ -6,6 +6,7 @@ from pathlib import PureWindowsPath
 
 import numpy as np
 
+from clap_pyro.data.readers import cells
 from clap_pyro.data.readers.catalogue import Catalogue, split_number
 from clap_pyro.data.sequences import Sequences
 from clap_pyro.errors import InputError
@@ -16,7 +17,7 @@ class Matcher:
 
     def __init__(self, data: Sequences, catalogue: Catalogue, scope: Sequence[int]) -> None:
         self.data, self.catalogue, self.scope = data, catalogue, scope
-        self.by_label: dict[str | int, list[int]] = defaultdict(list)
+        self.by_label: dict[str | int | None, list[int]] = defaultdict(list)
         self.by_file: dict[tuple[str, str], list[int]] = defaultdict(list)
         for s in scope if catalogue.names else ():
             name = catalogue.names[s]
@@ -28,14 +29,14 @@ class Matcher:
                 self.by_file[parent, name.stem].append(s)
 
     def sequences(self, column: list[str]) -> list[Sequence[int]]:
-        numbers = [int(cell) if cell.isdecimal() else None for cell in column]
+        numbers = [cells.whole_number(cell) for cell in column]
         if self.catalogue.names:
             return [self._labelled(cell.casefold()) for cell in column]
         first = _origin(numbers, len(self.data))
         return [[] if n is None or n - first not in self.scope else [n - first] for n in numbers]
 
     def _labelled(self, cell: str) -> Sequence[int]:
-        keys = (cell, int(cell) if cell.isdecimal() else PureWindowsPath(cell).stem)
+        keys = (cell, cells.whole_number(cell), PureWindowsPath(cell).stem)
         return next((self.by_label[key] for key in keys if key in self.by_label), [])
 
     def file(self, cell: str) -> tuple[Sequence[int], int | None]:
@@ -61,10 +62,8 @@ _Places = list[tuple[int, int, int]]  # row, sequence, frame
 def places_by_frame(column: list[str], owners: list[Sequence[int]], matcher: Matcher) -> _Places:
     places = []
     for row, (cell, sequences) in enumerate(zip(column, owners, strict=True)):
-        whole = cell.replace(",", ".").partition(".")
-        if whole[0].isdecimal() and not whole[2].strip("0"):
-            number: int | None = int(whole[0])
-        else:
+        number = cells.whole_number(cell)
+        if number is None:
             named, number = matcher.file(cell)
             if matcher.catalogue.first_number is not None:
                 sequences = [s for s in named if s in sequences]

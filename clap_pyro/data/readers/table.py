@@ -10,6 +10,7 @@ from pathlib import Path
 
 from clap_pyro.data.readers import cells
 from clap_pyro.data.readers.failures import decoding
+from clap_pyro.data.readers.titles import is_known, words
 from clap_pyro.errors import InputError
 
 _Rows = dict[int, list[str]]
@@ -43,11 +44,6 @@ class Table:
         raise InputError(f"{flag} {name}: no single column is called that. Choose from {titles}.")
 
 
-def words(title: str) -> list[str]:
-    """'FrameIndex', 'frame_index' and 'Frame index' alike give frame, index."""
-    return re.findall(r"[^\W_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", title).casefold())
-
-
 def read_table(path: Path) -> Table:
     with decoding(path):
         text = _decode(path.read_bytes())
@@ -60,7 +56,7 @@ def read_table(path: Path) -> Table:
         body = {
             line: row
             for line, row in rows.items()
-            if line > header_line and row != header and not _is_remark(row, line, filled)
+            if line > header_line and row != header and not _is_remark(row, line > filled[-1])
         }
         width = max(map(len, [header, *body.values()]))
         if header and width > len(header):
@@ -91,12 +87,10 @@ def _split(text: str) -> tuple[str, _Rows]:
     text = re.sub(r"\A\"?sep=.\"?", "", text.rstrip("\x1a"))
     for delimiter in "\t;|,":
         rows = _rows(text, delimiter)
-        widths = [len(row) for row in rows.values()]
-        if 2 * sum(width > 1 for width in widths) < len(widths) or not widths:
-            continue
-        if delimiter != "," or not _is_one_column(rows):
-            return delimiter, rows
-    return ",", _rows(text, "\t")
+        is_used = 2 * sum(len(row) > 1 for row in rows.values()) >= len(rows) > 0
+        if is_used and (delimiter != "," or not _is_one_column(rows)):
+            return delimiter, {line: _trimmed(row) for line, row in rows.items()}
+    return ",", {line: _trimmed(row) for line, row in _rows(text, "\t").items()}
 
 
 def _is_one_column(rows: _Rows) -> bool:
@@ -111,11 +105,13 @@ def _rows(text: str, delimiter: str) -> _Rows:
     rows = {}
     for raw in reader:
         row = [cell.strip().strip("\u200b\ufeff") for cell in raw]
-        while row and not row[-1]:
-            row.pop()
-        if row:
+        if any(row):
             rows[reader.line_num] = row
     return rows
+
+
+def _trimmed(row: list[str]) -> list[str]:
+    return row[: max(index for index, cell in enumerate(row) if cell) + 1]
 
 
 def _find_header(rows: _Rows, filled: list[int]) -> int:
@@ -128,14 +124,20 @@ def _find_header(rows: _Rows, filled: list[int]) -> int:
     if not wide:
         return filled[0] - 1
     leading = [line for line in wide if line < filled[0]] or wide[:1]
-    # Of several text rows, the last that is neither a row of units nor a comment.
-    named = [line for line in leading if not rows[line][-1].startswith(("(", "[", "#"))]
-    return (named or leading)[-1]
+    return max(leading, key=lambda line: _likeness_to_header(rows[line], line))
 
 
-def _is_remark(row: list[str], line: int, filled: list[int]) -> bool:
+def _likeness_to_header(row: list[str], line: int) -> tuple[bool, int, int]:
+    return not _is_units(row), sum(map(is_known, row)), line
+
+
+def _is_units(row: list[str]) -> bool:
+    units = [cell for cell in row if not cells.is_blank(cell)]
+    return bool(units) and all(map(cells.is_unit, units))
+
+
+def _is_remark(row: list[str], is_footer: bool) -> bool:
     first = next(cell for cell in row if cell)
-    is_comment = first.startswith("#") and not cells.is_blank(first)
+    is_comment = re.match(r"#(?!N/A|[A-Z/0]+[!?])", first)  # but not a spreadsheet's #DIV/0!
     is_sum = words(first)[:1] in (["total"], ["sum"], ["mean"], ["average"])
-    is_outside = not filled[0] <= line <= filled[-1] and not all(map(cells.is_blank, row))
-    return is_comment or is_sum or is_outside
+    return is_footer or is_sum or bool(is_comment) or _is_units(row)
