@@ -21,6 +21,7 @@ class FactorGrid(ABC):
     factor_sizes: tuple[int, ...]
     puzzle_sizes: tuple[int, ...]  # the fewer levels that puzzles use, so that they differ visibly
     nuisance_size: int = 1
+    plain_background: bool = False  # one figure on a ground of one colour
 
     def __init__(self, image_size: int = FULL_SIZE) -> None:
         if image_size not in (16, 32, 64):

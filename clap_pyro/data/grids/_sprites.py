@@ -26,6 +26,7 @@ class ColouredMasks(FactorGrid):
     """Paints binary masks that are indexed by shape, scale, orientation, x and y."""
 
     factor_names = ("background", "colour", "shape", "scale", "x", "y")
+    plain_background = True
 
     def __init__(self, mask_sizes: tuple[int, ...], image_size: int) -> None:
         super().__init__(image_size)
