@@ -1,9 +1,10 @@
 """Writing the sequence file, a few frames at a time."""
 
+import io
 import math
 import zipfile
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -56,8 +57,7 @@ def _write_hdf5(data: "Sequences", path: Path) -> None:
 
     count, length, *frame_shape = data.shape
     step = min(length, max(1, _CHUNK_BYTES // math.prod(frame_shape)))
-    # Through a Python file a full disk is a plain OSError; HDF5's own driver fails at closing.
-    with path.open("w+b") as raw, h5py.File(raw, "w") as file:
+    with _DeferringFile(path, "w+") as raw, h5py.File(raw, "w") as file:
         images = file.create_dataset(
             "images", data.shape, np.uint8, chunks=(1, step, *frame_shape), compression=1
         )
@@ -65,8 +65,42 @@ def _write_hdf5(data: "Sequences", path: Path) -> None:
             for start in range(0, length, step):
                 frame_idx = np.arange(start, min(start + step, length))
                 images[sequence, start : start + step] = data.frames(sequence, frame_idx)
+                raw.check()
         for key, array in _small_arrays(data).items():
             if array.dtype.kind == "U":
                 file.create_dataset(key, data=array.tolist(), dtype=h5py.string_dtype())
             else:
                 file.create_dataset(key, data=array, compression=1 if array.ndim else None)
+    raw.check()
+
+
+class _DeferringFile(io.FileIO):
+    """Keeps a write's error for ``check``: HDF5 cannot close a file once a write has failed."""
+
+    _error: BaseException | None = None
+
+    def write(self, content: Any) -> int:
+        rest = whole = memoryview(content).cast("B")
+        try:
+            while rest and not self._error:
+                rest = rest[super().write(rest) :]
+        except (OSError, KeyboardInterrupt) as error:
+            self._error = error
+        return len(whole)
+
+    def readinto(self, buffer: Any) -> int:
+        # HDF5 may read back what was never written, and h5py would hand it stale memory.
+        view = memoryview(buffer).cast("B")
+        view[:] = bytes(len(view))
+        return super().readinto(view) or 0
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self._error = self._error or error
+            return 0
+
+    def check(self) -> None:
+        if self._error:
+            raise self._error

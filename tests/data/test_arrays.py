@@ -1,4 +1,3 @@
-import argparse
 import pickle
 import tracemalloc
 import zipfile
@@ -9,7 +8,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from clap_pyro.cli._data_options import add_data_options, read_options
 from clap_pyro.data import ReadOptions, Sequences, load_data, read
 from clap_pyro.data.readers import arrays
 from clap_pyro.errors import ClapWarning, InputError
@@ -104,19 +102,12 @@ def test_other_arrays_come_along_and_settle_the_layout(tmp_path, rgb):
     assert read(save(tmp_path, images=first, observed=np.ones((11, 3)))).shape == (11, 3, 6, 8, 1)
 
 
-def test_flags_settle_key_and_range(tmp_path, rgb):
+def test_options_settle_key_and_range(tmp_path, rgb):
     path = save(tmp_path, "h5", **{"run/a": rgb / 127.5 - 1, "run/b": rgb})
-    parser = argparse.ArgumentParser()
-    add_data_options(parser)
-
-    def attempt(flags):
-        return read(path, read_options(parser.parse_args(flags.split())))
-
-    assert read_options(parser.parse_args([])) == ReadOptions()
-    for flags, remedy in [("", "--key"), ("--key c", "run/b"), ("--key run/a", "--pixel-range")]:
+    for key, remedy in [(None, "--key"), ("c", "run/b"), ("run/a", "--pixel-range")]:
         with pytest.raises(InputError, match=remedy):
-            attempt(flags)
-    assert np.array_equal(attempt("--key run/a --pixel-range -1 1 --stream").to_array(), rgb)
+            read(path, ReadOptions(key=key))
+    assert np.array_equal(read(path, ReadOptions(key="run/a", pixel_range=(-1, 1))).images, rgb)
 
 
 def test_nearly_black_frames_get_a_warning(rgb):

@@ -160,6 +160,15 @@ def test_a_file_of_many_pictures_is_one_sequence(tmp_path, rgb, suffix):
         read(path)
 
 
+def test_a_gif_cut_between_frames(tmp_path, rgb):
+    first, *rest = map(palette, rgb[0])
+    first.save(tmp_path / "a.gif", save_all=True, append_images=rest, duration=50)
+    content = (tmp_path / "a.gif").read_bytes()
+    (tmp_path / "a.gif").write_bytes(content[: content.rindex(b"\x21\xf9\x04")])
+    with pytest.raises(InputError, match="truncated"):
+        read(tmp_path / "a.gif")
+
+
 @pytest.mark.parametrize(
     ("name", "codec", "pixel_format", "tolerance"),
     [("a.mkv", "ffv1", "bgr0", 0), ("a.MP4", "libx264", "yuv420p", 4)],

@@ -1,4 +1,3 @@
-import errno
 import logging
 
 import h5py
@@ -117,14 +116,16 @@ def test_the_sequence_file_keeps_everything(data, tmp_path, name):
 
 
 @pytest.mark.parametrize("name", ["a.npz", "a.h5"])
-def test_a_full_disk_leaves_the_old_file(data, tmp_path, monkeypatch, name):
+@pytest.mark.parametrize("room", [100, 3000])
+def test_a_full_disk_leaves_the_old_file(data, tmp_path, name, room):
+    resource = pytest.importorskip("resource")
     data[0].save(tmp_path / name)
-
-    def fail(descriptor):
-        raise OSError(errno.ENOSPC, "No space left on device")
-
-    monkeypatch.setattr("os.fsync", fail)
-    with pytest.raises(InputError, match="No space left"):
-        data.save(tmp_path / name)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
+    try:
+        with pytest.raises(InputError, match="Free some space"):
+            data.save(tmp_path / name)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert len(read(tmp_path / name)) == 1
     assert [path.name for path in tmp_path.iterdir()] == [name]

@@ -30,6 +30,8 @@ class Picture:
             pixels.check_limits(1, height, width)
             self.length = _count_frames(image)
             pixels.check_limits(self.length, height, width)
+            if image.format == "GIF":
+                _check_gif_ends(path)
             self.is_deep = _is_deep(image)
             is_jpeg = image.format in ("JPEG", "MPO")
             turned = is_jpeg and image.getexif().get(ExifTags.Base.Orientation) in _QUARTER_TURNS
@@ -80,6 +82,14 @@ def _count_frames(image: Image.Image) -> int:
             return getattr(image, "n_frames", 1)
         except UserWarning as warning:
             raise damaged("its list of pages is cut short") from warning
+
+
+def _check_gif_ends(path: Path) -> None:
+    """Pillow takes a GIF that was cut between two frames for a shorter one."""
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - 64))
+        if b"\0;" not in file.read():
+            raise damaged("its end marker is missing")
 
 
 def _is_deep(image: Image.Image) -> bool:
