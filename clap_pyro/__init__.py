@@ -1,17 +1,63 @@
-"""Compositional law parsing in Pyro."""
+"""Compositional law parsing in Pyro: learn, inspect and swap the laws in image sequences."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-if TYPE_CHECKING:
-    from clap_pyro.data import Sequences
-    from clap_pyro.training import TrainedModel, load, train
+from clap_pyro.errors import ClapWarning, InputError
 
-_HOMES = {"Sequences": "data", "TrainedModel": "training", "load": "training", "train": "training"}
-__all__ = ["Sequences", "TrainedModel", "load", "train"]
+if TYPE_CHECKING:
+    from clap_pyro.analysis import (
+        edit,
+        evaluate,
+        law_curves,
+        parse_laws,
+        render_laws,
+        swap_laws,
+        traverse,
+        write_report,
+    )
+    from clap_pyro.data import Sequences, generate, load_data
+    from clap_pyro.elbo import ClapELBO
+    from clap_pyro.laws import Law, LawSpec, Points, RandomFunction
+    from clap_pyro.model import Clap
+    from clap_pyro.training import Config, TrainedModel, load, train
+
+__all__ = [
+    "Clap",
+    "ClapELBO",
+    "ClapWarning",
+    "Config",
+    "InputError",
+    "Law",
+    "LawSpec",
+    "Points",
+    "RandomFunction",
+    "Sequences",
+    "TrainedModel",
+    "edit",
+    "evaluate",
+    "generate",
+    "law_curves",
+    "load",
+    "load_data",
+    "parse_laws",
+    "render_laws",
+    "swap_laws",
+    "train",
+    "traverse",
+    "write_report",
+]
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    # Importing on first use lets the command answer --help without loading torch.
+    if name in __all__:
+        for home in ("data", "laws", "model", "elbo", "training", "analysis"):
+            module = import_module(f"{__name__}.{home}")
+            if name in module.__all__:
+                return getattr(module, name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

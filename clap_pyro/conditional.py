@@ -2,21 +2,39 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from itertools import count
 from typing import Any, ClassVar
 
 import pyro
 import torch
+from pyro import poutine
 from pyro.distributions import TorchDistribution, constraints
 from pyro.poutine.messenger import Messenger
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from clap_pyro.data.episodes import Episode, FrameSet
 from clap_pyro.nets.base import Autoencoder, ImageShape, as_float
 
 _instances = count()
+
+
+class _SquaredError(torch.autograd.Function):
+    """Summed over each frame. Frames are large, so each temporary that this saves is felt."""
+
+    @staticmethod
+    def forward(ctx: Any, first: Tensor, second: Tensor) -> Tensor:
+        difference = first - second
+        ctx.save_for_backward(difference)
+        return torch.linalg.vector_norm(difference.flatten(-3), dim=-1).square()
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor | None]:
+        first = ctx.saved_tensors[0] * (2 * gradient)[..., None, None, None]
+        return first, -first if ctx.needs_input_grad[1] else None
 
 
 class PixelNormal(TorchDistribution):
@@ -42,9 +60,9 @@ class PixelNormal(TorchDistribution):
         return self.loc + self.scale * noise
 
     def log_prob(self, value: Tensor) -> Tensor:
-        errors = F.mse_loss(*torch.broadcast_tensors(self.loc, value), reduction="none")
+        errors = _SquaredError.apply(*torch.broadcast_tensors(self.loc, value))
         constant = self.event_shape.numel() * math.log(self.scale * math.sqrt(2 * math.pi))
-        return errors.sum((-3, -2, -1)) / (-2 * self.scale**2) - constant
+        return errors / (-2 * self.scale**2) - constant
 
 
 class UseMeans(Messenger):
@@ -85,8 +103,19 @@ class ConditionalModel(nn.Module, ABC):
         """``(..., height, width, channel)`` to ``(..., concept, dim)``."""
 
     def encoded(self, episode: Episode) -> Episode:
-        """Do once the work on the frames that model and guide would each repeat."""
-        return episode
+        """Add the encoder's means, in one pass.
+
+        Give the result to both model and guide: they then build the same p(z_c | y_c), so the
+        context term is exactly zero.
+        """
+        sets = {"context": episode.context, "target": episode.target}
+        pending = {name: s.y for name, s in sets.items() if s.y is not None and s.loc is None}
+        if not pending:
+            return episode
+        means = self.encode(torch.cat(list(pending.values())))
+        for name, part in zip(pending, means.split(list(map(len, pending.values()))), strict=True):
+            sets[name] = replace(sets[name], loc=sets[name].pad(part, 2))
+        return Episode(**sets)
 
     def calibrate(self, images: Tensor) -> None:
         """Before training, start from the statistics of these frames."""
@@ -107,6 +136,13 @@ class ConditionalModel(nn.Module, ABC):
     def _register(self) -> None:
         if self.param_name is not None and self.training:
             pyro.module(self.param_name, self)
+
+    @contextmanager
+    def _each_target(self, target: FrameSet) -> Iterator[None]:
+        """The target plate, without its padding."""
+        plate = pyro.plate("target", target.mask.shape[1], dim=-2)
+        with plate, poutine.mask(mask=target.mask.unsqueeze(-1)):
+            yield
 
     def _sample_frames(self, packed_means: Tensor, target: FrameSet) -> Tensor:
         """The ``y_target`` site. Call it inside the batch and target plates and the mask."""

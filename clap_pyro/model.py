@@ -4,7 +4,6 @@ Plates: batch at dim -3, context or target at -2, concept at -1.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import pyro
@@ -66,26 +65,33 @@ class Clap(ConditionalModel):
 
         :param laws: one for each concept. They take the place of the episode's context.
         """
-        if laws is None:
-            episode = self.encoded(episode)
         target = episode.target
-        batch_plate, target_plate, concept_plate = self._plates(target)
+        plates = batch_plate, target_plate, _ = self._plates(target)
+        z_target = self._sample_concepts(episode, laws, plates)
+        if target.y is None and target.loc is not None:
+            return z_target  # Cached concepts train the laws alone, so no frame is drawn.
+        with batch_plate, target_plate, poutine.mask(mask=target.mask.unsqueeze(-1)):
+            return self._sample_frames(self.decode(target.pack(z_target, 2)), target)
+
+    def sample_concepts(self, episode: Episode, laws: Sequence[Law] | None = None) -> Tensor:
+        """The model as far as ``z_target``, which it returns."""
+        return self._sample_concepts(episode, laws, self._plates(episode.target))
+
+    def _sample_concepts(
+        self, episode: Episode, laws: Sequence[Law] | None, plates: tuple[pyro.plate, ...]
+    ) -> Tensor:
+        batch_plate, target_plate, concept_plate = plates
+        target = episode.target
         with batch_plate:
             if laws is None:
-                context = self._sample_context(episode.context, concept_plate)
+                context = self._sample_context(self.encoded(episode).context, concept_plate)
             else:
                 context = stack_points(laws)
             latents = self._sample_laws(context, target.x, laws)
-            with target_plate, poutine.mask(mask=target.mask.unsqueeze(-1)):
-                with concept_plate:
-                    z_target = pyro.sample(
-                        "z_target",
-                        self.target_dist(latents, context, target.x),
-                        infer={"sampled_concepts": self.sampled},
-                    )
-                if target.y is None and target.loc is not None:
-                    return z_target  # Cached concepts train the laws alone: nothing is drawn.
-                return self._sample_frames(self.decode(target.pack(z_target, 2)), target)
+            with target_plate, concept_plate, poutine.mask(mask=target.mask.unsqueeze(-1)):
+                infer: Any = {"sampled_concepts": self.sampled}
+                prior = self.target_dist(latents, context, target.x)
+                return pyro.sample("z_target", prior, infer=infer)
 
     def guide(self, episode: Episode) -> None:
         """q(z, f | y, x): Eq. 3 and 9. The laws are parsed from context and targets together."""
@@ -123,20 +129,6 @@ class Clap(ConditionalModel):
     def decode(self, z: Tensor) -> Tensor:
         """The mean of p(y | z), Eq. 7: ``(..., concept, dim)`` to frames."""
         return self.autoencoder.decode(z.flatten(-2))
-
-    def encoded(self, episode: Episode) -> Episode:
-        """Add the encoder's means, in one pass.
-
-        Model and guide then build the same p(z_c | y_c), so the context term is exactly zero.
-        """
-        sets = {"context": episode.context, "target": episode.target}
-        pending = {name: s.y for name, s in sets.items() if s.y is not None and s.loc is None}
-        if not pending:
-            return episode
-        means = self.encode(torch.cat(list(pending.values())))
-        for name, part in zip(pending, means.split(list(map(len, pending.values()))), strict=True):
-            sets[name] = replace(sets[name], loc=sets[name].pad(part, 2))
-        return Episode(**sets)
 
     def law_groups(self) -> list[LawGroup]:
         return [group for group in self.groups if isinstance(group, LawGroup)]

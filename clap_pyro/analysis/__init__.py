@@ -1,0 +1,36 @@
+"""What to do with a trained model: score it, edit its laws, and look at it."""
+
+from clap_pyro.analysis.editing import (
+    Curves,
+    edit,
+    law_curves,
+    parse_laws,
+    render_laws,
+    swap_laws,
+    traverse,
+)
+from clap_pyro.analysis.evaluation import evaluate
+from clap_pyro.analysis.factors import concept_usage
+from clap_pyro.analysis.held_out import evaluate_held_out
+from clap_pyro.analysis.outputs import save_edit, save_encoding, save_prediction
+from clap_pyro.analysis.pictures import Strip, save_picture
+from clap_pyro.analysis.report import write_report
+
+__all__ = [
+    "Curves",
+    "Strip",
+    "concept_usage",
+    "edit",
+    "evaluate",
+    "evaluate_held_out",
+    "law_curves",
+    "parse_laws",
+    "render_laws",
+    "save_edit",
+    "save_encoding",
+    "save_picture",
+    "save_prediction",
+    "swap_laws",
+    "traverse",
+    "write_report",
+]

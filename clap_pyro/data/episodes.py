@@ -1,7 +1,7 @@
 """Episodes: a batch of sequences, each split into its own context and targets."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -33,14 +33,16 @@ class FrameSet:
     def pack(self, padded: Tensor, event_dim: int) -> Tensor:
         """``(..., batch, point, *event)`` to ``(..., frame, *event)``, without the padding."""
         dim = -1 - event_dim
-        return padded.flatten(dim - 1, dim).index_select(dim, self.index)
+        flat = padded.flatten(dim - 1, dim)
+        return flat if len(self.index) == self.mask.numel() else flat.index_select(dim, self.index)
 
     def pad(self, packed: Tensor, event_dim: int) -> Tensor:
         """The inverse of :meth:`pack`, with zeros in the padding."""
         dim = packed.dim() - 1 - event_dim
-        shape = (*packed.shape[:dim], self.mask.numel(), *packed.shape[dim + 1 :])
-        padded = packed.new_zeros(shape).index_copy_(dim, self.index, packed)
-        return padded.unflatten(dim, self.mask.shape)
+        if len(self.index) < self.mask.numel():
+            shape = (*packed.shape[:dim], self.mask.numel(), *packed.shape[dim + 1 :])
+            packed = packed.new_zeros(shape).index_copy_(dim, self.index, packed)
+        return packed.unflatten(dim, self.mask.shape)
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,23 @@ def gather(
     y = images(rows, frames) if images else None
     loc = FrameSet(x_, mask_, index).pad(concepts(rows, frames), 2) if concepts else None
     return FrameSet(x_, mask_, index, y, loc)
+
+
+def blurred(episode: Episode, pixels: float) -> Episode:
+    """Smooth every frame with a Gaussian. Thin lines then overlap, and so guide early learning."""
+
+    def weights(size: int, device: torch.device) -> Tensor:
+        places = torch.arange(size, device=device)
+        return (-0.5 * ((places[:, None] - places) / pixels).square()).clamp(min=-30).softmax(1)
+
+    def blur(frames: FrameSet) -> FrameSet:
+        if frames.y is None:
+            return frames
+        down, across = (weights(size, frames.y.device) for size in frames.y.shape[1:3])
+        planes = down @ (frames.y.movedim(-1, 1).float() @ across.T)
+        return replace(frames, y=planes.round_().to(torch.uint8).movedim(1, -1).contiguous())
+
+    return Episode(blur(episode.context), blur(episode.target))
 
 
 def choose(available: np.ndarray, counts: np.ndarray | int, rng: np.random.Generator) -> np.ndarray:

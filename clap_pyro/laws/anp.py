@@ -22,19 +22,31 @@ from clap_pyro.nets import StackedLinear, StackedMLP
 class _Attention(nn.Module):
     """One transformer layer for each concept, on ``(concept, sequence, point, width)``."""
 
-    def __init__(self, concepts: int, width: int, heads: int) -> None:
+    def __init__(self, concepts: int, input_size: int, width: int, heads: int) -> None:
         super().__init__()
         self.heads = heads
         self.query = StackedLinear(concepts, width, width)
         self.key_value = StackedLinear(concepts, width, 2 * width)
         self.merge = StackedLinear(concepts, width, width)
         self.feed_forward = StackedMLP(concepts, [width, 2 * width, width])
+        # Heads start out local, each leaning its own way.
+        lean = torch.randn(concepts, 1, heads, input_size) / 2
+        reach = -torch.linspace(1, 0.3, heads)[:, None].expand_as(lean)
+        self.locality = nn.Parameter(torch.cat([lean * reach, reach, 0 * lean], -1))
 
-    def forward(self, tokens: Tensor, sources: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
-        """Update ``tokens`` from ``sources``; also return the attention weights."""
+    def forward(self, tokens: Tensor, sources: Tensor, pairs: Tensor) -> tuple[Tensor, Tensor]:
+        """Update ``tokens`` from ``sources``; also return the attention weights.
+
+        :param pairs: ``(concept, sequence, feature, token, source)``. The last feature is added
+            to the scores as it is.
+        """
         query = self._split(self.query.concept_first(tokens))
         key, value = map(self._split, self.key_value.concept_first(sources).chunk(2, -1))
-        weights = (query @ key.mT * query.shape[-1] ** -0.5 + bias).softmax(-1)
+        bias = F.pad(self.locality, (0, 1), value=1.0) @ pairs.flatten(-2)
+        scores = torch.add(
+            bias.unflatten(-1, pairs.shape[-2:]), query @ key.mT, alpha=query.shape[-1] ** -0.5
+        )
+        weights = scores.softmax(-1)
         tokens = tokens + self.merge.concept_first((weights @ value).transpose(2, 3).flatten(3))
         return tokens + self.feed_forward.concept_first(tokens), weights
 
@@ -73,8 +85,9 @@ class ANP(RandomFunction):
         self.summarise = StackedMLP(concepts, [point_size, 32, 16])
         self.parser = StackedMLP(concepts, [16, 32, 2 * latent_size])
         self.embed = StackedMLP(concepts, [point_size + 1, width, width])
-        self.relate = StackedMLP(concepts, [2 * spec.input_size, 16, layers * heads])
-        self.layers = nn.ModuleList(_Attention(concepts, width, heads) for _ in range(layers))
+        self.layers = nn.ModuleList(
+            _Attention(concepts, spec.input_size, width, heads) for _ in range(layers)
+        )
         self.predictor = StackedMLP(
             concepts, [latent_size + width, 2 * width, (2 + heads) * spec.concept_size]
         )
@@ -106,15 +119,16 @@ class ANP(RandomFunction):
         values = F.pad(torch.cat([z, known], -1), (0, 0, 0, x_target.shape[2]))
         tokens = self.embed.concept_first(torch.cat([x_all, values], -1))
 
-        gaps = x_all.unsqueeze(3) - x[:, :, None, 1:]
-        biases = 4 * self.relate.concept_first(4 * torch.cat([gaps, gaps.abs()], -1))
-        absent = known[:, :, None, None, 1:, 0] == 0
-        biases = F.pad(biases.movedim(-1, 2).masked_fill(absent, -torch.inf), (1, 0), value=-2.0)
-        *inner_biases, last_bias = biases.split(self.heads, 2)
-        for layer, bias in zip(self.layers, inner_biases, strict=False):
-            tokens, _ = layer(tokens, tokens[:, :, :count], bias)
+        gaps = 8 * (x_all.mT.unsqueeze(-1) - x.mT.unsqueeze(-2))
+        gaps[..., 0] = 0
+        barred = (known - 1).mT.unsqueeze(-2) * 1e9
+        barred[..., 0] = -3
+        barred = barred.expand(-1, -1, -1, x_all.shape[2], -1)
+        pairs = torch.cat([gaps, gaps.abs(), gaps.square() / 4, barred], 2)
+        for layer in list(self.layers)[:-1]:
+            tokens, _ = layer(tokens, tokens[:, :, :count], pairs)
         tokens, weights = self.layers[-1](
-            tokens[:, :, count:], tokens[:, :, :count], last_bias[..., count:, :]
+            tokens[:, :, count:], tokens[:, :, :count], pairs[..., count:, :]
         )
         attended = weights.transpose(2, 3).flatten(2, 3) @ z
         return tokens, attended.unflatten(2, (-1, self.heads))

@@ -1,6 +1,7 @@
 """Encoders, decoders, and layers with separate weights for each concept."""
 
 from clap_pyro.nets.base import Autoencoder
+from clap_pyro.nets.dial import DialAutoencoder
 from clap_pyro.nets.layers import StackedLinear, StackedMLP
 from clap_pyro.nets.paper import PaperAutoencoder
 from clap_pyro.nets.patch import PatchAutoencoder
@@ -8,6 +9,7 @@ from clap_pyro.nets.sprite import SpriteAutoencoder
 
 __all__ = [
     "Autoencoder",
+    "DialAutoencoder",
     "PaperAutoencoder",
     "PatchAutoencoder",
     "SpriteAutoencoder",

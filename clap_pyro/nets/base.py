@@ -21,8 +21,8 @@ def to_uint8(images: Tensor) -> np.ndarray:
 
 def to_patches(images: Tensor, size: int) -> Tensor:
     """``(frame, height, width, channel)`` to float ``(frame, patch, pixel)``."""
-    count, height, width, _ = images.shape
-    rows = images.reshape(count, height // size, size, width // size, -1)
+    count, height, width, channels = images.shape
+    rows = images.reshape(count, height // size, size, width // size, size * channels)
     if images.dtype == torch.uint8 and size % 4 == 0 and not torch.compiler.is_compiling():
         # Moving the bytes four at a time is several times faster.
         rows = rows.contiguous().view(torch.int32)

@@ -22,6 +22,7 @@ class ConvLSTMDecoder(nn.Module):
         super().__init__()
         self.state, self.steps = state, steps
         self.spread = nn.ConvTranspose2d(code_size, code_size, 16, 16)
+        nn.init.normal_(self.spread.weight, std=code_size**-0.5)
         self.core = ConvLSTMCell(code_size, state)
         self.upsample = nn.ConvTranspose2d(state, state, 4, 4, bias=False)
         self.paint = nn.Conv2d(state, channels, 1)

@@ -71,16 +71,46 @@ class PatchDecoder(nn.Module):
 
     def forward(self, codes: Tensor) -> Tensor:
         features = self.body(self.waves(codes).sin()).relu_().unflatten(1, (len(self.bias), -1))
-        return from_patches(self.paint(features) + self.bias, PATCH, self.shape)
+        return from_patches(self.paint(features).add_(self.bias), PATCH, self.shape)
 
 
-class PatchAutoencoder(Autoencoder):
-    """The default networks, for any images whose sides are multiples of 8.
+class MixingAutoencoder(Autoencoder):
+    """The code is the encoder's output times a learned matrix, which decoding undoes.
 
-    The code is the encoder's output times a learned matrix, which the decoder undoes. That
-    matrix can turn the code's axes towards independent concepts without harming the picture,
-    which the two networks could do only by changing in step.
+    That matrix can turn the code's axes towards independent concepts without harming the picture,
+    which the two networks could do only by changing in step. The decoder gives logits.
+
+    :param unmixed: how many of the code's first numbers the matrix leaves alone.
     """
+
+    def __init__(
+        self,
+        shape: ImageShape,
+        encoder: nn.Module,
+        decoder: nn.Module,
+        code_size: int,
+        unmixed: int = 0,
+    ) -> None:
+        super().__init__(shape, encoder, decoder)
+        self.unmixed = min(unmixed, code_size - 1)
+        self.mixing = nn.Parameter(torch.eye(code_size - self.unmixed))
+
+    def encode(self, images: Tensor) -> Tensor:
+        return self._mixed(super().encode(images), self.mixing)
+
+    def decode(self, codes: Tensor) -> Tensor:
+        logits = super().decode(self._mixed(codes, torch.linalg.inv_ex(self.mixing).inverse))
+        # Overshooting a little lets black and white be reached with finite logits.
+        return logits.sigmoid().mul(1.04).sub_(0.02)
+
+    def _mixed(self, codes: Tensor, matrix: Tensor) -> Tensor:
+        if not self.unmixed:
+            return codes @ matrix
+        return torch.cat([codes[..., : self.unmixed], codes[..., self.unmixed :] @ matrix], -1)
+
+
+class PatchAutoencoder(MixingAutoencoder):
+    """The default networks, for any images whose sides are multiples of 8."""
 
     def __init__(
         self,
@@ -97,13 +127,5 @@ class PatchAutoencoder(Autoencoder):
             shape,
             PatchEncoder(shape, code_size, encoder_features, encoder_width),
             PatchDecoder(shape, code_size, decoder_features, decoder_width, frequency),
+            code_size,
         )
-        self.mixing = nn.Parameter(torch.eye(code_size))
-
-    def encode(self, images: Tensor) -> Tensor:
-        return super().encode(images) @ self.mixing
-
-    def decode(self, codes: Tensor) -> Tensor:
-        logits = super().decode(codes @ torch.linalg.inv_ex(self.mixing).inverse)
-        # Overshooting a little lets black and white be reached with finite logits.
-        return logits.sigmoid() * 1.04 - 0.02

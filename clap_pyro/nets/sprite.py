@@ -4,12 +4,14 @@ The code holds each object's place, from -1 to 1 across and down, and then each 
 Like a spatial transformer, this keeps where apart from what by construction.
 """
 
+from functools import reduce
+
 import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from clap_pyro.nets.base import Autoencoder, ImageShape, to_patches
+from clap_pyro.nets.base import Autoencoder, ImageShape, as_float
 from clap_pyro.nets.layers import mlp
 
 CELL = 4
@@ -24,37 +26,42 @@ def _centres(count: int) -> Tensor:
     return (torch.arange(count) + 0.5) * 2 / count - 1
 
 
+def _as_bytes(images: Tensor) -> Tensor:
+    return images if images.dtype == torch.uint8 else (255 * images).round().to(torch.uint8)
+
+
 class SpriteEncoder(nn.Module):
-    """Each 4 × 4 cell that differs from the background votes for its object's place and look."""
+    """The 4 × 4 cells that differ most from the background vote for their object's place."""
 
     background: Tensor
     places: Tensor
 
-    def __init__(self, shape: ImageShape, code_size: int, objects: int, features: int) -> None:
+    def __init__(
+        self, shape: ImageShape, code_size: int, objects: int, size: int, features: int
+    ) -> None:
         super().__init__()
         height, width, self.channels = shape
         self.code_size, self.objects = code_size, objects
         pixels = CELL * CELL * self.channels
-        self.filters = nn.Parameter(torch.rand(features, pixels) / pixels)
+        # Near-equal weights start each place at its object's centre of mass.
+        self.filters = nn.Parameter(1 + torch.randn(features, pixels) / 8)
         self.offset = nn.Parameter(torch.zeros(features, 2))
         self.appearance = mlp([self.channels + 1, 32, 32, _appearance_size(code_size, objects)])
-        down, across = torch.meshgrid(
-            _centres(height // CELL), _centres(width // CELL), indexing="ij"
-        )
-        self.register_buffer("places", torch.stack([across, down], -1).flatten(0, 1))
-        self.register_buffer("background", torch.zeros(len(self.places), pixels))
+        rows, columns = _centres(height // CELL), _centres(width // CELL)
+        self.register_buffer("places", torch.cartesian_prod(rows, columns).flip(-1))
+        self.register_buffer("background", torch.zeros(shape, dtype=torch.uint8))
+        self.voters = min(objects * (size // CELL) ** 2, len(self.places))
 
     def calibrate(self, images: Tensor) -> None:
-        self.background.copy_(to_patches(images, CELL).median(0).values)
+        self.background.copy_(_as_bytes(images).median(0).values)
 
     def forward(self, images: Tensor) -> Tensor:
-        change = (to_patches(images, CELL) - self.background).abs_()
-        by_channel = torch.eye(self.channels, device=change.device).repeat(CELL * CELL, 1)
-        ink = change @ by_channel.to(change.dtype)
-        owners = self._owners(ink.sum(-1))
+        change, cells = self._changed_cells(_as_bytes(images))
+        ink = change.unflatten(-1, (-1, self.channels)).sum(-2)
+        owners = self._owners(ink.sum(-1), cells)
         votes = F.linear(change, self.filters).relu_()
         mass = owners * votes.sum(-1).unsqueeze(1)
-        places = mass @ self.places + (owners @ votes) @ self.offset
+        places = mass @ cells + (owners @ votes) @ self.offset / 8
         places = places / (mass.sum(-1, keepdim=True) + 1e-3)
         ink = owners @ ink
         amount = ink.amax(-1, keepdim=True) + 1e-3
@@ -64,27 +71,39 @@ class SpriteEncoder(nn.Module):
         places, looks = (value.take_along_dim(order, 1) for value in (places, looks))
         return torch.cat([places.flatten(1), looks.mT.flatten(1)], 1)[:, : self.code_size]
 
-    def _owners(self, ink: Tensor) -> Tensor:
+    def _changed_cells(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """The voters' pixels and places. The rest of a frame never leaves its bytes."""
+        change = torch.maximum(images, self.background) - torch.minimum(images, self.background)
+        count, height, width, _ = change.shape
+        cells = change.view(count, height // CELL, CELL, width // CELL, CELL * self.channels)
+        # Elementwise maxima are much faster than reductions over such short axes.
+        strength = reduce(torch.maximum, reduce(torch.maximum, cells.unbind(2)).unbind(-1))
+        chosen = strength.flatten(1).topk(self.voters, sorted=False).indices
+        row, column = chosen // (width // CELL), chosen % (width // CELL)
+        frame = torch.arange(count, device=images.device).unsqueeze(1)
+        return as_float(cells[frame, row, :, column].flatten(2)), self.places[chosen]
+
+    def _owners(self, ink: Tensor, cells: Tensor) -> Tensor:
         """Share the cells among the objects by weighted k-means: ``(frame, object, cell)``."""
         if self.objects == 1:
             return torch.ones_like(ink).unsqueeze(1)
-        strong = ink > 0.3 * ink.amax(-1, keepdim=True)
-        centres = self._weighted_centres(ink.unsqueeze(1))
+
+        def middles(weights: Tensor) -> Tensor:
+            return weights @ cells / (weights.sum(-1, keepdim=True) + 1e-6)
+
+        def distances(centres: Tensor) -> Tensor:
+            return (centres.unsqueeze(2) - cells.unsqueeze(1)).square().sum(-1)
+
+        strong = ink > 0.2 * ink.amax(-1, keepdim=True)
+        centres = middles(ink.unsqueeze(1))
         for found in range(self.objects):
-            farthest = (self._distances(centres).amin(1) * strong).argmax(-1)
-            seed = self.places[farthest].unsqueeze(1)
+            farthest = (distances(centres).amin(1) * strong).argmax(-1)
+            seed = cells.take_along_dim(farthest[:, None, None], 1)
             centres = torch.cat([centres, seed], 1) if found else seed
         for _ in range(3):
-            owners = (-40 * self._distances(centres)).clamp(min=-80).softmax(1)
-            centres = self._weighted_centres(owners * ink.unsqueeze(1))
-        return owners * (owners > 1e-4)
-
-    def _weighted_centres(self, weights: Tensor) -> Tensor:
-        return weights @ self.places / (weights.sum(-1, keepdim=True) + 1e-6)
-
-    def _distances(self, centres: Tensor) -> Tensor:
-        squares = centres.square().sum(-1, keepdim=True) + self.places.square().sum(-1)
-        return squares - 2 * centres @ self.places.T
+            owners = (-60 * distances(centres)).softmax(1)
+            centres = middles(owners * ink.unsqueeze(1))
+        return owners
 
     def _order(self, colour: Tensor, places: Tensor) -> Tensor:
         """By which channels are lit, then from the left, so an object keeps its slot over time."""
@@ -116,7 +135,7 @@ class SpriteDecoder(nn.Module):
         rows = sprites @ self._shift(places[..., 0], width)
         rows = rows.unflatten(2, (self.size, channels)).mT.flatten(1, 2).flatten(2)
         canvas = self._shift(places[..., 1], height).flatten(1, 2).mT @ rows
-        return canvas.unflatten(2, (width, channels)) + self.background
+        return canvas.add_(self.background.flatten(1)).unflatten(2, (width, channels))
 
     def _shift(self, centre: Tensor, length: int) -> Tensor:
         """Interpolation weights from the sprite's pixels to the canvas's, along one axis."""
@@ -141,6 +160,6 @@ class SpriteAutoencoder(Autoencoder):
     ) -> None:
         super().__init__(
             shape,
-            SpriteEncoder(shape, code_size, objects, features),
+            SpriteEncoder(shape, code_size, objects, sprite_size, features),
             SpriteDecoder(shape, code_size, objects, sprite_size),
         )

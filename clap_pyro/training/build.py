@@ -2,24 +2,34 @@
 
 import inspect
 from collections.abc import Callable, Collection, Mapping
+from functools import partial
 from typing import Any, get_type_hints
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
+from clap_pyro.baselines import GQN, ImageNP
 from clap_pyro.conditional import ConditionalModel
 from clap_pyro.errors import InputError
 from clap_pyro.laws import LawSpec
 from clap_pyro.laws.registry import LawName, find_law
 from clap_pyro.model import Clap
-from clap_pyro.nets import Autoencoder, PaperAutoencoder, PatchAutoencoder, SpriteAutoencoder
+from clap_pyro.nets import (
+    Autoencoder,
+    DialAutoencoder,
+    PaperAutoencoder,
+    PatchAutoencoder,
+    SpriteAutoencoder,
+)
 from clap_pyro.nets.base import ImageShape
 from clap_pyro.training.config import ModelConfig
 
 _NETWORKS: dict[str, type[Autoencoder]] = {
     "patch": PatchAutoencoder,
     "sprite": SpriteAutoencoder,
+    "dial": DialAutoencoder,
     "paper": PaperAutoencoder,
 }
+_BASELINES: dict[str, type[ConditionalModel]] = {"np": ImageNP, "gqn": GQN}
 
 
 def build(
@@ -30,10 +40,13 @@ def build(
 ) -> ConditionalModel:
     """Make a network with fresh weights. Outside laws are imported only if ``allowed``."""
     config = resolved(config, allowed)
+    networks = partial(_NETWORKS[config.networks], shape, **config.network_options[config.networks])
+    if config.kind == "np":
+        return ImageNP(networks, input_size, config.sigma_x, **config.baseline_options["np"])
+    if config.kind == "gqn":
+        return GQN(shape, input_size, config.sigma_x, **config.baseline_options["gqn"])
     laws = config.concept_laws
-    autoencoder = _NETWORKS[config.networks](
-        shape, len(laws) * config.concept_size, **config.network_options[config.networks]
-    )
+    autoencoder = networks(len(laws) * config.concept_size)
     groups = {name: [a for a, law in enumerate(laws) if law == name] for name in laws}
     functions = [
         find_law(name, allowed)(
@@ -47,8 +60,9 @@ def build(
 
 def resolved(config: ModelConfig, allowed: Collection[LawName] | bool = ()) -> ModelConfig:
     """Check the options in use and spell out their defaults, so that a run outlives those."""
-    for name in config.network_options.keys() - _NETWORKS.keys():
-        raise InputError(f"Unknown key model.network_options.{name}. Use {', '.join(_NETWORKS)}.")
+    for table, known in (("network_options", _NETWORKS), ("baseline_options", _BASELINES)):
+        for name in getattr(config, table).keys() - known.keys():
+            raise InputError(f"Unknown key model.{table}.{name}. Use {', '.join(known)}.")
     for name in config.law_options:
         if ":" not in name:
             find_law(name)
@@ -58,6 +72,11 @@ def resolved(config: ModelConfig, allowed: Collection[LawName] | bool = ()) -> M
             "concepts": len(config.concept_laws),
             "network_options": {
                 family: _options(_NETWORKS[family], config.network_options, family, "network")
+            },
+            "baseline_options": {
+                kind: _options(baseline, config.baseline_options, kind, "baseline")
+                for kind, baseline in _BASELINES.items()
+                if kind == config.kind
             },
             "law_options": {
                 name: _options(find_law(name, allowed), config.law_options, name, "law")

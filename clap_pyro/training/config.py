@@ -46,8 +46,9 @@ class ModelConfig(Section):
     concept_size: Annotated[int, Field(ge=1, le=64)] = 1
     law: Annotated[list[str], Field(min_length=1, max_length=64)] = ["np"]
     law_options: dict[str, dict[str, Any]] = {}
-    networks: Literal["patch", "sprite", "paper"] = "patch"
+    networks: Literal["patch", "sprite", "dial", "paper"] = "patch"
     network_options: dict[str, dict[str, Any]] = {}
+    baseline_options: dict[str, dict[str, Any]] = {}
     image_size: tuple[Side, Side] | None = None
     period: list[NonNegativeFloat] = []
     sigma_z: PositiveFloat = 0.03
@@ -76,10 +77,12 @@ class ModelConfig(Section):
 
 class EpisodeConfig(Section):
     targets: tuple[PositiveInt, PositiveInt] = (1, 4)
+    validation_targets: PositiveInt = 2
     frames: Annotated[int, Field(ge=2)] = 16
     window_share: Share = 0.0
     repeat_share: Share = 0.0
     input_jitter: NonNegativeFloat = 0.0
+    blur: Schedule = 0.0
     hide: list[NonNegativeInt] = []
 
     @model_validator(mode="after")
@@ -105,7 +108,7 @@ class TrainingConfig(Section):
     learning_rate: PositiveFloat = 2e-3
     warmup: Share = 0.02
     decay: bool = True
-    clip_norm: PositiveFloat | None = 1000.0
+    clip_norm: NonNegativeFloat = 1000.0
     adam_betas: tuple[ShareBelowOne, ShareBelowOne] = (0.9, 0.99)
     laws_share: ShareBelowOne = 0.0
     laws_batch_size: PositiveInt = 64

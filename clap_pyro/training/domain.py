@@ -1,5 +1,6 @@
 """What a model remembers of its training data, so that users never convert theirs by hand."""
 
+import warnings
 import zlib
 from typing import Self
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from clap_pyro.data import Sequences
 from clap_pyro.data.scaling import InputScaling
-from clap_pyro.errors import InputError
+from clap_pyro.errors import ClapWarning, InputError
 from clap_pyro.training.config import Config, Section
 
 
@@ -19,10 +20,11 @@ class Domain(Section):
     indexed: bool
     """Whether the inputs were the frame indices, for want of any others."""
     source: str | None
+    mpi3d_split: str | None = None
     fingerprint: int
 
     @classmethod
-    def of(cls, data: Sequences, config: Config) -> Self:
+    def of(cls, data: Sequences, config: Config, mpi3d_split: str | None = None) -> Self:
         inputs = own_inputs(data)
         real = within_length(data)
         longest = inputs[data.lengths.argmax()]
@@ -34,6 +36,7 @@ class Domain(Section):
             inputs=longest.tolist() if shared else None,
             indexed=data.inputs is None,
             source=data.source,
+            mpi3d_split=mpi3d_split,
             fingerprint=_fingerprint(data),
         )
 
@@ -57,6 +60,17 @@ class Domain(Section):
                 f"{len(self.scaling.low)}. Give `inputs` in the form that training had."
             )
         return inputs
+
+    def warn_outside(self, inputs: np.ndarray) -> None:
+        if not self.scaling.covers(inputs):
+            ends = zip(self.scaling.low, self.scaling.high, strict=True)
+            ranges = ", ".join(f"{low:g} to {high:g}" for low, high in ends)
+            warnings.warn(
+                f"Some inputs lie outside the trained range ({ranges}), where the laws are "
+                "extrapolated and may be poor.",
+                ClapWarning,
+                stacklevel=4,
+            )
 
 
 def own_inputs(data: Sequences) -> np.ndarray:

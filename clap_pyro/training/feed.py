@@ -25,13 +25,14 @@ class Feed:
         self._resident: Tensor | None = None
 
     def keep_on_device(self) -> None:
-        """Copy in-memory frames to a CUDA device, if they leave it half free."""
-        images = self.data.images
-        in_memory = isinstance(images, np.ndarray) and not isinstance(images, np.memmap)
-        if self.device.type == "cuda" and in_memory:
-            free, _ = torch.cuda.mem_get_info(self.device)
-            if np.prod(images.shape) < free / 2:
-                self._resident = torch.tensor(images, device=self.device)
+        """Copy the frames to a CUDA device, if they leave it half free."""
+        if self.device.type != "cuda":
+            return
+        if np.prod(self.data.shape) < torch.cuda.mem_get_info(self.device)[0] / 2:
+            resident = torch.zeros(self.data.shape, dtype=torch.uint8, device=self.device)
+            for rows, frames, images in self.observed_frames():
+                resident[rows, frames] = images
+            self._resident = resident
 
     def frames(self, rows: np.ndarray, frames: np.ndarray) -> Tensor:
         if self._resident is not None:

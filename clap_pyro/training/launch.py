@@ -26,7 +26,7 @@ from clap_pyro.training.monitor import check_tensorboard
 from clap_pyro.training.presets import preset_for
 from clap_pyro.training.request import Request
 from clap_pyro.training.sequence_task import SequenceTask
-from clap_pyro.training.sources import builtin_name, training_data
+from clap_pyro.training.sources import default_folder, own_preset, training_data, with_mpi3d_split
 from clap_pyro.training.trained import Data, TrainedModel, read_description
 from clap_pyro.training.validation import Validator, hold_out
 
@@ -37,7 +37,7 @@ _CALIBRATION_FRAMES = 1024
 
 def train(
     data: Data,
-    out: PathLike,
+    out: PathLike | None = None,
     *,
     preset: str | None = None,
     config: Config | Mapping[str, Any] | PathLike | None = None,
@@ -52,11 +52,15 @@ def train(
     read_options: ReadOptions | None = None,
     device: str | torch.device = "auto",
     resume: bool = False,
+    tensorboard: bool | None = None,
+    bfloat16: bool | None = None,
+    compile: bool | None = None,
     progress_bar: bool = True,
 ) -> TrainedModel:
     """Train a model into the folder ``out``, and return its best checkpoint.
 
     :param data: a built-in name, a path, an array or :class:`~clap_pyro.Sequences`.
+    :param out: by default, a new folder under ``runs``, named after the data.
     :param preset: by default the built-in name, or one that suits the data's shape.
     :param config: changes to the preset: a TOML file, nested dicts or a whole :class:`Config`.
     :param law: a family's name or class for all concepts, or a list with one for each.
@@ -71,29 +75,33 @@ def train(
     settings = {
         "model": {"kind": model, "period": period, "law": ",".join(map(law_name, laws)) or None},
         "episodes": {"hide": None if hide is None else sorted(set(hide))},
-        "training": {"steps": steps, "minutes": minutes, "seed": seed},
+        "training": {"steps": steps, "minutes": minutes, "seed": seed}
+        | {"tensorboard": tensorboard, "bfloat16": bfloat16, "compile": compile},
     }
     given = {k: {key: v for key, v in s.items() if v is not None} for k, s in settings.items()}
     classes: list[LawName] = [law for law in laws if isinstance(law, type)]
     request = Request([_config_layer(config), ("The arguments", given)], classes)
-    place, folder = devices.choose_device(device), RunFolder(out)
+    place = devices.choose_device(device)
     # Before anything is read or written, so that a mistake here costs nothing.
-    name = preset or builtin_name(data)
+    name = preset or own_preset(data)
     chosen = request.fresh(name or "few-sequences")
     if chosen.training.tensorboard:
         check_tensorboard()
 
     with devices.process_group(place), ExitStack() as stack:
+        folder = RunFolder(out or devices.on_leader(lambda: default_folder(data, resume)))
         devices.on_leader(lambda: stack.enter_context(folder.claimed(resume)))
         saved = devices.on_leader(lambda: _saved_run(folder, preset))
         if saved:
             chosen, name = request.resumed(saved[0]), saved[2]
-        sequences, held = training_data(data, validation, chosen, read_options)
+        split = saved[1].mpi3d_split if saved else "paper"
+        options = with_mpi3d_split(data, read_options, split)
+        sequences, held = training_data(data, validation, chosen, options)
         if name is None:
             name = preset_for(sequences)
             chosen = request.fresh(name)
             logger.info("Using the preset %s.", name)
-        domain = Domain.of(sequences, chosen)
+        domain = Domain.of(sequences, chosen, options.mpi3d_split)
         if saved and saved[1].fingerprint != domain.fingerprint:
             raise InputError(
                 f"--resume: {folder.path} was trained on other data. Give the same DATA and "

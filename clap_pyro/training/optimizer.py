@@ -14,7 +14,7 @@ class JointAdam(PyroOptim):
     A step with a non-finite gradient is skipped, and counted in ``skipped_in_a_row``.
     """
 
-    def __init__(self, network: nn.Module, groups: list[dict], clip_norm: float | None) -> None:
+    def __init__(self, network: nn.Module, groups: list[dict], clip_norm: float) -> None:
         super().__init__(torch.optim.Adam, {})
         self.named = dict(network.named_parameters())
         self.adam = torch.optim.Adam(groups, fused=True)
@@ -25,7 +25,7 @@ class JointAdam(PyroOptim):
         gradients = [p.grad for p in self.named.values() if p.grad is not None]
         norm = nn.utils.get_total_norm(gradients, foreach=True).item()
         if norm < float("inf"):
-            if self.clip_norm is not None and norm > self.clip_norm:
+            if 0 < self.clip_norm < norm:
                 torch._foreach_mul_(gradients, self.clip_norm / norm)
             self.adam.step()
             self.skipped_in_a_row = 0

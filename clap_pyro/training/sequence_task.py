@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from clap_pyro.conditional import ConditionalModel
-from clap_pyro.data.episodes import Episode, draw_split
+from clap_pyro.data.episodes import Episode, blurred, draw_split
 from clap_pyro.elbo import ClapELBO
 from clap_pyro.model import Clap
 from clap_pyro.training.config import Config, scheduled
@@ -15,6 +15,7 @@ from clap_pyro.training.feed import Feed
 from clap_pyro.training.task import Task
 from clap_pyro.training.validation import Validator
 
+_LEAST_BLUR = 0.25
 _CACHED_PIXELS_A_MINUTE = 2e9
 _CACHED_PIXELS_AT_MOST = 4e9
 
@@ -54,15 +55,17 @@ class SequenceTask(Task):
         count = len(self._cached()) if laws_only else len(self.usable)
         size = self.settings.laws_batch_size if laws_only else self.settings.batch_size
         rows = rng.choice(count, size, replace=size > count)
+        # Sequences differ in which frames are targets, not in how many, which spares padding.
+        targets = int(rng.integers(episodes.targets[0], episodes.targets[1] + 1))
         context, target = draw_split(
             self.usable[rows],
             rng,
-            episodes.targets,
+            (targets, targets),
             episodes.frames,
             episodes.window_share,
             episodes.repeat_share,
         )
-        return self.feed.episode(
+        episode = self.feed.episode(
             rows,
             context,
             target,
@@ -70,6 +73,8 @@ class SequenceTask(Task):
             shift=episodes.input_jitter * rng.random((size, 1, 1)),
             concepts=self._concepts if laws_only else None,
         )
+        blur = scheduled(episodes.blur, progress)
+        return episode if blur < _LEAST_BLUR else blurred(episode, blur)
 
     def loss(self, batch: Episode) -> Tensor:
         network = self.network

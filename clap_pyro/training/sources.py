@@ -1,25 +1,61 @@
 """Finding a run's training and validation sequences, at the model's size."""
 
-from clap_pyro.data import BUILTIN_NAMES, ReadOptions, Sequences, builtin, load_data
+import os
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+
+from clap_pyro._files import PathLike
+from clap_pyro.data import BUILTIN_NAMES, ReadOptions, Sequences, is_mpi3d, load_data
 from clap_pyro.training.config import Config
 from clap_pyro.training.presets import fitting_size
-from clap_pyro.training.trained import Data
+
+Data = Sequences | np.ndarray | PathLike
+"""Sequences, an array of frames, a built-in name or a path."""
 
 
 def builtin_name(data: Data) -> str | None:
     return data if isinstance(data, str) and data in BUILTIN_NAMES else None
 
 
+def own_preset(data: Data) -> str | None:
+    """The preset that goes with a built-in set or an MPI3D file."""
+    if isinstance(data, str | os.PathLike) and not builtin_name(data) and is_mpi3d(data):
+        return "mpi3d"
+    return builtin_name(data)
+
+
+def default_folder(data: Data, resume: bool) -> Path:
+    """The first of ``runs/NAME``, ``runs/NAME.2``, ... that is free; to resume, the last used."""
+    name = Path(data).resolve().stem if isinstance(data, str | os.PathLike) else "run"
+    used = None
+    for number in count(1):
+        folder = Path("runs", name if number == 1 else f"{name}.{number}")
+        if not (folder / "run.json").exists():
+            break
+        used = folder
+    return used if resume and used else folder
+
+
+def with_mpi3d_split(data: Data, options: ReadOptions | None, split: str | None) -> ReadOptions:
+    """An MPI3D file is divided by ``split``, unless the options already name one."""
+    options = options or ReadOptions()
+    if split and not options.mpi3d_split and isinstance(data, str | os.PathLike) and is_mpi3d(data):
+        return replace(options, mpi3d_split=split)  # type: ignore[arg-type]
+    return options
+
+
 def training_data(
-    data: Data, validation: Data | None, config: Config, options: ReadOptions | None
+    data: Data, validation: Data | None, config: Config, options: ReadOptions
 ) -> tuple[Sequences, Sequences | None]:
     wanted, hide = config.model.image_size, config.episodes.hide
-    sequences = load_data(data, "train", options, size=wanted or fitting_size)
-    size = wanted or fitting_size((sequences.shape[2], sequences.shape[3]))
-    sequences = sequences.hide(hide).resized(size)
-    if validation is None and (name := builtin_name(data)):
-        validation = builtin(name, "validation")
+    sequences = load_data(data, "train", options, size=wanted or fitting_size).hide(hide)
+    if validation is None and (builtin_name(data) or options.mpi3d_split):
+        validation = data
     if validation is None:
         return sequences, None
+    size = sequences.shape[2], sequences.shape[3]
     held = load_data(validation, "validation", options, size=size)
     return sequences, held.hide(hide).resized(size, sequences.shape[4])

@@ -1,6 +1,5 @@
 """A trained model: its network, with what it knows of its data."""
 
-import warnings
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,9 +10,9 @@ from pydantic import ValidationError
 
 from clap_pyro._files import PathLike
 from clap_pyro.conditional import ConditionalModel
-from clap_pyro.data import Sequences, load_data
+from clap_pyro.data import ReadOptions, Sequences, load_data
 from clap_pyro.data.episodes import Episode
-from clap_pyro.errors import ClapWarning, InputError
+from clap_pyro.errors import InputError
 from clap_pyro.laws.registry import LawName
 from clap_pyro.nets.base import to_uint8
 from clap_pyro.training.build import build
@@ -22,9 +21,7 @@ from clap_pyro.training.devices import choose_device, private_randomness
 from clap_pyro.training.domain import Domain, within_length
 from clap_pyro.training.feed import Feed
 from clap_pyro.training.folder import RunFolder
-
-Data = Sequences | np.ndarray | PathLike
-"""Sequences, an array of frames, a built-in name (its test split) or a path."""
+from clap_pyro.training.sources import Data, with_mpi3d_split
 
 BUNDLED = Path(__file__).parents[1] / "bundled"
 
@@ -49,10 +46,17 @@ class TrainedModel:
         """The rows of the training log."""
         return RunFolder(self.path).log()
 
-    def prepare(self, data: Data, hide: Iterable[int] = ()) -> Sequences:
-        """Read ``data`` at the model's size and channels, with frames ``hide`` unobserved."""
-        *size, channels = self.domain.shape
-        return load_data(data, size=(size[0], size[1])).hide(hide).resized(size, channels)
+    def prepare(
+        self, data: Data, hide: Iterable[int] = (), *, read_options: ReadOptions | None = None
+    ) -> Sequences:
+        """Read ``data`` at the model's size and channels, with frames ``hide`` unobserved.
+
+        A built-in name gives its test split, and so does an MPI3D file like the one trained on.
+        """
+        height, width, channels = self.domain.shape
+        options = with_mpi3d_split(data, read_options, self.domain.mpi3d_split)
+        sequences = load_data(data, "test", options, size=(height, width))
+        return sequences.hide(hide).resized((height, width), channels)
 
     def episode(
         self, data: Data, hide: Iterable[int] = (), *, with_answers: bool = False
@@ -81,7 +85,7 @@ class TrainedModel:
         images = feed.data.to_array()[None]
         images = images.repeat(samples, 0) if samples else images
         missing = within_length(feed.data) & ~feed.data.observed
-        self._warn_outside(feed.inputs[missing])
+        self.domain.warn_outside(feed.inputs[missing])
         with private_randomness(self.device, seed):
             for rows, context, target in feed.windows(feed.data.observed, missing):
                 episode = self.network.encoded(feed.episode(rows, context, target))
@@ -103,16 +107,6 @@ class TrainedModel:
 
     def _feed(self, data: Sequences) -> Feed:
         return Feed(data, self.domain, self.device)
-
-    def _warn_outside(self, inputs: np.ndarray) -> None:
-        scaling = self.domain.scaling
-        if not scaling.covers(inputs):
-            warnings.warn(
-                f"Some inputs lie outside the trained range, {scaling.low} to {scaling.high}, "
-                "where the laws are extrapolated and may be poor.",
-                ClapWarning,
-                stacklevel=3,
-            )
 
 
 def load(

@@ -33,11 +33,14 @@ def hold_out(data: Sequences, validation: Sequences | None, episodes: EpisodeCon
     if validation is None and len(data) < _FEW_SEQUENCES:
         return _hold_out_frames(data, episodes, rng)
     if validation is None:
-        # The tail, since a slice shares the frames and neighbours in a file are often alike.
-        count = min(len(data) // 10, _MOST_EPISODES)
-        data, validation = data[:-count], data[-count:]
+        held = np.zeros(len(data), bool)
+        held[rng.choice(len(data), min(len(data) // 10, _MOST_EPISODES), replace=False)] = True
+        data, validation = data[np.flatnonzero(~held)], data[np.flatnonzero(held)]
     rows = np.arange(max(len(validation), _EPISODES_OF_FRAMES))[:_MOST_EPISODES] % len(validation)
-    masks = draw_split(validation.observed[rows], rng, episodes.targets, episodes.frames)
+    targets = (episodes.validation_targets, episodes.validation_targets)
+    masks = draw_split(
+        validation.observed[rows], rng, targets, episodes.frames, episodes.window_share
+    )
     return Holdout(data, data.observed, validation[rows], *masks)
 
 
@@ -51,7 +54,7 @@ def _hold_out_frames(data: Sequences, episodes: EpisodeConfig, rng: np.random.Ge
     target = choose(held[rows], 1, rng)
     others = usable[rows] & ~target
     others |= target & ~others.any(1, keepdims=True)
-    context = choose(others, max(episodes.frames - sum(episodes.targets) // 2, 1), rng)
+    context = choose(others, max(episodes.frames - episodes.validation_targets, 1), rng)
     if episodes.window_share:  # As in use, where a missing frame's neighbours are seen.
         gaps = np.abs(np.arange(data.shape[1]) - target.argmax(1)[:, None])
         nearest = np.where(others, gaps, np.inf).argsort(1, kind="stable").argsort(1)

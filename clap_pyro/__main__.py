@@ -1,0 +1,3 @@
+from clap_pyro.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,157 @@
+"""The paper's evaluation: squared error and selection accuracy, beside two baselines."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from clap_pyro.analysis.factors import factor_scores
+from clap_pyro.data import BUILTIN_NAMES, Sequences, builtin
+from clap_pyro.data.episodes import Episode, choose
+from clap_pyro.errors import InputError
+from clap_pyro.model import Clap
+from clap_pyro.scores import mean_image, nearest_frame, sse
+from clap_pyro.training.devices import private_randomness
+from clap_pyro.training.feed import Feed
+from clap_pyro.training.trained import Data, TrainedModel
+
+_DISTRACTORS = (1, 2, 4, 8, 16)
+
+
+def default_data(model: TrainedModel, data: Data | None, count: int | None = None) -> Sequences:
+    """``data``, or else the test split of the built-in set that the model was trained on."""
+    if data is not None:
+        return model.prepare(data)
+    if model.domain.source not in BUILTIN_NAMES:
+        raise InputError(f"{model.path} was not trained on a built-in data set. Give DATA.")
+    return model.prepare(builtin(str(model.domain.source), "test", count))
+
+
+@torch.no_grad()
+def evaluate(
+    model: TrainedModel,
+    data: Data | None = None,
+    targets: Iterable[int] | None = None,
+    *,
+    frames: int | None = None,
+    repeats: int = 10,
+    concepts: bool = True,
+    seed: int = 0,
+) -> dict[str, Any]:
+    """Hide k random frames of each sequence and score their prediction, for each k in ``targets``.
+
+    The result's ``"targets"`` maps each k, as text, to SSE-k of the ``mean`` prediction, of a
+    ``sampled`` one (with ``sampled_sd`` over the repeats), of the ``mean_image`` and of the
+    ``nearest_frame``, and to each one's ``selection_accuracy`` by number of distractors.
+
+    :param frames: first keep only this many random frames of each sequence, as for MPI3D.
+    :param concepts: where the data have factors, also score the concepts and the edits.
+    """
+    sequences = default_data(model, data)
+    most = min(int(sequences.observed.sum(1).max()), frames or sequences.shape[1])
+    counts = list(targets or dict.fromkeys(min(k, most - 1) for k in (2, 4 if most > 9 else 3)))
+    for count in counts:
+        if not 1 <= count < most:
+            raise InputError(
+                f"--targets {count}: hide at least 1 frame and leave 1 as context, out of the "
+                f"{most} that the longest sequence shows."
+            )
+    if repeats < 1:
+        raise InputError(f"--repeats must be at least 1, not {repeats}.")
+    result: dict[str, Any] = {"sequences": len(sequences), "targets": {}}
+    scorer = _Scorer(model, sequences)
+    for count in counts:
+        with private_randomness(model.device, seed):
+            rng = np.random.default_rng([seed, count])
+            result["targets"][str(count)] = scorer.score(count, frames, repeats, rng)
+    if concepts and sequences.factors is not None and isinstance(model.network, Clap):
+        result |= factor_scores(model, sequences, seed)
+    return result
+
+
+class _Scorer:
+    def __init__(self, model: TrainedModel, data: Sequences) -> None:
+        self.network = model.network
+        self.feed = Feed(data, model.domain, model.device)
+        self.codes = torch.from_numpy(model.encode(data)).to(model.device)
+
+    def score(
+        self, count: int, frames: int | None, repeats: int, rng: np.random.Generator
+    ) -> dict[str, Any]:
+        observed = self.feed.data.observed
+        observed = observed & (observed.sum(1, keepdims=True) > count)
+        errors, accuracy = defaultdict(list), {}
+        for repeat in range(repeats):
+            shown = choose(observed, frames, rng) if frames else observed
+            target = choose(shown, count, rng)
+            totals, codes = self._predict(shown & ~target, target, with_codes=repeat == 0)
+            for name, total in totals.items():
+                errors[name].append(total / observed.any(1).sum())
+            truth = (
+                self.codes[torch.from_numpy(target)]
+                .flatten()
+                .view(-1, count, *self.codes.shape[2:])
+            )
+            for name, predicted in codes.items():
+                accuracy[name] = selection_accuracy(predicted.view_as(truth), truth, rng)
+        return {
+            **{name: float(np.mean(values)) for name, values in errors.items()},
+            "sampled_sd": float(np.std(errors["sampled"], ddof=repeats > 1)),
+            "sequences": int(observed.any(1).sum()),
+            "selection_accuracy": accuracy,
+        }
+
+    def _predict(
+        self, context: np.ndarray, target: np.ndarray, with_codes: bool
+    ) -> tuple[dict[str, float], dict[str, Tensor]]:
+        totals: dict[str, float] = defaultdict(float)
+        codes: dict[str, Tensor] = defaultdict(lambda: torch.zeros_like(self.codes))
+        for rows, seen, wanted in self.feed.windows(context, target):
+            episode = self._episode(rows, seen, wanted)
+            batch_rows, frames = np.nonzero(wanted)
+            truth = self.feed.frames(rows[batch_rows], frames)
+            for name, padded in {
+                "mean": self.network.predict(episode),
+                "sampled": self.network.predict(episode, sample=True),
+                "mean_image": mean_image(self.network.mean_image)(episode),
+                "nearest_frame": nearest_frame(episode),
+            }.items():
+                predicted = episode.target.pack(padded, 3)
+                totals[name] += sse(predicted, truth).sum().item()
+                if with_codes:
+                    codes[name][rows[batch_rows], frames] = self.network.encode(predicted)
+        return totals, {name: code[torch.from_numpy(target)] for name, code in codes.items()}
+
+    def _episode(self, rows: np.ndarray, context: np.ndarray, target: np.ndarray) -> Episode:
+        episode = self.feed.episode(rows, context, target)
+        if not isinstance(self.network, Clap):
+            return self.network.encoded(episode)
+        loc = episode.context.pad(self.codes[rows][torch.from_numpy(context)], 2)
+        return replace(episode, context=replace(episode.context, loc=loc))
+
+
+def selection_accuracy(
+    predicted: Tensor,
+    truth: Tensor,
+    rng: np.random.Generator,
+    distractors: Sequence[int] = _DISTRACTORS,
+) -> dict[str, float]:
+    """How often a sequence's predicted codes are nearest to its true ones, among K others'.
+
+    A tie shares its credit, so a predictor that knows nothing scores 1 / (K + 1).
+    """
+    count = len(truth)
+    predicted, truth = predicted.flatten(1).cpu(), truth.flatten(1).cpu()
+    most = min(max(distractors), count - 1)
+    others = np.array([rng.choice(count - 1, most, replace=False) for _ in range(count)], int)
+    candidates = (np.arange(count)[:, None] + np.pad(others + 1, ((0, 0), (1, 0)))) % count
+    distances = (truth[candidates] - predicted.unsqueeze(1)).square().sum(-1)
+    accuracy = {}
+    for size in (size for size in distractors if size <= most):
+        nearest = distances[:, : size + 1] == distances[:, : size + 1].amin(1, keepdim=True)
+        accuracy[str(size)] = (nearest[:, 0] / nearest.sum(1)).mean().item()
+    return accuracy

@@ -1,0 +1,64 @@
+"""Scoring frames that training never saw, from a few random others: the COIL-20 protocol."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import torch
+
+from clap_pyro.analysis.evaluation import default_data
+from clap_pyro.data.episodes import choose
+from clap_pyro.errors import InputError
+from clap_pyro.scores import mean_image, nearest_frame, sse
+from clap_pyro.training.feed import Feed
+from clap_pyro.training.trained import Data, TrainedModel
+
+
+@torch.no_grad()
+def evaluate_held_out(
+    model: TrainedModel,
+    data: Data | None,
+    hide: Iterable[int],
+    context: int | None = None,
+    *,
+    repeats: int = 10,
+    seed: int = 0,
+) -> dict[str, float]:
+    """The squared error a frame on the frames ``hide``, given ``context`` random other frames.
+
+    The keys are ``mean`` (the model's mean prediction), ``mean_image``, ``nearest_frame`` and,
+    with one input, ``linear_blend`` of the context frames on either side.
+    """
+    sequences = default_data(model, data)
+    others = sequences.hide(hide).observed
+    target = sequences.observed & ~others
+    if not target.any():
+        raise InputError("--hide names no observed frame, so there is nothing to score.")
+    if repeats < 1 or (context is not None and context < 1):
+        raise InputError("--context and --repeats must be at least 1.")
+    feed, rng = Feed(sequences, model.domain, model.device), np.random.default_rng(seed)
+    rounds = []
+    for _ in range(repeats if context else 1):
+        seen = choose(others, context, rng) if context else others
+        errors = {
+            "mean": feed.errors(model.network.predict, seen, target).sum(),
+            "mean_image": feed.errors(mean_image(model.network.mean_image), seen, target).sum(),
+            "nearest_frame": feed.errors(nearest_frame, seen, target).sum(),
+        }
+        if feed.inputs.shape[-1] == 1:
+            errors["linear_blend"] = _blend_error(feed, seen, target)
+        rounds.append(errors)
+    return {name: float(np.mean([r[name] for r in rounds]) / target.sum()) for name in rounds[0]}
+
+
+def _blend_error(feed: Feed, context: np.ndarray, target: np.ndarray) -> float:
+    period, total = feed.domain.scaling.period[0] or None, 0.0
+    for row in np.flatnonzero(target.any(1)):
+        seen, wanted = np.flatnonzero(context[row]), np.flatnonzero(target[row])
+        x = feed.inputs[row, :, 0]
+        seen = seen[x[seen].argsort()]
+        # Interpolating each context frame's indicator gives its weight at each target.
+        weights = [np.interp(x[wanted], x[seen], seen == frame, period=period) for frame in seen]
+        frames = feed.frames(np.full_like(seen, row), seen) / 255
+        blend = torch.tensordot(torch.tensor(np.array(weights)).to(frames).T, frames, 1)
+        total += sse(blend, feed.frames(np.full_like(wanted, row), wanted)).sum().item()
+    return total

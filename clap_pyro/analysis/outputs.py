@@ -1,0 +1,87 @@
+"""Predictions, edits and encodings, written as the file that a name asks for."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from clap_pyro._files import PathLike, atomic_path, check_output
+from clap_pyro.analysis.editing import edit
+from clap_pyro.analysis.pictures import MOST_SEQUENCES, Strip, prediction_blocks, save_picture
+from clap_pyro.data import Sequences
+from clap_pyro.training.trained import Data, TrainedModel
+
+FORMAT_VERSION = 1
+FRAME_FILES = (".npz", ".png", ".gif")
+
+
+def save_prediction(
+    model: TrainedModel,
+    data: Data,
+    out: PathLike,
+    hide: Iterable[int] = (),
+    *,
+    samples: int | None = None,
+    seed: int = 0,
+) -> None:
+    """Write ``model.predict`` as ``.npz``, or its first sequences as a ``.png`` or ``.gif``."""
+    out, hide = check_output(out, FRAME_FILES), list(hide)
+    sequences = model.prepare(data)
+    if _is_archive(out):
+        images = model.predict(sequences, hide, samples=samples, seed=seed)
+        _save_frames(out, sequences, images, predicted=~sequences.hide(hide).observed)
+        return
+    shown = sequences[:MOST_SEQUENCES]
+    images = model.predict(shown, hide, samples=samples, seed=seed)
+    rows = {f"draw {k}": d for k, d in enumerate(images, 1)} if samples else {"prediction": images}
+    context = shown.hide(hide).observed
+    save_picture(out, prediction_blocks(shown.to_array(), shown.observed, context, rows))
+
+
+def save_edit(
+    model: TrainedModel, data: Data, donors: Sequence[tuple[Data, Iterable[int]]], out: PathLike
+) -> None:
+    """Write :func:`edit` as ``.npz``, or its first sequences as a ``.png`` or ``.gif``."""
+    out, sequences = check_output(out, FRAME_FILES), model.prepare(data)
+    gifts = [(model.prepare(donor), sorted(concepts)) for donor, concepts in donors]
+    if _is_archive(out):
+        _save_frames(out, sequences, edit(model, sequences, gifts))
+        return
+
+    def strip(label: str, source: Sequences, row: int) -> Strip:
+        one = source[row if len(source) > 1 else 0]
+        return Strip(label, one.to_array()[0], shown=one.observed[0])
+
+    blocks = [
+        [
+            strip("sequence", sequences, row),
+            *(strip(f"donor of {','.join(map(str, taken))}", d, row) for d, taken in gifts),
+            Strip("edit", frames[: sequences.lengths[row]], drawn=True),
+        ]
+        for row, frames in enumerate(edit(model, sequences[:MOST_SEQUENCES], gifts))
+    ]
+    save_picture(out, blocks)
+
+
+def save_encoding(model: TrainedModel, data: Data, out: PathLike) -> None:
+    """Write ``model.encode`` as ``concepts`` in an ``.npz``, with ``observed``."""
+    out, sequences = check_output(out, (".npz",)), model.prepare(data)
+    _save_arrays(out, concepts=model.encode(sequences), observed=sequences.observed)
+
+
+def _is_archive(path: Path) -> bool:
+    return path.suffix.lower() == ".npz"
+
+
+def _save_frames(path: Path, source: Sequences, images: np.ndarray, **arrays: np.ndarray) -> None:
+    """With its inputs and lengths, so that the result is itself a sequence file."""
+    if source.inputs is not None:
+        arrays["inputs"] = source.inputs
+    if (source.lengths < source.shape[1]).any():
+        arrays["lengths"] = source.lengths
+    _save_arrays(path, images=images, **arrays)
+
+
+def _save_arrays(path: Path, **arrays: np.ndarray) -> None:
+    with atomic_path(path) as scratch, scratch.open("wb") as file:
+        np.savez_compressed(file, format_version=FORMAT_VERSION, **arrays)  # type: ignore[arg-type]

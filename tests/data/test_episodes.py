@@ -1,0 +1,43 @@
+import numpy as np
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import array_shapes, arrays
+
+from clap_pyro.data.episodes import choose, draw_split, gather
+
+quick = settings(derandomize=True, deadline=None, database=None, max_examples=80)
+masks = arrays(bool, array_shapes(min_dims=2, max_dims=2, max_side=12))
+
+
+@quick
+@given(masks, st.integers(1, 4), st.integers(0, 3), st.integers(2, 12), st.sampled_from([0, 1]))
+def test_a_split_partitions_observed_frames(observed, least, extra, frames, window):
+    observed[:, 0] |= ~observed.any(1)
+    rng = np.random.default_rng(0)
+    context, target = draw_split(observed, rng, (least, least + extra), frames, window)
+    used = np.minimum(observed.sum(1), frames)
+    assert not (context & target).any()
+    assert not ((context | target) & ~observed).any()
+    assert ((context | target).sum(1) == used).all()
+    assert (target.sum(1) >= np.clip(used - 1, 1, least)).all()
+    assert (target.sum(1) <= least + extra).all()
+    assert (context.any(1) == (used > 1)).all()
+
+
+@quick
+@given(masks)
+def test_gather_fetches_the_chosen_frames_and_no_others(chosen):
+    labels = np.arange(1, chosen.size + 1).reshape(chosen.shape)
+    x = np.where(chosen, labels, np.nan)[..., None]
+    frames = gather(x, chosen, images=lambda *at: torch.from_numpy(labels[at]))
+    assert frames.y.tolist() == labels[chosen].tolist()
+    assert frames.mask.sum(1).tolist() == chosen.sum(1).tolist()
+    assert frames.pack(frames.x, 1).flatten().tolist() == frames.y.tolist()
+    assert frames.pad(frames.y, 0).tolist() == frames.x[..., 0].tolist()
+
+
+def test_choose_is_uniform_and_differs_between_rows():
+    available = np.tile([True, False, True, True, True], (4000, 1))
+    shares = choose(available, 1, np.random.default_rng(0)).mean(0)
+    np.testing.assert_allclose(shares, [0.25, 0, 0.25, 0.25, 0.25], atol=0.02)

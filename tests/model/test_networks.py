@@ -1,0 +1,101 @@
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from clap_pyro import generate
+from clap_pyro.nets import PaperAutoencoder, SpriteAutoencoder, StackedLinear
+from clap_pyro.nets.base import from_patches, to_patches
+from clap_pyro.scores import sse
+from clap_pyro.training import preset
+from clap_pyro.training.build import build
+
+
+def weight_shapes(module, kinds=(nn.Conv2d, nn.ConvTranspose2d, nn.Linear)):
+    return [tuple(layer.weight.shape) for layer in module.modules() if isinstance(layer, kinds)]
+
+
+def test_paper_networks_have_the_papers_layers():
+    network = build(preset("boba-1-paper").model, (64, 64, 3), 1).autoencoder
+    assert weight_shapes(network.encoder) == [
+        *[(32, 3, 4, 4), (32, 32, 4, 4), (64, 32, 4, 4), (128, 64, 4, 4), (256, 128, 4, 4)],
+        *[(512, 256, 1, 1), (3, 512)],
+    ]
+    assert weight_shapes(network.decoder) == [
+        *[(3, 128, 1, 1), (128, 64, 4, 4), (64, 32, 4, 4), (32, 32, 4, 4), (32, 32, 4, 4)],
+        (32, 3, 4, 4),
+    ]
+    assert len(weight_shapes(network, nn.BatchNorm2d)) == 10
+
+
+@pytest.mark.parametrize(
+    ("name", "concepts", "aggregator", "parser", "predictor"),
+    [
+        ("boba-1", 3, [32, 256, 256, 64], [64, 128, 64], [48, 128, 128, 1]),
+        ("boba-2", 6, [32, 256, 256, 256], [256, 256, 256], [144, 256, 256, 1]),
+        ("crpm-triangle", 3, [32, 256, 256, 128], [128, 128, 128, 128], [80, 128, 128, 1]),
+        ("crpm-double-triangle", 3, [32, 256, 256, 128], [128, 128, 128, 128], [80, 128, 128, 1]),
+        ("crpm-circle", 2, [32, 256, 256, 128], [128, 128, 128], [80, 128, 128, 1]),
+        ("crpm-double-circle", 3, [32, 256, 256, 128], [128, 128, 128], [80, 128, 128, 1]),
+        ("mpi3d", 8, [32, 128, 128, 64], [64, 64, 128], [80, 128, 1]),
+    ],
+)
+def test_paper_laws_follow_table_2(name, concepts, aggregator, parser, predictor):
+    law = build(preset(f"{name}-paper").model, (64, 64, 3), 1).groups[0].function
+
+    def sizes(mlp):
+        shapes = weight_shapes(mlp, StackedLinear)
+        assert {shape[0] for shape in shapes} == {concepts}
+        return [shapes[0][1], *(shape[2] for shape in shapes)]
+
+    assert sizes(law.summarise.embed_concept) == sizes(law.summarise.embed_input) == [1, 32, 16]
+    assert [sizes(m) for m in (law.summarise.aggregator, law.parser, law.predictor)] == [
+        aggregator,
+        parser,
+        predictor,
+    ]
+
+
+def test_paper_networks_overfit_a_few_sequences(tmp_path, quick_train):
+    data = generate("crpm-triangle", 3, seed=1).resized((16, 16))
+    config = {
+        "model": {"concepts": 3},
+        "episodes": {"targets": [6, 6]},
+        "objective": {"beta_target": 1, "beta_function": 1, "beta_tc": 0},
+        "training": {"batch_size": 3, "learning_rate": 5e-3, "validations": 1},
+    }
+    model = quick_train(
+        data, tmp_path, config, preset="crpm-triangle-paper", steps=150, validation=data
+    )
+    frames = torch.from_numpy(model.prepare(data).to_array())
+    with torch.no_grad():
+        error = sse(model.network.decode(model.network.encode(frames)), frames).mean()
+    assert error < 0.25 * sse(model.network.mean_image, frames).mean()
+
+
+def test_convlstm_decoder_overfits_a_few_frames():
+    frames = torch.from_numpy(generate("boba-1", 2, seed=1).to_array()[:, 0]) / 255
+    decoder, codes = PaperAutoencoder((64, 64, 3), 2, convlstm=True).decoder, torch.eye(2)
+    optimizer = torch.optim.Adam(decoder.parameters(), 3e-3)
+    for _ in range(50):
+        optimizer.zero_grad()
+        nn.functional.binary_cross_entropy(decoder(4 * codes), frames).backward()
+        optimizer.step()
+    assert sse(decoder(4 * codes), frames).mean() < 0.2 * sse(frames.mean(0), frames).mean()
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_patches_round_trip(channels):
+    images = torch.randint(256, (2, 16, 24, channels), dtype=torch.uint8)
+    patches = to_patches(images, 8)
+    torch.testing.assert_close(patches[1, 4], images[1, 8:, 8:16].flatten() / 255)
+    torch.testing.assert_close(from_patches(patches, 8, images.shape[1:]), images / 255)
+
+
+def test_untrained_sprite_encoder_finds_both_balls():
+    data = generate("boba-2", 20, seed=1)
+    codes = SpriteAutoencoder((64, 64, 3), 6, objects=2).encode(torch.from_numpy(data.to_array()))
+    found = 32 * (codes[..., :4].detach().numpy().reshape(-1, 2, 2) + 1)
+    truth = data.factors.reshape(-1, 2, 3)[..., :2]
+    gaps = np.minimum(*(np.abs(found - order).max((1, 2)) for order in (truth, truth[:, ::-1])))
+    assert np.quantile(gaps, 0.95) < 1

@@ -1,0 +1,69 @@
+import pytest
+
+from clap_pyro import Config, InputError
+from clap_pyro.data import BUILTIN_NAMES
+from clap_pyro.training import preset, preset_names
+from clap_pyro.training.build import build, resolved
+from clap_pyro.training.config import read_toml, scheduled
+from clap_pyro.training.presets import fitting_size
+
+
+def test_every_built_in_name_is_a_preset():
+    assert set(BUILTIN_NAMES) <= set(preset_names())
+
+
+@pytest.mark.parametrize("name", preset_names())
+def test_every_preset_takes_any_law_and_any_model(name):
+    config = preset(name).updated({"model": {"law": "np,cnp,anp,gp,np"}})
+    assert build(config.model, (64, 64, 3), 2).concepts == 5
+    for kind in ("np", "gqn"):
+        assert list(resolved(preset(name, model=kind).model).baseline_options) == [kind]
+
+
+def test_paper_hyperparameters():
+    config = preset("crpm-double-circle-paper")
+    objective, training = config.objective, config.training
+    assert (objective.beta_target, objective.beta_function, objective.beta_tc) == (300, 300, 10000)
+    assert (training.batch_size, training.learning_rate, config.model.sigma_z) == (512, 3e-4, 0.1)
+    assert preset("mpi3d-paper").episodes.frames == 8
+
+
+def test_a_file_changes_only_its_keys_and_one_budget_replaces_the_other(tmp_path):
+    file = tmp_path / "c.toml"
+    file.write_bytes(b"\xef\xbb\xbf[training]\r\nsteps = 7\r\n[model]\r\nimage_size = 32\r\n")
+    base = preset("boba-1")
+    config = base.updated(read_toml(file))
+    assert (config.training.steps, config.training.minutes) == (7, None)
+    assert config.model == base.model.model_copy(update={"image_size": (32, 32)})
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"training": {"batch": 3}}, "unknown key 'training.batch'.*batch_size"),
+        ({"trainer": {}}, "unknown key 'trainer'.*training"),
+        ({"training": {"batch_size": 0}}, "training.batch_size = 0"),
+        ({"training": {"steps": 1, "minutes": 1}}, "not both"),
+        ({"training": {"minutes": float("nan")}}, "training.minutes"),
+        ({"model": {"image_size": 30}}, "multiple of 8"),
+        ({"model": {"law": "gpp"}}, "Unknown law 'gpp'"),
+        ({"model": {"law_options": {"np": {"depth": 2}}}}, "law_options.np.depth"),
+        ({"model": {"law_options": {"np": {"latent_size": "big"}}}}, "latent_size = 'big'"),
+        ({"model": {"network_options": {"pach": {}}}}, "network_options.pach"),
+    ],
+)
+def test_a_mistake_names_its_key(changes, message):
+    with pytest.raises(InputError, match=message):
+        resolved(Config().updated(changes).model)
+
+
+def test_a_schedule_joins_its_knots():
+    assert [scheduled([(0.2, 0), (0.6, 8)], at) for at in (0, 0.3, 1)] == pytest.approx([0, 2, 8])
+
+
+def test_the_default_size_keeps_the_aspect():
+    assert [fitting_size(s) for s in ((480, 640), (28, 28), (2, 900))] == [
+        (48, 64),
+        (32, 32),
+        (8, 64),
+    ]
