@@ -18,9 +18,10 @@ from clap_pyro._files import check_folder, write_atomically
 from clap_pyro.analysis.metrics import score_encoder
 from clap_pyro.data.grids import FactorGrid, load_grid
 from clap_pyro.errors import InputError
+from clap_pyro.reasoning._clap import train_clap
 from clap_pyro.reasoning._config import StudyConfig
 from clap_pyro.reasoning._embeddings import PanelCNN, PanelEmbedding, PanelTable
-from clap_pyro.reasoning._encoders import Encoder, train_clap, train_vae
+from clap_pyro.reasoning._encoders import Encoder, train_vae
 from clap_pyro.reasoning._reasoner import train_wren
 from clap_pyro.reasoning._vae import Method
 from clap_pyro.training.checkpoints import FORMAT_VERSION, check_version

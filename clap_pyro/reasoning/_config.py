@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import (
     Field,
+    NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
@@ -44,7 +45,7 @@ class VaeConfig(Section):
     learning_rate: PositiveFloat = 1e-4
     decay: bool = False
     penalty_warmup: Share = 0.0
-    clip_norm: PositiveFloat | None = None
+    clip_norm: NonNegativeFloat = 0.0  # 0 does not clip
     discriminator_width: PositiveInt = 1000
     discriminator_depth: PositiveInt = 6
 

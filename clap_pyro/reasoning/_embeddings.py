@@ -24,6 +24,10 @@ class PanelEmbedding(nn.Module, ABC):
     @abstractmethod
     def forward(self, numbers: np.ndarray) -> Tensor: ...
 
+    def fingerprint(self) -> list[float]:
+        """Enough to notice that a run is being resumed with another embedding."""
+        return [self.size, 0.0]
+
 
 def panel_numbers(grid: FactorGrid, levels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Give panels ``(..., factor)`` a random nuisance, and number them among all there are."""
@@ -65,6 +69,9 @@ class PanelTable(PanelEmbedding):
 
     def forward(self, numbers: np.ndarray) -> Tensor:
         return self.table[torch.from_numpy(numbers)]
+
+    def fingerprint(self) -> list[float]:
+        return [self.size, self.table.abs().mean(dtype=torch.float64).item()]
 
 
 class PanelCNN(PanelEmbedding):

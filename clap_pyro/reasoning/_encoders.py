@@ -1,4 +1,4 @@
-"""Training the study's encoders, the VAEs and CLAP, with the project's loop."""
+"""Frozen encoders, and training the VAEs with the project's loop."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -9,23 +9,18 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from clap_pyro.data import FrameStore, Sequences
 from clap_pyro.data.grids import FactorGrid
-from clap_pyro.model import Clap
 from clap_pyro.nets.base import as_float
 from clap_pyro.reasoning._config import StudyConfig
 from clap_pyro.reasoning._networks import discriminator, networks_for
-from clap_pyro.reasoning._puzzles import sample_puzzles
 from clap_pyro.reasoning._vae import VAE, Method, VaeELBO
-from clap_pyro.training import load, train
-from clap_pyro.training.config import TrainingConfig, merged
+from clap_pyro.training.config import TrainingConfig
 from clap_pyro.training.devices import private_randomness
 from clap_pyro.training.folder import RunFolder
 from clap_pyro.training.loop import fit
 from clap_pyro.training.task import Task
 
 _ANNEALING_SHARE = 1 / 3  # 100,000 of the published 300,000 steps
-CLAP_PRESET = "many-sequences"
 
 
 @dataclass(frozen=True)
@@ -68,57 +63,13 @@ def train_vae(
     return Encoder(posterior, lambda z: vae.image_dist(z).probs, device)
 
 
-def train_clap(
-    grid: FactorGrid, seed: int, config: StudyConfig, out: Path, device: torch.device
-) -> Encoder:
-    """CLAP, on rows of solved puzzles. Like the VAEs, it sees every level of every factor."""
-    rng = np.random.default_rng([seed, 1])
-    puzzles = sample_puzzles(
-        grid.factor_sizes, config.clap.rows // 3, rng, rules=config.reasoning.rules
-    )
-    rows = puzzles.rows.reshape(-1, 3, len(grid.factor_sizes))
-    frames = _Rows(grid, rows, rng.integers(grid.nuisance_size, size=rows.shape[:2]))
-    train(
-        Sequences(frames),
-        out,
-        preset=CLAP_PRESET,
-        config=clap_changes(config),
-        steps=config.clap.steps,
-        seed=seed,
-        device=device,
-        resume=True,
-        progress_bar=False,
-    )
-    # The latest weights, as for the VAEs: the best are those that predict best, which is not asked.
-    trained = load(out, laws=True, device=device, latest=True)
-    clap, sigma_z = trained.network, trained.config.model.sigma_z
-    assert isinstance(clap, Clap)
-    return Encoder(lambda images: (clap.encode(images), sigma_z), clap.decode, device)
-
-
-def clap_changes(config: StudyConfig) -> dict[str, Any]:
-    ours = {
-        "model": {
-            "concepts": config.latents,
-            "concept_size": 1,
-            "law": "np",
-            "image_size": config.image_size,
-            "networks": "patch" if config.networks == "fast" else "paper",
-        },
-        "episodes": {"targets": [1, 1]},
-        "training": {"batch_size": 22, "laws_share": 0.0, "validations": 2},  # 66 images a step
-    }
-    return merged(ours, config.clap.changes)
-
-
-def fit_to_the_end(task: Task, out: Path, description: Mapping[str, Any]) -> RunFolder:
+def fit_to_the_end(task: Task, out: Path, description: Mapping[str, Any]) -> None:
     """Start or resume ``task`` in ``out``; its network is left with the last step's weights."""
     folder = RunFolder(out)
     with folder.claimed(resume=True):
         folder.describe({**description, "training": task.settings.model_dump()})
         fit(task, folder, progress_bar=False)
     task.network.eval()
-    return folder
 
 
 class _VaeTask(Task):
@@ -181,13 +132,3 @@ class _VaeTask(Task):
     def _images(self, count: int, rng: np.random.Generator) -> Tensor:
         images = self.grid.observe(self.grid.sample_factors(count, rng), rng)
         return torch.from_numpy(images).to(self.device)
-
-
-class _Rows(FrameStore):
-    def __init__(self, grid: FactorGrid, factors: np.ndarray, nuisance: np.ndarray) -> None:
-        self.grid, self.factors, self.nuisance = grid, factors, nuisance
-        self.shape = (*nuisance.shape, grid.image_size, grid.image_size, 3)
-
-    def frames(self, sequence_idx: np.ndarray, frame_idx: np.ndarray) -> np.ndarray:
-        index = (sequence_idx, frame_idx)
-        return self.grid.render(self.factors[index], self.nuisance[index])

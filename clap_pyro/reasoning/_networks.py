@@ -21,23 +21,23 @@ def networks_for(grid: FactorGrid, family: Literal["paper", "fast"]) -> Networks
     return "figure-ground" if grid.plain_background else "patch"
 
 
-def vae_networks(kind: Networks, image_size: int, latents: int) -> Autoencoder:
-    """An encoder to means and log-variances, and a decoder to the pixels' logits."""
+def image_networks(kind: Networks, image_size: int, outputs: int, latents: int) -> Autoencoder:
+    """An encoder to ``outputs`` numbers, and a decoder from ``latents`` to the pixels' logits."""
     check_networks(kind, image_size)
     shape = (image_size, image_size, 3)
     if kind == "figure-ground":
         halves = (
-            FigureGroundEncoder(image_size, 2 * latents),
+            FigureGroundEncoder(image_size, outputs),
             FigureGroundDecoder(image_size, latents),
         )
         return Autoencoder(shape, *halves)
     if kind == "patch":
         decoder = PatchDecoder(shape, latents, width=128)
-        return Autoencoder(shape, PatchEncoder(shape, 2 * latents), decoder)
+        return Autoencoder(shape, PatchEncoder(shape, outputs), decoder)
     encoder = nn.Sequential(
         *_convolutions(late_kernel=2),
         *_relu(nn.Linear(_CONV_FEATURES, 256)),
-        nn.Linear(256, 2 * latents),
+        nn.Linear(256, outputs),
     )
     deconvolutions = nn.Sequential(
         *_relu(nn.Linear(latents, 256)),

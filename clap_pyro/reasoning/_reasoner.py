@@ -1,7 +1,5 @@
 """Training a WReN on fresh puzzles, with the project's loop."""
 
-from pathlib import Path
-
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -17,6 +15,7 @@ from clap_pyro.reasoning._puzzles import Puzzles, sample_puzzles
 from clap_pyro.reasoning._wren import WReN, WReNConfig
 from clap_pyro.training.config import TrainingConfig
 from clap_pyro.training.devices import choose_device, private_randomness
+from clap_pyro.training.folder import RunFolder
 from clap_pyro.training.task import Task
 
 CURVE_KEYS = ("step", "accuracy", "validation_accuracy", "answers_only", "last_row")
@@ -52,15 +51,24 @@ def train_wren(
         learning_rate=wren.learning_rate,
         warmup=0.0,
         decay=False,
-        clip_norm=None,
+        clip_norm=0,
         validations=config.steps // config.evaluate_every,
     )
     task = _ReasoningTask(network.to(place), settings, grid, config)
-    folder = fit_to_the_end(task, Path(out), {"grid": grid.name, "wren": wren.model_dump()})
+    folder, fingerprint = RunFolder(out), embedding.fingerprint()
+    recipe = [grid.name, seed, wren.model_dump(), config.model_dump(exclude={"wrens"})]
+    if folder.has_checkpoint() and not _is_same_run(folder.description(), recipe, fingerprint):
+        raise InputError(f"{out} holds a run of other settings or codes. Choose another folder.")
+    fit_to_the_end(task, folder.path, {"recipe": recipe, "embedding": fingerprint})
     rows = {row["step"]: row for row in folder.log() if "accuracy" in row}
     if len(rows) != settings.validations:
         raise InputError(f"{folder.log_file} has lost rows. Delete {folder.path} to train it anew.")
     return [{key: row[key] for key in CURVE_KEYS} for row in rows.values()]
+
+
+def _is_same_run(saved: dict, recipe: list, fingerprint: list[float]) -> bool:
+    # Codes differ in their last bits between machines.
+    return saved.get("recipe") == recipe and np.allclose(saved["embedding"], fingerprint, rtol=1e-3)
 
 
 class _ReasoningTask(Task):

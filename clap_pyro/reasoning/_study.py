@@ -14,12 +14,11 @@ from clap_pyro._files import PathLike, check_folder
 from clap_pyro.data.grids import GRID_NAMES, FactorGrid, load_grid
 from clap_pyro.errors import InputError
 from clap_pyro.reasoning._cells import BASELINES, plan, read_json, run_cell, write_json
+from clap_pyro.reasoning._clap import clap_config
 from clap_pyro.reasoning._config import StudyConfig
-from clap_pyro.reasoning._encoders import CLAP_PRESET, clap_changes
 from clap_pyro.reasoning._page import write_page
 from clap_pyro.reasoning._puzzles import check_puzzles
 from clap_pyro.reasoning._results import StudyResults
-from clap_pyro.training import preset
 from clap_pyro.training.devices import choose_device
 
 logger = logging.getLogger(__name__)
@@ -95,7 +94,7 @@ def _with_absolute_paths(config: StudyConfig) -> StudyConfig:
 
 def _checked_grids(config: StudyConfig) -> dict[str, FactorGrid]:
     if config.clap.seeds:
-        preset(CLAP_PRESET).updated(clap_changes(config), "clap.changes")
+        clap_config(config, config.seed)
     grids = {source: load_grid(source, config.image_size) for source in config.grids}
     if len({grid.name for grid in grids.values()}) < len(grids):
         raise InputError("--grids names two files of one kind. Study each in its own folder.")

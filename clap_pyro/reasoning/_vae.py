@@ -15,7 +15,7 @@ from torch.func import functional_call
 from clap_pyro.elbo import total_correlation
 from clap_pyro.errors import InputError
 from clap_pyro.nets.base import as_float
-from clap_pyro.reasoning._networks import Networks, vae_networks
+from clap_pyro.reasoning._networks import Networks, image_networks
 
 Method = Literal["beta-vae", "annealed-vae", "factor-vae", "beta-tcvae", "dip-vae-i", "dip-vae-ii"]
 
@@ -34,7 +34,7 @@ class VAE(nn.Module):
     ) -> None:
         super().__init__()
         self.latents = latents
-        self.networks = vae_networks(networks, image_size, latents)
+        self.networks = image_networks(networks, image_size, 2 * latents, latents)
 
     def posterior_dist(self, y: Tensor) -> dist.Normal:
         loc, log_variance = self.networks.encode(y).chunk(2, dim=-1)
