@@ -139,13 +139,13 @@ class ClapELBO(Trace_ELBO):
         if not q["fn"].has_rsample:
             raise InputError(f"The site {q['name']} has no rsample, so gradients would be biased.")
         sampled = q["log_prob"] - p["log_prob"]
-        if not self.closed_form or p["infer"].get("sampled", False):
+        if not self.closed_form or q["infer"].get("sampled", False):
             return sampled
         try:
             closed = scale_and_mask(kl_divergence(q["fn"], p["fn"]), q["scale"], q["mask"])
         except NotImplementedError:
             return sampled
-        by_concept = p["infer"].get("sampled_concepts")
+        by_concept = q["infer"].get("sampled_concepts")
         return closed if by_concept is None else torch.where(by_concept, sampled, closed)
 
     def _total_correlation(self, *sites: Site) -> Tensor:

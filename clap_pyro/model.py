@@ -89,9 +89,7 @@ class Clap(ConditionalModel):
                 context = stack_points(laws)
             latents = self._sample_laws(context, target.x, laws)
             with target_plate, concept_plate, poutine.mask(mask=target.mask.unsqueeze(-1)):
-                infer: Any = {"sampled_concepts": self.sampled}
-                prior = self.target_dist(latents, context, target.x)
-                return pyro.sample("z_target", prior, infer=infer)
+                return pyro.sample("z_target", self.target_dist(latents, context, target.x))
 
     def guide(self, episode: Episode) -> None:
         """q(z, f | y, x): Eq. 3 and 9. The laws are parsed from context and targets together."""
@@ -104,7 +102,8 @@ class Clap(ConditionalModel):
         with batch_plate:
             context = self._sample_context(episode.context, concept_plate)
             with target_plate, concept_plate, poutine.mask(mask=target.mask.unsqueeze(-1)):
-                z_target = pyro.sample("z_target", self.concept_dist(target.loc))
+                infer: Any = {"sampled_concepts": self.sampled}
+                z_target = pyro.sample("z_target", self.concept_dist(target.loc), infer=infer)
             self._sample_laws(_join(context, _points(target, z_target)), target.x)
 
     def concept_dist(self, loc: Tensor) -> TorchDistributionMixin:

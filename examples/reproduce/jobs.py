@@ -54,10 +54,13 @@ class Job:
 
 
 DEFAULTS = [
-    *(Job("boba-1", 5, seed, bundled=seed == 0) for seed in range(3)),
-    Job("boba-2", 10, bundled=True),
-    *(Job("crpm-triangle", 10, seed, bundled=seed == 0) for seed in range(3)),
-    *(Job(data, 10, bundled=True) for data in SYNTHETIC[3:]),
+    Job("boba-1", 5, bundled=True),
+    *(Job("boba-1", 3, seed) for seed in (1, 2)),
+    Job("boba-2", 6, bundled=True),
+    *(Job("crpm-triangle", 8, seed, bundled=seed == 0) for seed in range(3)),
+    Job("crpm-double-triangle", 4, bundled=True),
+    Job("crpm-circle", 8, bundled=True),
+    Job("crpm-double-circle", 8, bundled=True),
 ]
 ROOM = Job("room", 5, bundled=True)
 PHOTOGRAPHS = [Job("coil20", 5), Job("coil20", 10)]

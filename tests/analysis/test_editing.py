@@ -17,7 +17,8 @@ from clap_pyro import (
 
 @pytest.fixture(scope="module", params=["np", "cnp", "anp", "gp", "np,gp,anp,cnp,gp"])
 def model(request, tmp_path_factory, quick_train, dots):
-    return quick_train(dots(), tmp_path_factory.mktemp("run"), law=request.param, steps=60)
+    config = {"objective": {"beta_target": 0.01, "beta_function": 0.01}}
+    return quick_train(dots(), tmp_path_factory.mktemp("run"), config, law=request.param, steps=80)
 
 
 def test_swapping_every_law_regenerates_the_donor(model, dots):

@@ -23,7 +23,7 @@ def test_from_data_to_scores(run):
     run("data crpm-triangle --out d.h5 --count 6 --seed 3")
     trained = run("train d.h5 --preset crpm-triangle --law np,gp --steps 2 --hide 4")
     assert Path(trained.out.strip()) == Path("runs/d")
-    assert "left" in trained.err and "does not beat the nearest-frame" in trained.err
+    assert "left" in trained.err and "the nearest frame has" in trained.err
     scores = json.loads(run("evaluate runs/d d.h5 --targets 1,3 --repeats 2 --json").out)
     assert list(scores["targets"]) == ["1", "3"]
     assert set(scores["factors"]) == {"grey", "size", "rotation"}

@@ -61,8 +61,8 @@ def test_paper_networks_overfit_a_few_sequences(tmp_path, quick_train):
     config = {
         "model": {"concepts": 3},
         "episodes": {"targets": [6, 6]},
-        "objective": {"beta_target": 1, "beta_function": 1, "beta_tc": 0},
-        "training": {"batch_size": 3, "learning_rate": 5e-3, "validations": 1},
+        "objective": {"beta_target": 0.1, "beta_function": 0.1, "beta_tc": 0},
+        "training": {"batch_size": 3, "learning_rate": 1e-2, "decay": True, "adam_betas": [0.9, 0.95], "validations": 1},
     }
     model = quick_train(
         data, tmp_path, config, preset="crpm-triangle-paper", steps=150, validation=data
@@ -77,7 +77,7 @@ def test_convlstm_decoder_overfits_a_few_frames():
     frames = torch.from_numpy(generate("boba-1", 2, seed=1).to_array()[:, 0]) / 255
     decoder, codes = PaperAutoencoder((64, 64, 3), 2, convlstm=True).decoder, torch.eye(2)
     optimizer = torch.optim.Adam(decoder.parameters(), 3e-3)
-    for _ in range(50):
+    for _ in range(70):
         optimizer.zero_grad()
         nn.functional.binary_cross_entropy(decoder(4 * codes), frames).backward()
         optimizer.step()
