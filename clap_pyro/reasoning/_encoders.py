@@ -68,7 +68,11 @@ def fit_to_the_end(task: Task, out: Path, description: Mapping[str, Any]) -> Non
     folder = RunFolder(out)
     with folder.claimed(resume=True):
         folder.describe({**description, "training": task.settings.model_dump()})
-        fit(task, folder, progress_bar=False)
+        latest = folder.checkpoint(latest=True) if folder.latest.exists() else None
+        if latest is not None and latest.note["step"] == task.settings.steps:
+            latest.restore(task.network)
+        else:
+            fit(task, folder, progress_bar=False)
     task.network.eval()
 
 

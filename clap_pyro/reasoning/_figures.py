@@ -87,7 +87,7 @@ def puzzle_figure(results: StudyResults, grid: FactorGrid) -> Figure:
     puzzle = sample_puzzles(grid.puzzle_sizes, 1, rng, answers=options.answers, rules=options.rules)
     panels = puzzle.render(grid, rng)[0]
     figure = Figure((6, 3.4), layout="constrained")
-    left, right = figure.subfigures(1, 2, width_ratios=(3, 2), wspace=0.15)
+    left, right = map(figure.add_subfigure, figure.add_gridspec(1, 2, width_ratios=(3, 2)))
     *context, blank = left.subplots(3, 3).flat
     answers = list(right.subplots(CHOICES // 2, 2).flat)
     for axes, panel in zip(context[:CONTEXT] + answers, panels, strict=True):

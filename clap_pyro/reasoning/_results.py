@@ -117,7 +117,7 @@ class StudyResults:
 
 
 def _write_csv(path: Path, rows: list[dict[str, Any]]) -> None:
-    columns = dict.fromkeys(max(rows, key=len, default={}))
+    columns = max((list(row) for row in rows), key=len) if rows else []
     text = io.StringIO()
     writer = csv.DictWriter(text, [*columns, "format_version"], lineterminator="\n")
     writer.writeheader()

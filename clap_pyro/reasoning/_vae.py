@@ -47,13 +47,13 @@ class VAE(nn.Module):
     def model(self, y: Tensor) -> None:
         pyro.module("vae_decoder", self.networks.decoder)
         y = as_float(y)
-        with pyro.plate("batch", len(y), device=y.device):
+        with pyro.plate("batch", len(y), device=str(y.device)):
             z = pyro.sample("z", dist.Normal(y.new_zeros(self.latents), 1.0).to_event(1))
             pyro.sample("y", self.image_dist(z).to_event(3), obs=y)
 
     def guide(self, y: Tensor) -> None:
         pyro.module("vae_encoder", self.networks.encoder)
-        with pyro.plate("batch", len(y), device=y.device):
+        with pyro.plate("batch", len(y), device=str(y.device)):
             pyro.sample("z", self.posterior_dist(y).to_event(1))
 
 

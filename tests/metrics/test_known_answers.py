@@ -55,14 +55,20 @@ def test_factor_vae_score_drops_codes_by_their_deviation():
 
 
 @pytest.mark.parametrize(
-    "classifier, size", [("fast", {"count": 400}), ("original", {"count": 60, "levels": 2})]
+    "classifier, size",
+    [
+        ("fast", {"count": 400, "factors": 10}),
+        ("original", {"count": 90, "factors": 4, "levels": 2}),
+    ],
 )
 def test_dci(classifier, size):
     perfect = dci(*tables("perfect", **size), classifier=classifier)
     assert min(perfect[:3]) >= 0.99
     duplicated = dci(*tables("duplicated", **size), classifier=classifier)
     assert duplicated.disentanglement >= 0.99
-    assert duplicated.completeness == pytest.approx(1 - np.log(2) / np.log(20), abs=0.03)
+    assert duplicated.completeness == pytest.approx(
+        1 - np.log(2) / np.log(2 * size["factors"]), abs=0.03
+    )
     shuffled = dci(*tables("shuffled", **size), classifier=classifier)
     assert max(shuffled[:2]) <= 0.2
     assert dci(*tables("constant", 20, 2, 2), classifier=classifier)[:2] == (0, 0)

@@ -67,6 +67,12 @@ def finished(command, tmp_path_factory):
     return out
 
 
+@pytest.fixture
+def no_page(monkeypatch):
+    """Drawing takes longer than the miniature's training."""
+    monkeypatch.setattr("clap_pyro.reasoning._study.write_page", lambda *_: None)
+
+
 def table(folder):
     with (folder / "results.csv").open() as file:
         return list(csv.DictReader(file))
@@ -90,7 +96,7 @@ def test_a_study_writes_its_table_and_a_self_contained_page(finished):
     assert page.count("src=") == page.count('src="data:image/png') == 5
 
 
-def test_a_killed_study_resumes_to_the_same_results(command, finished, tmp_path):
+def test_a_killed_study_resumes_to_the_same_results(command, finished, tmp_path, no_page):
     arguments = [*command, "--out", str(tmp_path)]
     with subprocess.Popen([sys.executable, "-m", "clap_pyro", *arguments]) as study:
         while not list(tmp_path.glob("*/factor-vae*/wren0/latest.*")) and study.poll() is None:
@@ -104,7 +110,7 @@ def test_a_killed_study_resumes_to_the_same_results(command, finished, tmp_path)
     assert_same_results(tmp_path, finished)
 
 
-def test_a_dask_cluster_gives_the_same_results(command, finished, tmp_path):
+def test_a_dask_cluster_gives_the_same_results(command, finished, tmp_path, no_page):
     pytest.importorskip("distributed")
     assert main([*command, "--out", str(tmp_path), "--dask"]) == 0
     assert_same_results(tmp_path, finished)
@@ -122,7 +128,7 @@ def test_a_folder_of_other_files_is_left_alone(tmp_path):
     assert (tmp_path / "results.csv").read_text() == "mine"
 
 
-def test_a_failed_cell_spares_the_others(tmp_path):
+def test_a_failed_cell_spares_the_others(tmp_path, no_page):
     config = StudyConfig.preset("smoke").updated(
         {
             "grids": ["rendered-room"],

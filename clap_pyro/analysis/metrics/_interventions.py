@@ -84,7 +84,9 @@ def represent_in_chunks(represent: Represent, factors: np.ndarray) -> np.ndarray
 class _Sampler:
     def __init__(self, represent: Represent, factor_pool: ArrayLike, seed: int) -> None:
         table = as_table("factor_pool", factor_pool)
-        self.pool = np.asarray(factor_pool).reshape(table.shape)  # in the renderer's own dtype
+        self.pool: np.ndarray = np.asarray(factor_pool).reshape(
+            table.shape
+        )  # in the renderer's own dtype
         self._candidates = np.flatnonzero(require_varying(table))
         self._represent = represent
         self._rng = np.random.default_rng(seed)

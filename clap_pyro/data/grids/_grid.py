@@ -60,7 +60,7 @@ def as_levels(factors: ArrayLike, sizes: tuple[int, ...]) -> np.ndarray:
 
 def block_sums(maps: np.ndarray, block: int, dtype: type) -> np.ndarray:
     """Sum (n, H, W, ...) over squares of ``block`` pixels; slices beat a reshaped sum tenfold."""
-    total = maps[:, ::block, ::block].astype(dtype)
+    total: np.ndarray = maps[:, ::block, ::block].astype(dtype)
     for offset in range(1, block * block):
         total += maps[:, offset // block :: block, offset % block :: block]
     return total

@@ -41,7 +41,7 @@ class ColouredMasks(FactorGrid):
     def _draw(self, factors: np.ndarray, nuisance: np.ndarray) -> np.ndarray:
         background, colour, shape, scale, x, y = factors.T
         cover = block_sums(self._masks(shape, scale, nuisance, x, y), self._block, np.uint8)
-        first = np.ravel_multi_index((background, colour, 0), self._palettes.shape[:3])
+        first = (background * len(_COLOURS) + colour) * self._palettes.shape[2]
         # Opaque 3-byte items are gathered several times faster than rows of an array.
         colours = self._palettes.reshape(-1).view("V3").take(first[:, None, None] + cover)
         return colours.view(np.uint8).reshape(*cover.shape, 3)
@@ -78,4 +78,4 @@ def _windows() -> np.ndarray:
     ellipse = (u / 13.6) ** 2 + (v / 6.8) ** 2 < 1
     heart = (u / 10.5) ** 2 + (v / 8.4 + 0.45 - 0.8 * np.sqrt(abs(u) / 10.5)) ** 2 < 1
     canvases = np.stack([square, ellipse, heart]).view(np.uint8)
-    return sliding_window_view(canvases, (FULL_SIZE, FULL_SIZE), axis=(3, 4))  # type: ignore[call-overload]
+    return sliding_window_view(canvases, (FULL_SIZE, FULL_SIZE), axis=(3, 4))
