@@ -86,8 +86,9 @@ def puzzle_figure(results: StudyResults, grid: FactorGrid) -> Figure:
     options, rng = results.config.reasoning, np.random.default_rng(0)
     puzzle = sample_puzzles(grid.puzzle_sizes, 1, rng, answers=options.answers, rules=options.rules)
     panels = puzzle.render(grid, rng)[0]
-    figure = Figure((6, 3.4), layout="constrained")
-    left, right = map(figure.add_subfigure, figure.add_gridspec(1, 2, width_ratios=(3, 2)))
+    figure = Figure((6.2, 3.6), layout="constrained")
+    columns = figure.add_gridspec(1, 3, width_ratios=(3, 0.5, 2))
+    left, right = figure.add_subfigure(columns[0]), figure.add_subfigure(columns[2])
     *context, blank = left.subplots(3, 3).flat
     answers = list(right.subplots(CHOICES // 2, 2).flat)
     for axes, panel in zip(context[:CONTEXT] + answers, panels, strict=True):
