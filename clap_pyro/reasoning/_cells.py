@@ -13,6 +13,7 @@ from typing import Any, cast
 import numpy as np
 import torch
 from filelock import FileLock
+from joblib import parallel_config
 
 from clap_pyro._files import check_folder, write_atomically
 from clap_pyro.analysis.metrics import score_encoder
@@ -78,7 +79,9 @@ def run_cell(
         # A cluster's worker may still be busy with this cell for a study that was stopped.
         with _ONE_AT_A_TIME, FileLock(folder / ".lock"):
             if cell.result(study) is None:
-                result = _work(cell, config, folder, choose_device(device))
+                # Or scikit-learn would hand its trees to a cluster that is full of waiting cells.
+                with parallel_config("sequential", n_jobs=1):
+                    result = _work(cell, config, folder, choose_device(device))
                 write_json(folder / "result.json", {"cell": asdict(cell), **result})
     except InputError as error:
         return cell, str(error)

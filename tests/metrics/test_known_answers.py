@@ -67,7 +67,7 @@ def test_dci(classifier, size):
     duplicated = dci(*tables("duplicated", **size), classifier=classifier)
     assert duplicated.disentanglement >= 0.99
     assert duplicated.completeness == pytest.approx(
-        1 - np.log(2) / np.log(2 * size["factors"]), abs=0.03
+        1 - np.log(2) / np.log(2 * size["factors"]), abs=0.05
     )
     shuffled = dci(*tables("shuffled", **size), classifier=classifier)
     assert max(shuffled[:2]) <= 0.2

@@ -5,6 +5,7 @@ import sys
 import time
 from dataclasses import replace
 
+import joblib
 import numpy as np
 import pytest
 from scipy.stats import spearmanr
@@ -13,7 +14,7 @@ from clap_pyro.cli import main
 from clap_pyro.data.grids._room import RenderedRoom
 from clap_pyro.errors import InputError
 from clap_pyro.reasoning import StudyConfig, StudyResults, describe_study, run_study
-from clap_pyro.reasoning._cells import Cell
+from clap_pyro.reasoning._cells import Cell, run_cell
 from clap_pyro.reasoning._results import METRIC_LABELS, Outcome
 from clap_pyro.reasoning._statistics import rank_correlation
 
@@ -114,6 +115,16 @@ def test_a_dask_cluster_gives_the_same_results(command, finished, tmp_path, no_p
     pytest.importorskip("distributed")
     assert main([*command, "--out", str(tmp_path), "--dask"]) == 0
     assert_same_results(tmp_path, finished)
+
+
+def test_a_cell_does_not_hand_work_back_to_the_cluster(tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        "clap_pyro.reasoning._cells._work", lambda *_: {"jobs": joblib.effective_n_jobs(None)}
+    )
+    cell = Cell("", "grid", "cnn")
+    with joblib.parallel_config("threading", n_jobs=3):
+        run_cell(cell, StudyConfig(), tmp_path, "cpu", leader=-1)
+    assert cell.result(tmp_path)["jobs"] == 1
 
 
 def test_a_folder_keeps_its_study(command, finished, capsys):
