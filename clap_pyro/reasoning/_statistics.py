@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 RESAMPLES = 2000
-FEWEST_ENCODERS = 4
+FEWEST_ENCODERS = 6  # fewer often agree in rank by chance, and the interval then has no width
 
 
 class Correlation(NamedTuple):

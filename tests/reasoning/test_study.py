@@ -203,7 +203,7 @@ def test_halves_are_split_by_final_accuracy_and_baselines_take_no_part(tmp_path)
         curve = [{"accuracy": score}, {"accuracy": final}]
         return Outcome(Cell("", "grid", "beta-vae"), dict.fromkeys(METRIC_LABELS, score), [curve])
 
-    outcomes = [outcome(*pair) for pair in enumerate([3, 2, 1, 0, 4, 5, 6, 7])]
+    outcomes = [outcome(*pair) for pair in enumerate([5, 4, 3, 2, 1, 0, *range(6, 12)])]
     baseline = replace(outcomes[0], cell=Cell("", "grid", "cnn"), scores={})
     results = StudyResults(tmp_path, StudyConfig.preset("smoke"), [baseline, *outcomes])
     rho = {(row["group"], row["step"]): row["rho"] for row in results.correlations}
