@@ -17,7 +17,7 @@ from clap_pyro.testing import check_law
 
 ROOT = Path(__file__).parents[1]
 EXAMPLES = ROOT / "examples"
-SETS = "boba-1 boba-2 crpm-triangle crpm-double-triangle crpm-circle crpm-double-circle".split()
+SETS = ["boba-1", "boba-2", "crpm-triangle", "crpm-double-triangle", "crpm-circle", "crpm-double-circle"]
 
 pytestmark = pytest.mark.filterwarnings("ignore:The model does not beat")
 
@@ -32,7 +32,10 @@ def example(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr("clap_pyro.analysis.report._SCORED_FRAMES", 60)
     generate = clap_pyro.generate
     monkeypatch.setattr(
-        clap_pyro, "generate", lambda name, count, seed=0: generate(name, min(count, 10), seed), False
+        clap_pyro,
+        "generate",
+        lambda name, count, seed=0: generate(name, min(count, 10), seed),
+        False,
     )
 
     def run(script, *arguments):
@@ -98,7 +101,9 @@ def test_the_gpytorch_law_keeps_the_contract_and_reloads(tmp_path, quick_train, 
     law = runpy.run_path(str(EXAMPLES / "gpytorch_law.py"))["RationalQuadratic"]
     check_law(law)
     expected = quick_train(dots(), tmp_path, law=law).predict(dots(2), [1])
-    np.testing.assert_array_equal(clap_pyro.load(tmp_path, laws=[law]).predict(dots(2), [1]), expected)
+    np.testing.assert_array_equal(
+        clap_pyro.load(tmp_path, laws=[law]).predict(dots(2), [1]), expected
+    )
 
 
 @pytest.mark.parametrize("page", ["tutorial.md", "editing.md"])

@@ -39,9 +39,16 @@ def loss_chart(history: Sequence[Mapping[str, float]]) -> bytes | None:
 
 
 def law_chart(
-    model: TrainedModel, data: Sequences, hidden: Sequence[int], titles: Sequence[str]
+    model: TrainedModel,
+    data: Sequences,
+    hidden: Sequence[int],
+    titles: Sequence[str],
+    spans: np.ndarray,
 ) -> bytes:
-    """For the one sequence in ``data``: each law's mean and 90% band, given all but ``hidden``."""
+    """For the one sequence in ``data``: each law's mean and 90% band, given all but ``hidden``.
+
+    :param spans: each concept's least and greatest value in the data, which its axis must cover.
+    """
     length = int(data.lengths[0])
     inputs, codes = model.domain.inputs_for(data)[0, :length], model.encode(data)[0, :length]
     context = data.hide(hidden).observed[0, :length]
@@ -60,6 +67,7 @@ def law_chart(
     figure = _figure(3.6 * columns, 2.7 * rows + 0.3)
     for concept, title in enumerate(titles):
         axes = figure.add_subplot(rows, columns, concept + 1, title=title, xlabel=label)
+        axes.update_datalim([(line[0], value) for value in spans[concept]])
         for dim, colour in zip(range(codes.shape[-1]), _COLOURS, strict=False):
             pick = np.s_[0, :, concept, dim]
             values = codes[:, concept, dim]

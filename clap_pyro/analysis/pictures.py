@@ -88,7 +88,7 @@ def animation(blocks: Sequence[Sequence[Strip]]) -> bytes:
 
 def side_by_side(strips: Sequence[Strip]) -> bytes:
     """A GIF that plays the strips in one row, at twice their size, each under its label."""
-    font = ImageFont.load_default(14)
+    font = ImageFont.load_default(15)
     width, height = (2 * side for side in _tile_size(strips[0]))
     pitch = max(width, *(int(font.getlength(strip.label)) + _GAP for strip in strips))
     pictures = []

@@ -101,10 +101,11 @@ def _concepts(
         for number, title in enumerate(titles)
         for rows in [traverse(model, sequences, number)]
     ]
+    spans = np.nanquantile(model.encode(sequences), [0, 1], axis=(0, 1, 3)).T
     return {
         "concepts": concepts,
         "traversals": _embedded(pictures.sheet(traversals)),
-        "laws": _embedded(law_chart(model, examples[0], hidden, titles)),
+        "laws": _embedded(law_chart(model, examples[0], hidden, titles, spans)),
         "swap": _embedded(_swaps(model, sequences, usage), "gif"),
     }
 
@@ -119,7 +120,7 @@ def _swaps(model: TrainedModel, sequences: Sequences, usage: list[float]) -> byt
     strips = [
         Strip("sequence", first.to_array()[0], shown=first.observed[0]),
         Strip("donor", donor.to_array()[0], shown=donor.observed[0]),
-        *(Strip(f"law {a} swapped", edit(model, first, [(donor, [a])])[0], True) for a in concepts),
+        *(Strip(f"concept {a}", edit(model, first, [(donor, [a])])[0], True) for a in concepts),
     ]
     return pictures.side_by_side(strips)
 

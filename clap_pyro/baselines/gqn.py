@@ -39,6 +39,9 @@ class _Tower(nn.Module):
             nn.Conv2d(half, size, 3, padding=1),
         )
         self.second_skip = nn.Conv2d(size + input_size, size, 3, padding=1)
+        for layer in self.modules():
+            if isinstance(layer, nn.Conv2d):
+                nn.init.kaiming_normal_(layer.weight)
         self.last = nn.Conv2d(size, size, 1)
 
     def forward(self, images: Tensor, x: Tensor) -> Tensor:

@@ -14,9 +14,15 @@ from clap_pyro.laws.base import latent_normal
 from clap_pyro.nets import Autoencoder
 
 
-def _relu_mlp(sizes: Sequence[int]) -> nn.Sequential:
-    layers = [part for pair in pairwise(sizes) for part in (nn.Linear(*pair), nn.ReLU())]
-    return nn.Sequential(*layers[:-1])
+def _relu_mlp(sizes: Sequence[int], normalise: bool) -> nn.Sequential:
+    layers: list[nn.Module] = []
+    for pair in pairwise(sizes):
+        layers += [
+            nn.Linear(*pair),
+            nn.LayerNorm(pair[1]) if normalise else nn.Identity(),
+            nn.ReLU(),
+        ]
+    return nn.Sequential(*layers[:-2])
 
 
 class ImageNP(ConditionalModel):
@@ -27,7 +33,11 @@ class ImageNP(ConditionalModel):
     :param networks: makes an autoencoder for a code size. One gives the encoder, one the decoder.
     :param predictor: hidden sizes of an MLP from (g, x_t) to the decoder's code, for decoders
         that expect a small one. Without it, the decoder takes (g, x_t) itself.
+    :param normalise: add LayerNorm to the hidden layers, which steadies short trainings.
     """
+
+    centre: Tensor
+    spread: Tensor
 
     def __init__(
         self,
@@ -39,15 +49,32 @@ class ImageNP(ConditionalModel):
         width: PositiveInt = 512,
         latent_size: PositiveInt = 512,
         predictor: Sequence[PositiveInt] = (),
+        normalise: bool = False,
     ) -> None:
         reader = networks(representation)
         super().__init__(reader.shape, sigma_x)
         query_size = latent_size + input_size
         self.reader, self.painter = reader, networks(representation if predictor else query_size)
         self.reader.decoder = self.painter.encoder = nn.Identity()
-        self.aggregator = _relu_mlp([representation + input_size, width, width, width])
-        self.parser = _relu_mlp([width, width, width, 2 * latent_size])
-        self.predictor = _relu_mlp([query_size, *predictor, representation] if predictor else [])
+        self.aggregator = _relu_mlp([representation + input_size, width, width, width], normalise)
+        self.parser = _relu_mlp([width, width, width, 2 * latent_size], normalise)
+        self.predictor = _relu_mlp(
+            [query_size, *predictor, representation] if predictor else [], normalise
+        )
+        self.register_buffer("centre", torch.zeros(representation))
+        self.register_buffer("spread", torch.ones(()))
+        with torch.no_grad():
+            # g starts out precise.
+            self.parser.get_parameter("6.bias")[latent_size:] -= 2
+
+    @torch.no_grad()
+    def calibrate(self, images: Tensor) -> None:
+        """Also bring the fast encoders' faint first codes to the inputs' scale."""
+        super().calibrate(images)
+        if len(self.predictor):
+            codes = self.reader.encode(images)
+            self.centre.copy_(codes.mean(0))
+            self.spread.copy_(codes.var(0).mean().sqrt().clamp(min=0.05))
 
     def model(self, episode: Episode) -> Tensor:
         episode = self.encoded(episode)
@@ -67,7 +94,7 @@ class ImageNP(ConditionalModel):
             self._sample_law(episode.context, episode.target)
 
     def encode(self, images: Tensor) -> Tensor:
-        return self.reader.encode(images).unsqueeze(-2)
+        return ((self.reader.encode(images) - self.centre) / self.spread).unsqueeze(-2)
 
     def _sample_law(self, *sets: FrameSet) -> Tensor:
         points = [torch.cat([s.loc.squeeze(-2), s.x], -1) for s in sets if s.loc is not None]

@@ -94,6 +94,23 @@ def blurred(episode: Episode, pixels: float) -> Episode:
     return Episode(blur(episode.context), blur(episode.target))
 
 
+def in_between(frames: FrameSet, count: int, rng: np.random.Generator) -> FrameSet:
+    """Made-up targets on the straight lines between neighbouring encoded points.
+
+    Frames at fixed steps say nothing of a law between them, so these keep slow motion smooth.
+    """
+    assert frames.loc is not None
+    batch, device = len(frames.mask), frames.mask.device
+    draws = torch.from_numpy(rng.random((2, batch, count), np.float32)).to(device)
+    last = frames.mask.sum(1, keepdim=True) - 1
+    left = (draws[0] * last).long()
+    rows, right = torch.arange(batch, device=device)[:, None], torch.minimum(left + 1, last)
+    x = frames.x[rows, left].lerp(frames.x[rows, right], draws[1, ..., None])
+    loc = frames.loc[rows, left].lerp(frames.loc[rows, right], draws[1, ..., None, None])
+    mask = torch.ones(batch, count, dtype=torch.bool, device=device)
+    return FrameSet(x, mask, torch.arange(batch * count, device=device), loc=loc)
+
+
 def choose(available: np.ndarray, counts: np.ndarray | int, rng: np.random.Generator) -> np.ndarray:
     """Pick ``counts`` of each row's available frames uniformly, or all where there are fewer."""
     keys = np.where(available, rng.random(available.shape), np.inf)

@@ -3,6 +3,7 @@
 from clap_pyro.nets.base import Autoencoder
 from clap_pyro.nets.dial import DialAutoencoder
 from clap_pyro.nets.layers import StackedLinear, StackedMLP
+from clap_pyro.nets.palette import PaletteAutoencoder
 from clap_pyro.nets.paper import PaperAutoencoder
 from clap_pyro.nets.patch import PatchAutoencoder
 from clap_pyro.nets.sprite import SpriteAutoencoder
@@ -10,6 +11,7 @@ from clap_pyro.nets.sprite import SpriteAutoencoder
 __all__ = [
     "Autoencoder",
     "DialAutoencoder",
+    "PaletteAutoencoder",
     "PaperAutoencoder",
     "PatchAutoencoder",
     "SpriteAutoencoder",

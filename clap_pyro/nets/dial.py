@@ -86,7 +86,10 @@ class DialAutoencoder(MixingAutoencoder):
         super().__init__(
             shape,
             DialEncoder(shape, code_size, rings, harmonics),
-            PatchDecoder(shape, code_size, decoder_features, decoder_width, frequency),
+            # Without a leak, patches that the turning never touches die before they are needed.
+            PatchDecoder(
+                shape, code_size, decoder_features, decoder_width, frequency, leak=0.2, logits=False
+            ),
             code_size,
             unmixed=2,
         )

@@ -1,7 +1,7 @@
 """The general fast networks: matrix products on 8 × 8 patches, and nothing else."""
 
 import torch
-from pydantic import PositiveFloat, PositiveInt
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -14,6 +14,11 @@ PATCH = 8
 def _patch_layout(shape: ImageShape) -> tuple[int, int]:
     height, width, channels = shape
     return (height // PATCH) * (width // PATCH), PATCH * PATCH * channels
+
+
+def _to_pixels(logits: Tensor) -> Tensor:
+    """A sigmoid that overshoots a little, so that finite logits reach black and white."""
+    return logits.sigmoid().mul(1.04).sub_(0.02)
 
 
 class PatchEncoder(nn.Module):
@@ -46,7 +51,7 @@ class PatchEncoder(nn.Module):
 
 
 class PatchDecoder(nn.Module):
-    """``(frame, code)`` to the pixels' logits: a sine layer, an MLP, then each patch's features."""
+    """``(frame, code)`` to pixels or their logits: a sine layer, an MLP, then each patch's features."""
 
     def __init__(
         self,
@@ -55,10 +60,12 @@ class PatchDecoder(nn.Module):
         features: int = 24,
         width: int = 256,
         frequency: float = 1.0,
+        leak: float = 0.0,
+        logits: bool = True,
     ) -> None:
         super().__init__()
         patches, pixels = _patch_layout(shape)
-        self.shape = shape
+        self.shape, self.leak, self.logits = shape, leak, logits
         self.waves = nn.Linear(code_size, width // 2)
         nn.init.normal_(self.waves.weight, std=frequency * code_size**-0.5)
         nn.init.uniform_(self.waves.bias, -torch.pi, torch.pi)
@@ -70,15 +77,17 @@ class PatchDecoder(nn.Module):
         self.bias.copy_(to_patches(images, PATCH).mean(0).logit(0.02))
 
     def forward(self, codes: Tensor) -> Tensor:
-        features = self.body(self.waves(codes).sin()).relu_().unflatten(1, (len(self.bias), -1))
-        return from_patches(self.paint(features).add_(self.bias), PATCH, self.shape)
+        features = F.leaky_relu_(self.body(self.waves(codes).sin()), self.leak)
+        features = features.unflatten(1, (len(self.bias), -1))
+        logits = from_patches(self.paint(features).add_(self.bias), PATCH, self.shape)
+        return logits if self.logits else _to_pixels(logits)
 
 
 class MixingAutoencoder(Autoencoder):
     """The code is the encoder's output times a learned matrix, which decoding undoes.
 
     That matrix can turn the code's axes towards independent concepts without harming the picture,
-    which the two networks could do only by changing in step. The decoder gives logits.
+    which the two networks could do only by changing in step.
 
     :param unmixed: how many of the code's first numbers the matrix leaves alone.
     """
@@ -99,9 +108,7 @@ class MixingAutoencoder(Autoencoder):
         return self._mixed(super().encode(images), self.mixing)
 
     def decode(self, codes: Tensor) -> Tensor:
-        logits = super().decode(self._mixed(codes, torch.linalg.inv_ex(self.mixing).inverse))
-        # Overshooting a little lets black and white be reached with finite logits.
-        return logits.sigmoid().mul(1.04).sub_(0.02)
+        return super().decode(self._mixed(codes, torch.linalg.inv_ex(self.mixing).inverse))
 
     def _mixed(self, codes: Tensor, matrix: Tensor) -> Tensor:
         if not self.unmixed:
@@ -110,7 +117,15 @@ class MixingAutoencoder(Autoencoder):
 
 
 class PatchAutoencoder(MixingAutoencoder):
-    """The default networks, for any images whose sides are multiples of 8."""
+    """The default networks, for any images whose sides are multiples of 8.
+
+    :param leak: the patch features' slope below zero. Without one, a patch that seldom changes
+        may stop learning.
+    :param confine: outside training, decode each number within the range that it last had in
+        training. A Gaussian law's draws leave a bounded factor's range, where the decoder is poor.
+    """
+
+    bounds: Tensor | None
 
     def __init__(
         self,
@@ -122,10 +137,29 @@ class PatchAutoencoder(MixingAutoencoder):
         decoder_features: PositiveInt = 24,
         decoder_width: PositiveInt = 256,
         frequency: PositiveFloat = 1.0,
+        leak: NonNegativeFloat = 0.0,
+        confine: bool = False,
     ) -> None:
         super().__init__(
             shape,
             PatchEncoder(shape, code_size, encoder_features, encoder_width),
-            PatchDecoder(shape, code_size, decoder_features, decoder_width, frequency),
+            PatchDecoder(
+                shape, code_size, decoder_features, decoder_width, frequency, leak, logits=False
+            ),
             code_size,
         )
+        self.register_buffer("bounds", torch.zeros(2, code_size) if confine else None)
+
+    def encode(self, images: Tensor) -> Tensor:
+        codes = super().encode(images)
+        if self.training and self.bounds is not None:
+            seen = codes.detach().reshape(-1, codes.shape[-1]).nan_to_num(0, 0, 0)
+            # The bounds widen at once and narrow slowly, so they follow the encoder as it learns.
+            self.bounds.lerp_(torch.stack(seen.aminmax(dim=0)), 0.01)
+            self.bounds.copy_(torch.stack(torch.cat([seen, self.bounds]).aminmax(dim=0)))
+        return codes
+
+    def decode(self, codes: Tensor) -> Tensor:
+        if not self.training and self.bounds is not None:
+            codes = codes.clamp(self.bounds[0], self.bounds[1])
+        return super().decode(codes)

@@ -16,6 +16,7 @@ from clap_pyro.model import Clap
 from clap_pyro.nets import (
     Autoencoder,
     DialAutoencoder,
+    PaletteAutoencoder,
     PaperAutoencoder,
     PatchAutoencoder,
     SpriteAutoencoder,
@@ -27,6 +28,7 @@ _NETWORKS: dict[str, type[Autoencoder]] = {
     "patch": PatchAutoencoder,
     "sprite": SpriteAutoencoder,
     "dial": DialAutoencoder,
+    "palette": PaletteAutoencoder,
     "paper": PaperAutoencoder,
 }
 _BASELINES: dict[str, type[ConditionalModel]] = {"np": ImageNP, "gqn": GQN}

@@ -46,7 +46,7 @@ class ModelConfig(Section):
     concept_size: Annotated[int, Field(ge=1, le=64)] = 1
     law: Annotated[list[str], Field(min_length=1, max_length=64)] = ["np"]
     law_options: dict[str, dict[str, Any]] = {}
-    networks: Literal["patch", "sprite", "dial", "paper"] = "patch"
+    networks: Literal["patch", "sprite", "dial", "palette", "paper"] = "patch"
     network_options: dict[str, dict[str, Any]] = {}
     baseline_options: dict[str, dict[str, Any]] = {}
     image_size: tuple[Side, Side] | None = None
@@ -81,6 +81,7 @@ class EpisodeConfig(Section):
     frames: Annotated[int, Field(ge=2)] = 16
     window_share: Share = 0.0
     repeat_share: Share = 0.0
+    between_share: Share = 0.0
     input_jitter: NonNegativeFloat = 0.0
     blur: Schedule = 0.0
     hide: list[NonNegativeInt] = []

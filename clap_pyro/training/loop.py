@@ -188,7 +188,9 @@ class _Loop:
 
     def _check_weights(self) -> None:
         weights = self.task.network.state_dict().values()
-        if self.optimizer.skipped_in_a_row >= self.step or any(w.isnan().any() for w in weights):
+        if self.optimizer.skipped_in_a_row >= self.step or not all(
+            w.isfinite().all() for w in weights
+        ):
             raise self._diverged()
 
     def _diverged(self) -> InputError:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from clap_pyro.conditional import ConditionalModel
-from clap_pyro.data.episodes import Episode, blurred, draw_split
+from clap_pyro.data.episodes import Episode, blurred, draw_split, in_between
 from clap_pyro.elbo import ClapELBO
 from clap_pyro.model import Clap
 from clap_pyro.training.config import Config, scheduled
@@ -65,14 +65,17 @@ class SequenceTask(Task):
             episodes.window_share,
             episodes.repeat_share,
         )
+        between = laws_only and rng.random() < episodes.between_share
         episode = self.feed.episode(
             rows,
-            context,
+            context | target if between else context,
             target,
             with_answers=True,
             shift=episodes.input_jitter * rng.random((size, 1, 1)),
             concepts=self._concepts if laws_only else None,
         )
+        if between:
+            return Episode(episode.context, in_between(episode.context, targets, rng))
         blur = scheduled(episodes.blur, progress)
         return episode if blur < _LEAST_BLUR else blurred(episode, blur)
 

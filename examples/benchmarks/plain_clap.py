@@ -54,7 +54,9 @@ class PlainClap(nn.Module):
             q = law.parse(x, z[..., a, None])
             p = law.parse(x[:, targets:], z[:, targets:, a, None])
             gaps = law.predict(q.rsample(), x[:, :targets]) - posterior.loc[:, :targets, a, None]
-            total = total + 100 * (gaps.square().sum() / (2 * SIGMA_Z**2) + kl_divergence(q, p).sum())
+            total = total + 100 * (
+                gaps.square().sum() / (2 * SIGMA_Z**2) + kl_divergence(q, p).sum()
+            )
         log_q = Normal(posterior.loc.flatten(0, 1), SIGMA_Z).log_prob(z.flatten(0, 1).unsqueeze(1))
         tc = (log_q.sum(-1).logsumexp(1) - log_q.logsumexp(1).sum(-1)).mean()
         return total / len(y) + 1000 * (tc + (CONCEPTS - 1) * math.log(len(log_q)))

@@ -117,7 +117,9 @@ def calls_a_second(kind: str, seconds: float) -> float:
 def peak_megabytes() -> float:
     if torch.cuda.is_initialized():
         return torch.cuda.max_memory_allocated() / 1e6
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
+        1e6 if sys.platform == "darwin" else 1e3
+    )
 
 
 def measure(args: argparse.Namespace) -> dict:

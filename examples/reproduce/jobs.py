@@ -57,18 +57,17 @@ DEFAULTS = [
     Job("boba-1", 5, bundled=True),
     *(Job("boba-1", 3, seed) for seed in (1, 2)),
     Job("boba-2", 6, bundled=True),
-    *(Job("crpm-triangle", 8, seed, bundled=seed == 0) for seed in range(3)),
-    Job("crpm-double-triangle", 4, bundled=True),
-    Job("crpm-circle", 8, bundled=True),
-    Job("crpm-double-circle", 8, bundled=True),
+    *(Job("crpm-triangle", 5, seed, bundled=seed == 0) for seed in range(3)),
+    Job("crpm-double-triangle", 3, bundled=True),
+    Job("crpm-circle", 6, bundled=True),
+    Job("crpm-double-circle", 4, bundled=True),
 ]
-ROOM = Job("room", 5, bundled=True)
+ROOM = Job("room", 7, bundled=True)
 PHOTOGRAPHS = [Job("coil20", 5), Job("coil20", 10)]
 FAMILIES = [Job(data, SHORT_MINUTES, law=law) for data in SYNTHETIC[:3:2] for law in LAWS]
 OTHER_LAWS = [
     *(Job("boba-1", 5, seed, law="np") for seed in range(2)),
-    Job("crpm-triangle", 5, law="gp"),
-    Job("boba-1", SHORT_MINUTES, law="anp,gp,cnp"),
+    Job("boba-1", SHORT_MINUTES, law="np,gp,anp"),
     Job("boba-1", SHORT_MINUTES, law=PLUG_IN),
 ]
 COMPARISON = [

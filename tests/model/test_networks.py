@@ -4,7 +4,7 @@ import torch
 from torch import nn
 
 from clap_pyro import generate
-from clap_pyro.nets import PaperAutoencoder, SpriteAutoencoder, StackedLinear
+from clap_pyro.nets import PaperAutoencoder, PatchAutoencoder, SpriteAutoencoder, StackedLinear
 from clap_pyro.nets.base import from_patches, to_patches
 from clap_pyro.scores import sse
 from clap_pyro.training import preset
@@ -62,7 +62,13 @@ def test_paper_networks_overfit_a_few_sequences(tmp_path, quick_train):
         "model": {"concepts": 3},
         "episodes": {"targets": [6, 6]},
         "objective": {"beta_target": 0.1, "beta_function": 0.1, "beta_tc": 0},
-        "training": {"batch_size": 3, "learning_rate": 1e-2, "decay": True, "adam_betas": [0.9, 0.95], "validations": 1},
+        "training": {
+            "batch_size": 3,
+            "learning_rate": 1e-2,
+            "decay": True,
+            "adam_betas": [0.9, 0.95],
+            "validations": 1,
+        },
     }
     model = quick_train(
         data, tmp_path, config, preset="crpm-triangle-paper", steps=150, validation=data
@@ -99,3 +105,12 @@ def test_untrained_sprite_encoder_finds_both_balls():
     truth = data.factors.reshape(-1, 2, 3)[..., :2]
     gaps = np.minimum(*(np.abs(found - order).max((1, 2)) for order in (truth, truth[:, ::-1])))
     assert np.quantile(gaps, 0.95) < 1
+
+
+def test_a_confined_decoder_stays_within_the_codes_it_has_seen():
+    networks = PatchAutoencoder((8, 8, 1), 2, confine=True)
+    codes = networks.encode(torch.rand(50, 8, 8, 1))
+    free = networks.decode(codes)
+    networks.eval()
+    torch.testing.assert_close(networks.decode(codes), free)
+    torch.testing.assert_close(networks.decode(codes[0] + 100), networks.decode(networks.bounds[1]))
