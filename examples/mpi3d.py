@@ -13,7 +13,7 @@ from clap_pyro.data import ReadOptions
 args = arguments(__doc__, path="an official MPI3D .npz file")
 options = ReadOptions(mpi3d_split="leak-free")
 model = clap_pyro.train(args.path, args.out, minutes=args.minutes, read_options=options)
-scenes = model.prepare(args.path)[:100]
+scenes = model.prepare(args.path)[:50]
 for frames, targets in ((8, [2, 5]), (40, [10, 20])):
     scores = clap_pyro.evaluate(model, scenes, targets, frames=frames, repeats=1, concepts=False)
     for k, row in scores["targets"].items():

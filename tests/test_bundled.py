@@ -25,7 +25,7 @@ def test_a_bundled_model_predicts_fresh_sequences(name, limit):
     assert scores["targets"]["2"]["mean"] < 1.5 * limit
 
 
-@pytest.mark.parametrize("name", [*SSE_2_AT_MOST, "room"])
+@pytest.mark.parametrize("name", SSE_2_AT_MOST)
 def test_a_bundled_model_is_small_and_says_how_it_was_made(name):
     assert sum(file.stat().st_size for file in (BUNDLED / name).iterdir()) <= 3e6
     command = json.loads((BUNDLED / name / "run.json").read_text())["command"]

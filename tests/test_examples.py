@@ -17,7 +17,14 @@ from clap_pyro.testing import check_law
 
 ROOT = Path(__file__).parents[1]
 EXAMPLES = ROOT / "examples"
-SETS = ["boba-1", "boba-2", "crpm-triangle", "crpm-double-triangle", "crpm-circle", "crpm-double-circle"]
+SETS = [
+    "boba-1",
+    "boba-2",
+    "crpm-triangle",
+    "crpm-double-triangle",
+    "crpm-circle",
+    "crpm-double-circle",
+]
 
 pytestmark = pytest.mark.filterwarnings("ignore:The model does not beat")
 
@@ -79,7 +86,7 @@ def test_coil20_on_a_folder_of_the_same_layout(example, dots):
 
 @pytest.mark.parametrize(
     ("arguments", "count"),
-    [(["swap_and_compose.py"], 3), (["failure_cases.py"], 1), (["room.py", "--scenes", 12], 1)],
+    [(["swap_and_compose.py"], 3), (["failure_cases.py"], 1), (["room.py", "--minutes", 0.001], 1)],
 )
 def test_picture_scripts(example, arguments, count):
     assert len(pictures(example(*arguments))) == count
@@ -114,3 +121,10 @@ def test_the_code_in_the_docs_runs(page, tmp_path, monkeypatch):
     code = "\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL))
     assert "assert" in code
     exec(compile(code, page, "exec"), {})
+
+
+def test_mpi3d_on_a_file_of_the_official_layout(example):
+    np.savez("mpi3d.npz", images=np.zeros((460_800, 1, 1, 3), np.uint8) + np.uint8([9, 99, 199]))
+    printed = example("mpi3d.py", "mpi3d.npz", "--minutes", 0.001)
+    assert all(f"Test-{k}:" in printed for k in (2, 5, 10, 20))
+    assert clap_pyro.load("runs/mpi3d").domain.mpi3d_split == "leak-free"

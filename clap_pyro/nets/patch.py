@@ -51,7 +51,7 @@ class PatchEncoder(nn.Module):
 
 
 class PatchDecoder(nn.Module):
-    """``(frame, code)`` to pixels or their logits: a sine layer, an MLP, then each patch's features."""
+    """``(frame, code)`` to pixels or their logits: sines, an MLP, then each patch's features."""
 
     def __init__(
         self,

@@ -62,7 +62,7 @@ DEFAULTS = [
     Job("crpm-circle", 6, bundled=True),
     Job("crpm-double-circle", 4, bundled=True),
 ]
-ROOM = Job("room", 7, bundled=True)
+ROOM = Job("room", 7)
 PHOTOGRAPHS = [Job("coil20", 5), Job("coil20", 10)]
 FAMILIES = [Job(data, SHORT_MINUTES, law=law) for data in SYNTHETIC[:3:2] for law in LAWS]
 OTHER_LAWS = [

@@ -37,7 +37,7 @@ def save_scores(
 
 def _scores(job: Job, model: clap_pyro.TrainedModel, args: argparse.Namespace) -> dict[str, Any]:
     headline = job in (*DEFAULTS, ROOM)
-    protocol = {"repeats": 10 if headline else 2, "concepts": job not in COMPARISON}
+    protocol = {"repeats": 10 if headline else 3, "concepts": job in DEFAULTS}
     if job.data == "coil20":
         return {
             "held_out": evaluate_held_out(model, args.coil20, HELD_OUT_VIEWS, context=8),
@@ -49,19 +49,20 @@ def _scores(job: Job, model: clap_pyro.TrainedModel, args: argparse.Namespace) -
             for frames, targets in MPI3D_TESTS.items()
         ]
         return {"test": tests[0] | {"targets": tests[0]["targets"] | tests[1]["targets"]}}
-    test = clap_pyro.data.builtin(job.data, "test", None if headline else 500)
+    test = clap_pyro.data.builtin(job.data, "test", None if headline else 1000)
     scores = {"test": clap_pyro.evaluate(model, test, **protocol)}
     if args.authors and job.data in SYNTHETIC and job not in COMPARISON:
-        scores["authors"] = clap_pyro.evaluate(model, args.authors / f"{job.data}.hdf5")
-    if job.model == "clap" and job not in COMPARISON:
+        scores["authors"] = clap_pyro.evaluate(model, args.authors / f"{job.data}.hdf5", **protocol)
+    if job.bundled:
         scores["intervals"] = probes.intervals(model, test[:300])
+    if job in DEFAULTS:
         factors = scores["test"]["factors"]
         if job.data == "boba-1":
             scores["colour_swap"] = probes.colour_swap(
                 model, test[:500], factors["color"]["concept"]
             )
         if job.data == "crpm-triangle":
-            scores["hidden_row"] = probes.hidden_row(model, test[:100])
+            scores["hidden_row"] = probes.hidden_row(model, test[:450])
     return scores
 
 

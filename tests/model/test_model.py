@@ -9,6 +9,7 @@ from clap_pyro import ClapELBO
 MODELS = {
     **{law: {"law": law} for law in ("np", "cnp", "anp", "gp", "anp,gp,cnp,gp")},
     "sprite": {"networks": "sprite", "network_options": {"sprite": {"objects": 2}}, "concepts": 3},
+    "dial": {"networks": "dial"},
     "image-np": {"kind": "np", "baseline_options": {"np": {"width": 16, "latent_size": 8}}},
     "gqn": {"kind": "gqn", "baseline_options": {"gqn": {"representation": 8, "state": 4}}},
 }

@@ -4,7 +4,14 @@ import torch
 from torch import nn
 
 from clap_pyro import generate
-from clap_pyro.nets import PaperAutoencoder, PatchAutoencoder, SpriteAutoencoder, StackedLinear
+from clap_pyro.nets import (
+    DialAutoencoder,
+    PaletteAutoencoder,
+    PaperAutoencoder,
+    PatchAutoencoder,
+    SpriteAutoencoder,
+    StackedLinear,
+)
 from clap_pyro.nets.base import from_patches, to_patches
 from clap_pyro.scores import sse
 from clap_pyro.training import preset
@@ -114,3 +121,24 @@ def test_a_confined_decoder_stays_within_the_codes_it_has_seen():
     networks.eval()
     torch.testing.assert_close(networks.decode(codes), free)
     torch.testing.assert_close(networks.decode(codes[0] + 100), networks.decode(networks.bounds[1]))
+
+
+def test_a_quarter_turn_turns_the_dials_direction_and_nothing_else():
+    frames = torch.from_numpy(generate("crpm-circle", 3, seed=1).to_array()[:, 0])
+    networks = DialAutoencoder((64, 64, 1), 4)
+    networks.calibrate(frames)
+    before, after = networks.encode(frames), networks.encode(frames.rot90(-1, (1, 2)))
+    expected = torch.stack([-before[:, 1], before[:, 0], before[:, 2], before[:, 3]], 1)
+    torch.testing.assert_close(after, expected, atol=1e-3, rtol=0)
+
+
+def test_the_palette_finds_each_surface_and_reads_geometry_without_colour():
+    colours = torch.rand(200, 2, 3) + 0.05
+    colours /= colours.amax(-1, keepdim=True)
+    frames = colours[:, [0] * 5 + [1] * 3, None].expand(-1, -1, 8, -1)
+    networks = PaletteAutoencoder((8, 8, 3), 8, surfaces=2)
+    networks.calibrate(frames)
+    codes = networks.encode(frames)
+    torch.testing.assert_close(codes[:, :6], colours.flatten(1), atol=0.01, rtol=0)
+    torch.testing.assert_close(codes[:, 6:], codes[:1, 6:].expand(200, -1))
+    torch.testing.assert_close(networks.decode(codes), frames, atol=0.15, rtol=0)
