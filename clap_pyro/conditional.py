@@ -40,7 +40,7 @@ class _SquaredError(torch.autograd.Function):
 class PixelNormal(TorchDistribution):
     """``Normal(loc, scale).to_event(3)`` for one fixed scale, scored in a single pass."""
 
-    arg_constraints: ClassVar = {}  # type: ignore[misc]
+    arg_constraints: ClassVar = {}
     support = constraints.independent(constraints.real, 3)
     has_rsample = True
 
@@ -61,7 +61,7 @@ class PixelNormal(TorchDistribution):
 
     def log_prob(self, value: Tensor) -> Tensor:
         errors = _SquaredError.apply(*torch.broadcast_tensors(self.loc, value))
-        constant = self.event_shape.numel() * math.log(self.scale * math.sqrt(2 * math.pi))
+        constant = math.prod(self.event_shape) * math.log(self.scale * math.sqrt(2 * math.pi))
         return errors / (-2 * self.scale**2) - constant
 
 
@@ -76,6 +76,12 @@ class UseMeans(Messenger):
         is_draw = msg["value"] is None and isinstance(msg["fn"], torch.distributions.Distribution)
         if is_draw and self.chosen(msg["name"]):
             msg["value"], msg["done"] = msg["fn"].mean, True
+
+
+def real_frames(frames: FrameSet) -> Messenger:
+    """A handler that masks out the padding, inside the batch and point plates."""
+    mask: Any = frames.mask.unsqueeze(-1)
+    return poutine.mask(mask=mask)
 
 
 class ConditionalModel(nn.Module, ABC):
@@ -141,7 +147,7 @@ class ConditionalModel(nn.Module, ABC):
     def _each_target(self, target: FrameSet) -> Iterator[None]:
         """The target plate, without its padding."""
         plate = pyro.plate("target", target.mask.shape[1], dim=-2)
-        with plate, poutine.mask(mask=target.mask.unsqueeze(-1)):
+        with plate, real_frames(target):
             yield
 
     def _sample_frames(self, packed_means: Tensor, target: FrameSet) -> Tensor:

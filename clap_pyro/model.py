@@ -8,12 +8,11 @@ from typing import Any
 
 import pyro
 import torch
-from pyro import poutine
 from pyro.distributions import Normal
 from pyro.distributions.torch_distribution import TorchDistributionMixin
 from torch import Tensor, nn
 
-from clap_pyro.conditional import ConditionalModel
+from clap_pyro.conditional import ConditionalModel, real_frames
 from clap_pyro.data.episodes import Episode, FrameSet
 from clap_pyro.errors import InputError
 from clap_pyro.laws import Law, Points, RandomFunction
@@ -70,7 +69,7 @@ class Clap(ConditionalModel):
         z_target = self._sample_concepts(episode, laws, plates)
         if target.y is None and target.loc is not None:
             return z_target  # Cached concepts train the laws alone, so no frame is drawn.
-        with batch_plate, target_plate, poutine.mask(mask=target.mask.unsqueeze(-1)):
+        with batch_plate, target_plate, real_frames(target):
             return self._sample_frames(self.decode(target.pack(z_target, 2)), target)
 
     def sample_concepts(self, episode: Episode, laws: Sequence[Law] | None = None) -> Tensor:
@@ -88,7 +87,7 @@ class Clap(ConditionalModel):
             else:
                 context = stack_points(laws)
             latents = self._sample_laws(context, target.x, laws)
-            with target_plate, concept_plate, poutine.mask(mask=target.mask.unsqueeze(-1)):
+            with target_plate, concept_plate, real_frames(target):
                 return pyro.sample("z_target", self.target_dist(latents, context, target.x))
 
     def guide(self, episode: Episode) -> None:
@@ -101,7 +100,7 @@ class Clap(ConditionalModel):
         batch_plate, target_plate, concept_plate = self._plates(target)
         with batch_plate:
             context = self._sample_context(episode.context, concept_plate)
-            with target_plate, concept_plate, poutine.mask(mask=target.mask.unsqueeze(-1)):
+            with target_plate, concept_plate, real_frames(target):
                 infer: Any = {"sampled_concepts": self.sampled}
                 z_target = pyro.sample("z_target", self.concept_dist(target.loc), infer=infer)
             self._sample_laws(_join(context, _points(target, z_target)), target.x)
@@ -148,7 +147,7 @@ class Clap(ConditionalModel):
     def _sample_context(self, frames: FrameSet, concept_plate: pyro.plate) -> Points:
         assert frames.loc is not None
         context_plate = pyro.plate("context", frames.mask.shape[1], dim=-2)
-        with context_plate, concept_plate, poutine.mask(mask=frames.mask.unsqueeze(-1)):
+        with context_plate, concept_plate, real_frames(frames):
             return _points(frames, pyro.sample("z_context", self.concept_dist(frames.loc)))
 
     def _sample_laws(

@@ -35,11 +35,14 @@ def find_law(name: str, allowed: Collection[LawName] | bool = ()) -> type[Random
             f"Unknown law {name!r}. --law takes {', '.join(FAMILIES)} or package.module:Class."
         )
     named = [] if isinstance(allowed, bool) else list(allowed)
+    for law in named:
+        if isinstance(law, type) and law_name(law) == name:
+            return law
     if allowed is True or name in named:
         return _import(name)
     # A class may have moved since training, most often out of a script's __main__.
     class_name = name.rpartition(":")[2].rpartition(".")[2]
-    for law in sorted(named, key=lambda law: law_name(law) != name):
+    for law in named:
         if law_name(law).rpartition(":")[2].rpartition(".")[2] == class_name:
             return _import(law) if isinstance(law, str) else law
     raise InputError(

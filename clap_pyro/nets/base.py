@@ -45,7 +45,7 @@ class Autoencoder(nn.Module):
         self.shape = shape
         self.encoder = encoder
         self.decoder = decoder
-        self.bfloat16 = False
+        self.autocast = False
 
     def encode(self, images: Tensor) -> Tensor:
         """Take uint8 frames, or floats from 0 to 1."""
@@ -64,7 +64,7 @@ class Autoencoder(nn.Module):
                 network.calibrate(as_float(images))  # type: ignore[operator]
 
     def _run(self, network: nn.Module, value: Tensor) -> Tensor:
-        if not self.bfloat16:
+        if not self.autocast:
             return network(value)
         with torch.autocast(value.device.type, torch.bfloat16):
             return network(value).float()

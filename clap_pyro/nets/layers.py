@@ -47,6 +47,7 @@ class StackedMLP(nn.Module):
     def concept_first(self, value: Tensor) -> Tensor:
         rows = value.reshape(len(value), -1, value.shape[-1])
         for depth, layer in enumerate(self.layers):
+            assert isinstance(layer, StackedLinear)
             rows = torch.baddbmm(layer.bias, self.activation(rows) if depth else rows, layer.weight)
         return rows.view(*value.shape[:-1], -1)
 

@@ -12,6 +12,14 @@ def _normalised(layer: nn.Conv2d | nn.ConvTranspose2d) -> list[nn.Module]:
     return [layer, nn.BatchNorm2d(layer.out_channels), nn.ReLU(inplace=True)]
 
 
+class _WholeMapConv(nn.Conv2d):
+    """A kernel as large as its input is one matrix product, which is several times faster."""
+
+    def forward(self, maps: Tensor) -> Tensor:
+        rows, weight = (value.permute(0, 2, 3, 1).flatten(1) for value in (maps, self.weight))
+        return nn.functional.linear(rows, weight, self.bias)[..., None, None]
+
+
 class ConvEncoder(nn.Module):
     def __init__(self, channels: int, code_size: int) -> None:
         super().__init__()
@@ -20,8 +28,8 @@ class ConvEncoder(nn.Module):
             *_normalised(nn.Conv2d(32, 32, 4, 2, 1)),
             *_normalised(nn.Conv2d(32, 64, 4, 2, 1)),
             *_normalised(nn.Conv2d(64, 128, 4, 2, 1)),
-            *_normalised(nn.Conv2d(128, 256, 4)),
-            nn.Conv2d(256, 512, 1),
+            *_normalised(_WholeMapConv(128, 256, 4)),
+            _WholeMapConv(256, 512, 1),
             nn.Flatten(),
             nn.Linear(512, code_size),
         )

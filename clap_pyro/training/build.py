@@ -24,7 +24,7 @@ from clap_pyro.nets import (
 from clap_pyro.nets.base import ImageShape
 from clap_pyro.training.config import ModelConfig
 
-_NETWORKS: dict[str, type[Autoencoder]] = {
+_NETWORKS: dict[str, Callable[..., Autoencoder]] = {
     "patch": PatchAutoencoder,
     "sprite": SpriteAutoencoder,
     "dial": DialAutoencoder,
@@ -88,7 +88,7 @@ def resolved(config: ModelConfig, allowed: Collection[LawName] | bool = ()) -> M
     )
 
 
-def _options(cls: type, tables: Mapping[str, Mapping], name: str, kind: str) -> dict[str, Any]:
+def _options(cls: Callable, tables: Mapping[str, Mapping], name: str, kind: str) -> dict[str, Any]:
     table = f"model.{kind}_options.{name}"
     parameters = {
         key: parameter

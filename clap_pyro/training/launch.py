@@ -22,6 +22,7 @@ from clap_pyro.training.domain import Domain
 from clap_pyro.training.feed import Feed
 from clap_pyro.training.folder import RunFolder
 from clap_pyro.training.loop import fit
+from clap_pyro.training.memory import reused_memory
 from clap_pyro.training.monitor import check_tensorboard
 from clap_pyro.training.presets import preset_for
 from clap_pyro.training.request import Request
@@ -71,8 +72,8 @@ def train(
     :param validation: by default, a built-in's own split, or a part of ``data``.
     :param resume: continue the run in ``out``, if there is one.
     """
-    laws = [] if law is None else list(law) if isinstance(law, list | tuple) else [law]
-    settings = {
+    laws = [law] if isinstance(law, str | type) else list(law or ())
+    settings: dict[str, dict[str, Any]] = {
         "model": {"kind": model, "period": period, "law": ",".join(map(law_name, laws)) or None},
         "episodes": {"hide": None if hide is None else sorted(set(hide))},
         "training": {"steps": steps, "minutes": minutes, "seed": seed}
@@ -116,6 +117,8 @@ def train(
         description = {"preset": name, "config": chosen.model_dump(), "domain": domain.model_dump()}
         devices.on_leader(lambda: folder.describe(description))
 
+        if chosen.model.networks == "paper":
+            stack.enter_context(reused_memory())
         param_name, network.param_name = network.param_name, None
         fit(task, folder, progress_bar=progress_bar)
         network.param_name = param_name
@@ -125,7 +128,7 @@ def train(
         _judge(best.note)
     for module in network.modules():
         if isinstance(module, Autoencoder):
-            module.bfloat16 = False
+            module.autocast = False
     return TrainedModel(network.eval(), chosen, domain, folder.path)
 
 
@@ -148,7 +151,7 @@ def new_network(
 def _accelerate(network: ConditionalModel, settings: TrainingConfig) -> None:
     for module in network.modules():
         if isinstance(module, Autoencoder):
-            module.bfloat16 = settings.bfloat16
+            module.autocast = settings.bfloat16
             if settings.compile:
                 module.encoder.compile(dynamic=True)
                 module.decoder.compile(dynamic=True)

@@ -74,6 +74,8 @@ class _Loop:
         self.svi, self.optimizer = make_svi(task)
         self.step, self.seconds, self.best = 0, 0.0, math.inf
         self.validation_seconds = 0.0
+        # A plug-in may hold infinities on purpose, as GPyTorch's bounds do.
+        self.finite = self._finite_tensors()
         self._restore()
 
     def run(self, progress_bar: bool) -> None:
@@ -111,7 +113,7 @@ class _Loop:
             )
             finished = self._progress() >= 1
             if monitor:
-                terms = {"loss": loss, **self.task.terms()}
+                terms: dict[str, Tensor | float] = {"loss": loss, **self.task.terms()}
                 monitor.record(self.step, self.seconds, self._progress(), terms)
                 validates = finished or self._stage() > stage
                 if validates:
@@ -186,11 +188,12 @@ class _Loop:
             self.optimizer.restore(checkpoint.section("optimizer"))
             self.step, self.seconds = checkpoint.note["step"], checkpoint.note["seconds"]
 
+    def _finite_tensors(self) -> set[str]:
+        state = self.task.network.state_dict()
+        return {name for name, tensor in state.items() if tensor.isfinite().all()}
+
     def _check_weights(self) -> None:
-        weights = self.task.network.state_dict().values()
-        if self.optimizer.skipped_in_a_row >= self.step or not all(
-            w.isfinite().all() for w in weights
-        ):
+        if self.optimizer.skipped_in_a_row >= self.step or self.finite - self._finite_tensors():
             raise self._diverged()
 
     def _diverged(self) -> InputError:

@@ -10,14 +10,20 @@ import torch
 from torch import Tensor, nn
 from torch.distributions import Normal, kl_divergence
 
-from clap_pyro.nets.paper import ConvEncoder, DeconvDecoder
-
 CONCEPTS, SIGMA_Z, SIGMA_X = 3, 0.03, 0.1
 
 
 def mlp(*sizes: int) -> nn.Sequential:
     layers = [part for pair in pairwise(sizes) for part in (nn.Linear(*pair), nn.ReLU())]
     return nn.Sequential(*layers[:-1])
+
+
+def blocks(layer: type, channels: list[int], *geometry: int) -> list[nn.Module]:
+    return [
+        part
+        for before, after in pairwise(channels)
+        for part in (layer(before, after, *geometry), nn.BatchNorm2d(after), nn.ReLU(inplace=True))
+    ]
 
 
 class Law(nn.Module):
@@ -41,8 +47,21 @@ class PlainClap(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.encoder = ConvEncoder(3, CONCEPTS).layers
-        self.decoder = DeconvDecoder(3, CONCEPTS).layers
+        self.encoder = nn.Sequential(
+            *blocks(nn.Conv2d, [3, 32, 32, 64, 128], 4, 2, 1),
+            *blocks(nn.Conv2d, [128, 256], 4),
+            nn.Conv2d(256, 512, 1),
+            nn.Flatten(),
+            nn.Linear(512, CONCEPTS),
+        )
+        self.decoder = nn.Sequential(
+            nn.Unflatten(1, (CONCEPTS, 1, 1)),
+            *blocks(nn.ConvTranspose2d, [CONCEPTS, 128], 1),
+            *blocks(nn.ConvTranspose2d, [128, 64], 4),
+            *blocks(nn.ConvTranspose2d, [64, 32, 32, 32], 4, 2, 1),
+            nn.ConvTranspose2d(32, 3, 4, 2, 1),
+            nn.Sigmoid(),
+        )
         self.laws = nn.ModuleList(Law() for _ in range(CONCEPTS))
 
     def loss(self, x: Tensor, y: Tensor, targets: int) -> Tensor:

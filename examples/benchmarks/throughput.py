@@ -28,6 +28,7 @@ from clap_pyro.training.domain import Domain
 from clap_pyro.training.feed import Feed
 from clap_pyro.training.launch import new_network
 from clap_pyro.training.loop import make_svi
+from clap_pyro.training.memory import reused_memory
 from clap_pyro.training.sequence_task import SequenceTask
 
 CONTENDERS = {
@@ -39,6 +40,7 @@ CONTENDERS = {
 TARGETS = 3
 Work = Callable[[], object]
 _work: dict[str, Work] = {}
+_for_life = ExitStack()
 
 
 def plain_work(data: clap_pyro.Sequences, batch: int, device: torch.device) -> dict[str, Work]:
@@ -70,7 +72,9 @@ def our_work(name: str, data: clap_pyro.Sequences, batch: int, device: torch.dev
     network.param_name = None
     task, rng = SequenceTask(network, config, feed, data.observed), np.random.default_rng(0)
     svi, _ = make_svi(task)
-    pyro.enable_validation(False)
+    _for_life.enter_context(pyro.validation_enabled(False))
+    if config.model.networks == "paper":
+        _for_life.enter_context(reused_memory())
 
     def train() -> None:
         if not network.training:

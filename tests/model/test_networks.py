@@ -3,7 +3,7 @@ import pytest
 import torch
 from torch import nn
 
-from clap_pyro import generate
+from clap_pyro import Sequences, generate
 from clap_pyro.nets import (
     DialAutoencoder,
     PaletteAutoencoder,
@@ -63,27 +63,28 @@ def test_paper_laws_follow_table_2(name, concepts, aggregator, parser, predictor
     ]
 
 
+def test_the_encoders_matrix_product_is_its_convolution():
+    layer = PaperAutoencoder((64, 64, 1), 2).encoder.layers[12]
+    maps = torch.randn(3, 128, 4, 4)
+    torch.testing.assert_close(layer(maps), nn.functional.conv2d(maps, layer.weight, layer.bias))
+
+
 def test_paper_networks_overfit_a_few_sequences(tmp_path, quick_train):
-    data = generate("crpm-triangle", 3, seed=1).resized((16, 16))
+    data = Sequences(generate("crpm-triangle", 4, seed=1).resized((16, 16)).to_array()[:, ::4])
     config = {
         "model": {"concepts": 3},
-        "episodes": {"targets": [6, 6]},
+        "episodes": {"targets": [2, 2]},
         "objective": {"beta_target": 0.1, "beta_function": 0.1, "beta_tc": 0},
-        "training": {
-            "batch_size": 3,
-            "learning_rate": 1e-2,
-            "decay": True,
-            "adam_betas": [0.9, 0.95],
-            "validations": 1,
-        },
+        "training": {"batch_size": 4, "learning_rate": 4e-3, "adam_betas": [0.9, 0.9]},
     }
+    config["training"] |= {"validations": 1, "decay": True}
     model = quick_train(
-        data, tmp_path, config, preset="crpm-triangle-paper", steps=150, validation=data
+        data, tmp_path, config, preset="crpm-triangle-paper", steps=250, validation=data
     )
     frames = torch.from_numpy(model.prepare(data).to_array())
     with torch.no_grad():
         error = sse(model.network.decode(model.network.encode(frames)), frames).mean()
-    assert error < 0.25 * sse(model.network.mean_image, frames).mean()
+    assert error < 0.2 * sse(model.network.mean_image, frames).mean()
 
 
 def test_convlstm_decoder_overfits_a_few_frames():
