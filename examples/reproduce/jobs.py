@@ -54,8 +54,7 @@ class Job:
 
 
 DEFAULTS = [
-    Job("boba-1", 5, bundled=True),
-    *(Job("boba-1", 3, seed) for seed in (1, 2)),
+    *(Job("boba-1", 5, seed, bundled=seed == 0) for seed in range(3)),
     Job("boba-2", 6, bundled=True),
     *(Job("crpm-triangle", 5, seed, bundled=seed == 0) for seed in range(3)),
     Job("crpm-double-triangle", 3, bundled=True),

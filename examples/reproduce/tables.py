@@ -11,14 +11,14 @@ from jobs import Job
 
 DOCS = Path(__file__).parents[2] / "docs"
 
-# The paper's CLAP-NP errors times 512, and its NP's error over CLAP-NP's with two targets.
+# The paper's CLAP-NP errors times 512.
 PAPER = {
-    "boba-1": ("27", "58", "9.0"),
-    "boba-2": ("291", "809", "1.7"),
-    "crpm-triangle": ("45", "80", "3.6"),
-    "crpm-double-triangle": ("20", "42", "4.3"),
-    "crpm-circle": ("68", "151", "2.0"),
-    "crpm-double-circle": ("101", "259", "2.6"),
+    "boba-1": ("27", "58"),
+    "boba-2": ("291", "809"),
+    "crpm-triangle": ("45", "80"),
+    "crpm-double-triangle": ("20", "42"),
+    "crpm-circle": ("68", "151"),
+    "crpm-double-circle": ("101", "259"),
 }
 Rows = Iterable[list[Any]]
 
@@ -26,6 +26,10 @@ Rows = Iterable[list[Any]]
 def read(name: Job | str) -> dict[str, Any]:
     file = DOCS / "results" / f"{name.name if isinstance(name, Job) else name}.json"
     return json.loads(file.read_text())
+
+
+def finished(wanted: Iterable[Job]) -> list[Job]:
+    return [job for job in wanted if (DOCS / "results" / f"{job.name}.json").exists()]
 
 
 def errors(scores: dict[str, Any], key: str = "mean") -> str:
@@ -41,7 +45,7 @@ def headline() -> Rows:
     yield ["Data set", "Mean prediction", "Sampled", "Paper × 512", "Authors' data", "Mean image"]
     for job in filter(lambda job: job.bundled, jobs.DEFAULTS):
         test, authors = read(job)["test"], read(job)["authors"]
-        paper = " / ".join(PAPER[job.data][:2])
+        paper = " / ".join(PAPER[job.data])
         yield [
             job.data,
             errors(test),
@@ -133,38 +137,16 @@ def families() -> Rows:
         "Authors' data",
         "Nearest frame",
     ]
-    for job in (*jobs.FAMILIES, *jobs.OTHER_LAWS):
+    for job in finished([*jobs.OTHER_LAWS, *jobs.FAMILIES]):
         result = read(job)
         test, law = result["test"], str(job.law).rpartition(":")[2]
         scores = [errors(test), errors(test, "sampled"), errors(result["authors"])]
         yield [job.data, law, job.minutes, job.seed, *scores, errors(test, "nearest_frame")]
 
 
-def comparison() -> Rows:
-    yield ["Data set", "k", "CLAP", "NP", "GQN", "Mean image", "NP ÷ CLAP", "In the paper"]
-    for data, results in compared():
-        for k in results[0]:
-            clap, np, gqn = (result[k]["mean"] for result in results)
-            paper = PAPER[data][2] if data in PAPER and k == "2" else ""
-            figures = (clap, np, gqn, results[0][k]["mean_image"], np / clap)
-            yield [data, k, *(f"{figure:.1f}" for figure in figures), paper]
-
-
-def selection() -> Rows:
-    yield ["Data set", "CLAP", "NP", "GQN"]
-    for data, results in compared():
-        shares = (result["2"]["selection_accuracy"]["mean"] for result in results)
-        yield [data, *(" / ".join(f"{s[size]:.2f}" for size in ("1", "4", "16")) for s in shares)]
-
-
-def compared() -> Iterable[tuple[str, list[dict[str, Any]]]]:
-    for data in dict.fromkeys(job.data for job in jobs.COMPARISON):
-        yield data, [read(job)["test"]["targets"] for job in jobs.COMPARISON if job.data == data]
-
-
 def photographs() -> Rows:
     yield ["Model", "Minutes", "Mean prediction", "Linear blend", "Nearest view", "Mean image"]
-    for job in reversed([job for job in jobs.JOBS if job.data == "coil20"]):
+    for job in finished(job for job in jobs.JOBS if job.data == "coil20"):
         scores = read(job)["held_out"]
         keys = ("mean", "linear_blend", "nearest_frame", "mean_image")
         yield [job.model.upper(), job.minutes, *(f"{scores[key]:.1f}" for key in keys)]
