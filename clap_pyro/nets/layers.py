@@ -58,3 +58,9 @@ def mlp(sizes: Sequence[int]) -> nn.Sequential:
     for pair in pairwise(sizes):
         layers += [nn.Linear(*pair), nn.SiLU()]
     return nn.Sequential(*layers[:-1])
+
+
+def with_waves(x: Tensor, count: int) -> Tensor:
+    """Inputs from -1 to 1, then their sines and cosines at ``count`` rising frequencies."""
+    angles = (x.unsqueeze(-1) * torch.arange(1, count + 1, device=x.device)).flatten(-2)
+    return torch.cat([x, (angles * torch.pi / 2).sin(), (angles * torch.pi / 2).cos()], -1)

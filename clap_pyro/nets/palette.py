@@ -86,7 +86,7 @@ class PaletteDecoder(nn.Module):
 
 
 class PaletteAutoencoder(MixingAutoencoder):
-    """Use it with concepts of size 3: the first ``surfaces`` of them are then colours."""
+    """The code starts with each surface's red, green and blue: use concepts of size 1 or 3."""
 
     def __init__(
         self,

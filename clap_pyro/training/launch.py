@@ -117,7 +117,7 @@ def train(
         description = {"preset": name, "config": chosen.model_dump(), "domain": domain.model_dump()}
         devices.on_leader(lambda: folder.describe(description))
 
-        if chosen.model.networks == "paper":
+        if chosen.model.networks == "paper" or chosen.model.kind == "gqn":
             stack.enter_context(reused_memory())
         param_name, network.param_name = network.param_name, None
         fit(task, folder, progress_bar=progress_bar)
