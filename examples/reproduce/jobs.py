@@ -16,7 +16,7 @@ LAWS = ("np", "cnp", "anp", "gp")
 MODELS = ("clap", "np", "gqn")
 PLUG_IN = "examples.custom_law:KernelSmoother"
 SHORT_MINUTES = 2
-COMPARISON_MINUTES = 1
+COMPARISON_MINUTES = 3
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ DEFAULTS = [
     Job("crpm-circle", 6, bundled=True),
     Job("crpm-double-circle", 4, bundled=True),
 ]
-ROOM = Job("room", 7)
+ROOM = Job("room", 6, bundled=True)
 PHOTOGRAPHS = [Job("coil20", 5), Job("coil20", 10)]
 FAMILIES = [Job(data, SHORT_MINUTES, law=law) for data in SYNTHETIC[:3:2] for law in LAWS]
 OTHER_LAWS = [
