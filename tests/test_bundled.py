@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pytest
 
 import clap_pyro
@@ -25,7 +26,7 @@ def test_a_bundled_model_predicts_fresh_sequences(name, limit):
     assert scores["targets"]["2"]["mean"] < 1.5 * limit
 
 
-@pytest.mark.parametrize("name", SSE_2_AT_MOST)
+@pytest.mark.parametrize("name", [*SSE_2_AT_MOST, "room"])
 def test_a_bundled_model_is_small_and_says_how_it_was_made(name):
     assert sum(file.stat().st_size for file in (BUNDLED / name).iterdir()) <= 3e6
     command = json.loads((BUNDLED / name / "run.json").read_text())["command"]
@@ -38,6 +39,23 @@ def test_edits_of_the_bundled_ball_are_clean():
     assert [factors[name]["concept"] for name in ("x", "y", "color")] == [0, 1, 2]
     for match in factors.values():
         assert match["edit_error"] < match["no_edit_error"] / 10
+
+
+def test_the_bundled_room_halves_the_nearest_frames_error():
+    data = clap_pyro.generate("room", 12, seed=7)
+    scores = clap_pyro.evaluate(clap_pyro.load("room"), data, [2, 5], frames=8, concepts=False)
+    for row in scores["targets"].values():
+        assert row["mean"] < row["nearest_frame"] / 2
+
+
+def test_one_law_of_the_bundled_room_turns_the_camera_and_nothing_else():
+    model, data = clap_pyro.load("room"), clap_pyro.generate("room", 8, seed=7)
+    viewpoint = int(model.encode(data).std(1).mean((0, 2)).argmax())
+    backwards = data.to_array()[:, ::-1]
+    donors = clap_pyro.Sequences(np.roll(backwards, 1, 0), data.inputs)
+    edited, unedited = clap_pyro.edit(model, data, [(donors, [viewpoint])]), data.to_array()
+    error, no_edit = (np.square(a.astype("f4") - backwards).mean() for a in (edited, unedited))
+    assert error < no_edit / 5
 
 
 def test_every_public_name_resolves():

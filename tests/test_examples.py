@@ -86,7 +86,12 @@ def test_coil20_on_a_folder_of_the_same_layout(example, dots):
 
 @pytest.mark.parametrize(
     ("arguments", "count"),
-    [(["swap_and_compose.py"], 3), (["failure_cases.py"], 1), (["room.py", "--minutes", 0.001], 1)],
+    [
+        (["swap_and_compose.py"], 3),
+        (["failure_cases.py"], 1),
+        (["room.py"], 1),
+        (["room.py", "--minutes", 0.001], 1),
+    ],
 )
 def test_picture_scripts(example, arguments, count):
     assert len(pictures(example(*arguments))) == count

@@ -54,7 +54,7 @@ class Job:
 
 
 DEFAULTS = [
-    *(Job("boba-1", 5, seed, bundled=seed == 0) for seed in range(3)),
+    *(Job("boba-1", 10, seed, bundled=seed == 0) for seed in range(3)),
     Job("boba-2", 6, bundled=True),
     *(Job("crpm-triangle", 5, seed, bundled=seed == 0) for seed in range(3)),
     Job("crpm-double-triangle", 3, bundled=True),

@@ -39,10 +39,12 @@ def _scores(job: Job, model: clap_pyro.TrainedModel, args: argparse.Namespace) -
     headline = job in (*DEFAULTS, ROOM)
     protocol = {"repeats": 10 if headline else 3, "concepts": job in DEFAULTS}
     if job.data == "coil20":
-        return {
-            "held_out": evaluate_held_out(model, args.coil20, HELD_OUT_VIEWS, context=8),
-            "test": clap_pyro.evaluate(model, args.coil20, frames=10, targets=[2]),
-        }
+        views = model.prepare(args.coil20)
+        result = {"held_out": evaluate_held_out(model, views, HELD_OUT_VIEWS, context=8)}
+        if job in COMPARISON:
+            untrained = views.hide(set(range(views.shape[1])) - set(HELD_OUT_VIEWS))
+            result["test"] = clap_pyro.evaluate(model, untrained, [2], frames=10)
+        return result
     if job.data == "room":
         tests = [
             clap_pyro.evaluate(model, None, targets, frames=frames, **protocol)

@@ -20,16 +20,13 @@ PAPER = {
     "crpm-circle": ("68", "151"),
     "crpm-double-circle": ("101", "259"),
 }
+PAPER_NP_RATIO = dict(zip(jobs.SYNTHETIC, (9.0, 1.7, 3.6, 4.3, 2.0, 2.6), strict=True))
 Rows = Iterable[list[Any]]
 
 
 def read(name: Job | str) -> dict[str, Any]:
     file = DOCS / "results" / f"{name.name if isinstance(name, Job) else name}.json"
     return json.loads(file.read_text())
-
-
-def finished(wanted: Iterable[Job]) -> list[Job]:
-    return [job for job in wanted if (DOCS / "results" / f"{job.name}.json").exists()]
 
 
 def errors(scores: dict[str, Any], key: str = "mean") -> str:
@@ -127,29 +124,59 @@ def intervals() -> Rows:
 
 
 def families() -> Rows:
-    yield [
-        "Data set",
-        "Law",
-        "Minutes",
-        "Seed",
-        "Mean prediction",
-        "Sampled",
-        "Authors' data",
-        "Nearest frame",
-    ]
-    for job in finished([*jobs.OTHER_LAWS, *jobs.FAMILIES]):
+    yield ["Data set", "Law", "Mean prediction", "Sampled", "Steps"]
+    for job in jobs.FAMILIES:
+        result = read(job)
+        scores = errors(result["test"]), errors(result["test"], "sampled")
+        yield [job.data, str(job.law).upper(), *scores, f"{result['steps']:,}"]
+
+
+def other_laws() -> Rows:
+    yield ["Law", "Minutes", "Seed", "Mean prediction", "Sampled", "Authors' data", "Nearest frame"]
+    for job in jobs.OTHER_LAWS:
         result = read(job)
         test, law = result["test"], str(job.law).rpartition(":")[2]
         scores = [errors(test), errors(test, "sampled"), errors(result["authors"])]
-        yield [job.data, law, job.minutes, job.seed, *scores, errors(test, "nearest_frame")]
+        yield [f"`{law}`", job.minutes, job.seed, *scores, errors(test, "nearest_frame")]
+
+
+def comparison() -> Rows:
+    yield ["Data set", "k", "CLAP", "NP", "GQN", "Mean image", "NP ÷ CLAP"]
+    for data, results in compared():
+        tests = [{"1": r["held_out"]} if "held_out" in r else r["test"]["targets"] for r in results]
+        for k in tests[0]:
+            clap, np, gqn = (test[k]["mean"] for test in tests)
+            figures = (clap, np, gqn, tests[0][k]["mean_image"], np / clap)
+            yield [data, k, *(f"{figure:.1f}" for figure in figures)]
+
+
+def sampled_comparison() -> Rows:
+    yield ["Data set", "CLAP", "NP", "GQN", "NP ÷ CLAP", "In the paper"]
+    for data, results in compared():
+        if data in PAPER_NP_RATIO:
+            clap, np, gqn = (result["test"]["targets"]["2"]["sampled"] for result in results)
+            figures = (f"{figure:.1f}" for figure in (clap, np, gqn, np / clap))
+            yield [data, *figures, PAPER_NP_RATIO[data]]
+
+
+def selection() -> Rows:
+    yield ["Data set", "CLAP", "NP", "GQN"]
+    for data, results in compared():
+        shares = (r["test"]["targets"]["2"]["selection_accuracy"]["mean"] for r in results)
+        yield [data, *(" / ".join(f"{s[size]:.2f}" for size in ("1", "4", "16")) for s in shares)]
+
+
+def compared() -> Iterable[tuple[str, list[dict[str, Any]]]]:
+    for data in dict.fromkeys(job.data for job in jobs.COMPARISON):
+        yield data, [read(job) for job in jobs.COMPARISON if job.data == data]
 
 
 def photographs() -> Rows:
-    yield ["Model", "Minutes", "Mean prediction", "Linear blend", "Nearest view", "Mean image"]
-    for job in finished(job for job in jobs.JOBS if job.data == "coil20"):
+    yield ["Minutes", "Mean prediction", "Linear blend", "Nearest view", "Mean image"]
+    for job in jobs.PHOTOGRAPHS:
         scores = read(job)["held_out"]
         keys = ("mean", "linear_blend", "nearest_frame", "mean_image")
-        yield [job.model.upper(), job.minutes, *(f"{scores[key]:.1f}" for key in keys)]
+        yield [job.minutes, *(f"{scores[key]:.1f}" for key in keys)]
 
 
 def room() -> Rows:

@@ -93,6 +93,15 @@ def test_baselines_share_the_surface(tmp_path, quick_train, dots, kind):
         clap_pyro.parse_laws(model, dots(2))
 
 
+@pytest.mark.parametrize("kind", ["np", "gqn"])
+def test_baselines_learn_to_read_their_context(tmp_path, quick_train, kind):
+    greys = np.random.default_rng(0).integers(30, 226, (90, 1, 1, 1, 1), np.uint8)
+    frames = np.tile(greys, (1, 6, 16, 16, 1))
+    model = quick_train(frames[:60], tmp_path, model=kind, steps=200)
+    scores = clap_pyro.evaluate(model, frames[60:], [2], repeats=1)["targets"]["2"]
+    assert scores["mean"] < scores["mean_image"] / 4
+
+
 def test_losing_to_the_nearest_frame_warns(tmp_path, dots):
     with pytest.warns(ClapWarning, match="nearest-frame baseline"):
         clap_pyro.train(dots(), tmp_path, steps=1, progress_bar=False)
