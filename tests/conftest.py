@@ -68,7 +68,7 @@ def quick_train():
 
 @pytest.fixture(scope="session")
 def dot_model(tmp_path_factory, quick_train):
-    return quick_train(_dots(), tmp_path_factory.mktemp("dots") / "run", steps=300, law="gp")
+    return quick_train(_dots(), tmp_path_factory.mktemp("dots") / "run", steps=600, law="gp")
 
 
 @pytest.fixture(scope="session")

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 
-from pydantic import PositiveInt
+from pydantic import PositiveFloat, PositiveInt
 from pyro.distributions import Normal
 from torch import Tensor
 
 from clap_pyro.laws.base import LawSpec, Points, RandomFunction, beside, learned_scale
 from clap_pyro.laws.np import EMBEDDING, SetEncoder
 from clap_pyro.nets import StackedMLP
+from clap_pyro.nets.layers import scale_weights
 
 
 class CNP(RandomFunction):
@@ -25,12 +26,14 @@ class CNP(RandomFunction):
         aggregator: Sequence[PositiveInt] = (64, 64),
         aggregate_size: PositiveInt = 64,
         predictor: Sequence[PositiveInt] = (64, 64, 64),
+        gain: PositiveFloat = 1.0,
     ) -> None:
         super().__init__(spec)
         self.summarise = SetEncoder(spec, aggregator, aggregate_size)
         self.predictor = StackedMLP(
             spec.concepts, [aggregate_size + EMBEDDING, *predictor, 2 * spec.concept_size]
         )
+        scale_weights(self, gain)
 
     def predict(self, latent: Tensor | None, context: Points, x_target: Tensor) -> Normal:
         features = beside(self.summarise(context), self.summarise.embed_input(x_target))

@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 
 import torch
-from pydantic import PositiveInt
+from pydantic import PositiveFloat, PositiveInt
 from pyro.distributions import Normal
 from pyro.distributions.torch_distribution import TorchDistributionMixin
 from torch import Tensor, nn
 
 from clap_pyro.laws.base import LawSpec, Points, RandomFunction, beside, latent_normal
 from clap_pyro.nets import StackedMLP
+from clap_pyro.nets.layers import scale_weights
 
 EMBEDDING = 16
 
@@ -36,6 +37,8 @@ class NP(RandomFunction):
     :param parser: the hidden sizes of T_f.
     :param latent_size: d_g.
     :param predictor: the hidden sizes of T_p.
+    :param gain: multiplies the first weights. At 1, PyTorch's usual scale, a point's effect fades
+        through the many layers, and the law is slow to start reading its context.
     """
 
     def __init__(
@@ -47,6 +50,7 @@ class NP(RandomFunction):
         parser: Sequence[PositiveInt] = (64,),
         latent_size: PositiveInt = 16,
         predictor: Sequence[PositiveInt] = (64, 64),
+        gain: PositiveFloat = 1.0,
     ) -> None:
         super().__init__(spec)
         self.summarise = SetEncoder(spec, aggregator, aggregate_size)
@@ -54,6 +58,7 @@ class NP(RandomFunction):
         self.predictor = StackedMLP(
             spec.concepts, [latent_size + EMBEDDING, *predictor, spec.concept_size]
         )
+        scale_weights(self, gain)
 
     def parse(self, points: Points, x_target: Tensor) -> TorchDistributionMixin:
         return latent_normal(self.parser(self.summarise(points)))

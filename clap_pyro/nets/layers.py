@@ -52,6 +52,14 @@ class StackedMLP(nn.Module):
         return rows.view(*value.shape[:-1], -1)
 
 
+@torch.no_grad()
+def scale_weights(network: nn.Module, gain: float) -> None:
+    """Multiply the weights of each :class:`StackedLinear` within."""
+    for layer in network.modules():
+        if isinstance(layer, StackedLinear):
+            layer.weight.mul_(gain)
+
+
 def mlp(sizes: Sequence[int]) -> nn.Sequential:
     """Linear layers of these sizes, with SiLU between them."""
     layers: list[nn.Module] = []

@@ -104,8 +104,8 @@ class _Loop:
 
     def _train(self, monitor: Monitor | None, caught: list[int]) -> int:
         started, saved = time.monotonic() - self.seconds, self.seconds
+        stage = self._stage()
         while True:
-            stage = self._stage()
             loss = self._take_step()
             self.seconds, stop, self.validation_seconds = devices.largest(
                 [time.monotonic() - started, max(caught, default=0), self.validation_seconds],
@@ -117,6 +117,7 @@ class _Loop:
                 monitor.record(self.step, self.seconds, self._progress(), terms)
                 validates = finished or self._stage() > stage
                 if validates:
+                    stage = self._stage()
                     self._validate(monitor)
                 if validates or stop or self.seconds - saved >= self.settings.checkpoint_seconds:
                     self._save_latest(finished)

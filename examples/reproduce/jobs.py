@@ -60,6 +60,7 @@ DEFAULTS = [
     Job("crpm-double-triangle", 3, bundled=True),
     Job("crpm-circle", 6, bundled=True),
     Job("crpm-double-circle", 4, bundled=True),
+    Job("crpm-double-circle", 10, seed=1),
 ]
 ROOM = Job("room", 6, bundled=True)
 PHOTOGRAPHS = [Job("coil20", 5), Job("coil20", 10)]

@@ -1,5 +1,6 @@
 """Rewrite the tables in docs/results.md from the JSON files in docs/results."""
 
+import argparse
 import json
 import re
 from collections.abc import Iterable
@@ -10,6 +11,7 @@ import jobs
 from jobs import Job
 
 DOCS = Path(__file__).parents[2] / "docs"
+FOLDERS = [DOCS / "results"]
 
 # The paper's CLAP-NP errors times 512.
 PAPER = {
@@ -25,11 +27,13 @@ Rows = Iterable[list[Any]]
 
 
 def read(name: Job | str) -> dict[str, Any]:
-    file = DOCS / "results" / f"{name.name if isinstance(name, Job) else name}.json"
-    return json.loads(file.read_text())
+    files = [folder / f"{name.name if isinstance(name, Job) else name}.json" for folder in FOLDERS]
+    return json.loads(next(filter(Path.exists, files), files[-1]).read_text())
 
 
-def errors(scores: dict[str, Any], key: str = "mean") -> str:
+def errors(scores: dict[str, Any] | None, key: str = "mean") -> str:
+    if scores is None:
+        return "not scored"
     return " / ".join(f"{row[key]:.1f}" for row in scores["targets"].values())
 
 
@@ -41,7 +45,7 @@ def sampled(scores: dict[str, Any]) -> str:
 def headline() -> Rows:
     yield ["Data set", "Mean prediction", "Sampled", "Paper × 512", "Authors' data", "Mean image"]
     for job in filter(lambda job: job.bundled, jobs.DEFAULTS):
-        test, authors = read(job)["test"], read(job)["authors"]
+        test, authors = read(job)["test"], read(job).get("authors")
         paper = " / ".join(PAPER[job.data])
         yield [
             job.data,
@@ -69,7 +73,7 @@ def seeded() -> list[Job]:
 
 def seeds() -> Rows:
     yield ["Data set", "Seed", "Minutes", "Mean prediction", "Sampled", "Authors' data"]
-    for job in filter(lambda job: not job.bundled, seeded()):
+    for job in filter(lambda job: not job.bundled, jobs.DEFAULTS):
         result = read(job)
         test = result["test"]
         yield [
@@ -78,7 +82,7 @@ def seeds() -> Rows:
             job.minutes,
             errors(test),
             sampled(test),
-            errors(result["authors"]),
+            errors(result.get("authors")),
         ]
 
 
@@ -136,7 +140,7 @@ def other_laws() -> Rows:
     for job in jobs.OTHER_LAWS:
         result = read(job)
         test, law = result["test"], str(job.law).rpartition(":")[2]
-        scores = [errors(test), errors(test, "sampled"), errors(result["authors"])]
+        scores = [errors(test), errors(test, "sampled"), errors(result.get("authors"))]
         yield [f"`{law}`", job.minutes, job.seed, *scores, errors(test, "nearest_frame")]
 
 
@@ -220,5 +224,8 @@ def filled(page: str) -> str:
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--results", type=Path, default=FOLDERS[0], help="read this folder first")
+    FOLDERS.insert(0, parser.parse_args().results)
     page = DOCS / "results.md"
     page.write_text(filled(page.read_text(encoding="utf-8")), encoding="utf-8")
