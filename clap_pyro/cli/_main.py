@@ -23,6 +23,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with _messages_on_stderr():
             args.run(args)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # The reader left, as head does. This keeps the flush at exit from failing again.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     except InputError as error:
         print(f"clap-pyro: error: {error}", file=sys.stderr)
         return 2

@@ -1,5 +1,7 @@
 import json
+import os
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -118,3 +120,12 @@ def test_mpi3d_scenes_train_under_the_8_of_40_protocol(run):
     assert clap_pyro.load("r").config.episodes.frames == 8
     scores = json.loads(run("evaluate r cache.h5 --frames 8 --targets 2,5 --json").out)
     assert scores["sequences"] == 2
+
+
+def test_a_closed_pipe_ends_quietly(tmp_path):
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [sys.executable, "-m", "clap_pyro", "study", "--dry-run", "--out", tmp_path / "s"]
+    done = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE, text=True)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (141, "")
