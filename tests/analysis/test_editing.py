@@ -18,7 +18,6 @@ from clap_pyro import (
 @pytest.fixture(scope="module", params=["np", "cnp", "anp", "gp", "np,gp,anp,cnp,gp"])
 def model(request, tmp_path_factory, quick_train, dots):
     config = {"objective": {"beta_target": 0.01, "beta_function": 0.01}}
-    config["model"] = {"sigma_z": 0.003}
     return quick_train(dots(), tmp_path_factory.mktemp("run"), config, law=request.param, steps=80)
 
 
