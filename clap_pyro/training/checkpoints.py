@@ -51,11 +51,11 @@ class Checkpoint:
     def read(cls, path: Path) -> "Checkpoint":
         damaged = "Restore it from a copy, or delete it to fall back on the run's other checkpoint."
         try:
-            with safetensors.safe_open(path, "pt") as file:
-                note = json.loads((file.metadata() or {}).get(_NOTE_KEY, "{}"))
-                check_version(note.get("format_version"), path)
-                names = file.keys()
-                tensors = {name: file.get_tensor(name) for name in names}
+            # Read once: safe_open opens the path twice, and training may replace it in between.
+            content = path.read_bytes()
+            tensors = safetensors.torch.load(content)
+            note = json.loads(_metadata(content).get(_NOTE_KEY, "{}"))
+            check_version(note.get("format_version"), path)
         except (safetensors.SafetensorError, OSError, json.JSONDecodeError) as error:
             raise InputError(f"The checkpoint {path} is damaged: {error}. {damaged}") from error
         if note.get("checksum") != _checksum(tensors):
@@ -79,6 +79,12 @@ class Checkpoint:
                 "The checkpoint's weights do not fit the model in run.json. Restore the files, or "
                 f"the law's code, to what they were in training. {detail}"
             ) from error
+
+
+def _metadata(content: bytes) -> dict[str, str]:
+    """A safetensors file starts with its JSON header's length, in eight bytes."""
+    header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
+    return header.get("__metadata__") or {}
 
 
 def _checksum(tensors: Mapping[str, Tensor]) -> int:
