@@ -14,7 +14,7 @@ from clap_pyro.conditional import ConditionalModel
 from clap_pyro.data.episodes import Episode
 from clap_pyro.nets.base import ImageShape, from_patches, to_patches
 from clap_pyro.nets.convlstm import ConvLSTMCell
-from clap_pyro.nets.layers import mlp, with_waves
+from clap_pyro.nets.layers import mlp, standardised_linear, with_waves
 
 _LATENT_CHANNELS = 3
 _DENSE = 128
@@ -36,9 +36,8 @@ class _PatchConv(nn.Module):
         self.size, self.filters = size, nn.Linear(size * size * channels, features)
 
     def forward(self, images: Tensor, mean_image: Tensor) -> Tensor:
-        weight = 4 * self.filters.weight
-        offset = self.filters.bias - F.linear(to_patches(mean_image[None], self.size), weight)
-        maps = F.linear(to_patches(images, self.size), weight) + offset
+        patches, mean = to_patches(images, self.size), to_patches(mean_image[None], self.size)
+        maps = standardised_linear(self.filters, patches, mean, gain=4)
         return maps.unflatten(1, (images.shape[1] // self.size, -1)).permute(0, 3, 1, 2)
 
 

@@ -5,6 +5,7 @@ from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 
 class StackedLinear(nn.Module):
@@ -68,7 +69,16 @@ def mlp(sizes: Sequence[int]) -> nn.Sequential:
     return nn.Sequential(*layers[:-1])
 
 
+def standardised_linear(
+    layer: nn.Linear, value: Tensor, mean: Tensor, gain: Tensor | float
+) -> Tensor:
+    """``layer((value - mean) * gain)``. Adjusting the layer saves two passes over the pixels."""
+    weight = layer.weight * gain
+    return F.linear(value, weight) + (layer.bias - F.linear(mean, weight))
+
+
 def with_waves(x: Tensor, count: int) -> Tensor:
     """Inputs from -1 to 1, then their sines and cosines at ``count`` rising frequencies."""
-    angles = (x.unsqueeze(-1) * torch.arange(1, count + 1, device=x.device)).flatten(-2)
-    return torch.cat([x, (angles * torch.pi / 2).sin(), (angles * torch.pi / 2).cos()], -1)
+    multiples = (x.unsqueeze(-1) * torch.arange(1, count + 1, device=x.device)).flatten(-2)
+    angles = multiples * torch.pi / 2
+    return torch.cat([x, angles.sin(), angles.cos()], -1)

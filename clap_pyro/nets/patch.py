@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from clap_pyro.nets.base import Autoencoder, ImageShape, from_patches, to_patches
-from clap_pyro.nets.layers import mlp
+from clap_pyro.nets.layers import mlp, standardised_linear
 
 PATCH = 8
 
@@ -43,10 +43,9 @@ class PatchEncoder(nn.Module):
         self.gain.copy_(1 / (patches - self.mean).square().mean().sqrt().clamp(min=0.05))
 
     def forward(self, images: Tensor) -> Tensor:
-        # Standardising the filters in place of the pixels saves two passes over the frames.
-        weight = self.filters.weight * self.gain
-        offset = self.filters.bias - F.linear(self.mean, weight)
-        features = F.linear(to_patches(images, PATCH), weight) + offset
+        features = standardised_linear(
+            self.filters, to_patches(images, PATCH), self.mean, self.gain
+        )
         return self.head(features.relu_().flatten(1))
 
 
