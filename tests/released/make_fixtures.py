@@ -1,0 +1,152 @@
+"""Write the fixtures of a release. Run it with that release first on PYTHONPATH:
+
+python tests/released/make_fixtures.py tests/released/format-1
+"""
+
+import argparse
+import importlib
+import inspect
+import json
+import pkgutil
+import shutil
+import signal
+import sys
+import warnings
+from contextlib import suppress
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import torch
+
+import clap_pyro
+from clap_pyro import cli, training
+
+SMALL = {
+    "concepts": 2,
+    "concept_size": 2,
+    "network_options": {
+        "patch": {"encoder_width": 8, "decoder_width": 8, "decoder_features": 2},
+        "dial": {"decoder_width": 8, "decoder_features": 2},
+        "palette": {"decoder_width": 8, "decoder_features": 2, "surfaces": 1},
+        "sprite": {"sprite_size": 8},
+    },
+    "law_options": {
+        "np": {"aggregator": [8], "aggregate_size": 8, "parser": [8], "predictor": [8]},
+        "cnp": {"aggregator": [8], "aggregate_size": 8, "predictor": [8]},
+        "anp": {"width": 8},
+    },
+    "baseline_options": {
+        "np": {"width": 8, "latent_size": 4, "predictor": [8]},
+        "gqn": {"representation": 4, "state": 4, "projection": 0},
+    },
+}
+RUNS = {
+    "patch-np": {"networks": "patch", "law": "np"},
+    "sprite-anp": {"networks": "sprite", "law": "anp"},
+    "dial-cnp": {"networks": "dial", "law": "cnp"},
+    "palette-gp": {"networks": "palette", "law": "gp"},
+    "paper-gp": {"networks": "paper", "law": "gp", "image_size": 64},
+    "image-np": {"kind": "np"},
+    "gqn": {"kind": "gqn"},
+    "interrupted": {"networks": "patch", "law": "gp,anp"},
+}
+
+
+def outputs(model, data):
+    """What a user can get from a loaded run."""
+    found = {"mean": model.predict(data, [2]), "draws": model.predict(data, [2], samples=2)}
+    if model.config.model.kind == "clap":
+        found["concepts"] = model.encode(data)
+        found["edit"] = clap_pyro.edit(model, data, [(data[::-1], [1])])
+    return found
+
+
+def parameters(function):
+    """Each parameter's name, kind and default."""
+    try:
+        found = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        return []
+    return [[p.name, p.kind.name, None if p.default is p.empty else repr(p.default)] for p in found]
+
+
+def public_names():
+    names = {}
+    modules = [found.name for found in pkgutil.walk_packages(clap_pyro.__path__, "clap_pyro.")]
+    for path in ["clap_pyro", *(name for name in modules if "._" not in name)]:
+        module = importlib.import_module(path)
+        for name in getattr(module, "__all__", ()):
+            value = getattr(module, name)
+            names[f"{path}:{name}"] = parameters(value)
+            for base in value.__mro__ if isinstance(value, type) else ():
+                for member in vars(base) if base.__module__.startswith("clap_pyro") else ():
+                    if not member.startswith(("_", "model_")):
+                        names[f"{path}:{name}.{member}"] = parameters(getattr(value, member, None))
+    return names
+
+
+def flags():
+    """Each command's positional arguments and flags."""
+    with mock.patch.object(argparse.ArgumentParser, "parse_args", autospec=True) as parse:
+        parse.side_effect = KeyError
+        with suppress(KeyError):
+            cli.main([])
+    return dict(_commands(parse.call_args.args[0], "clap-pyro"))
+
+
+def _commands(parser, name):
+    yield (
+        name,
+        [flag for a in parser._actions for flag in a.option_strings or [a.metavar or a.dest]],
+    )
+    for action in parser._actions:
+        if isinstance(action, argparse._SubParsersAction):
+            for command, child in action.choices.items():
+                yield from _commands(child, f"{name} {command}")
+
+
+def _train(data, folder, model, **settings):
+    config = {"model": SMALL | model, "training": {"batch_size": 4}}
+    return clap_pyro.train(data, folder, config=config, steps=40, progress_bar=False, **settings)
+
+
+def _interrupt(data, folder, model):
+    zero_grad, steps = torch.optim.Adam.zero_grad, iter(range(1, 99))
+
+    def count(optimizer):
+        zero_grad(optimizer)
+        if next(steps) == 25:
+            signal.raise_signal(signal.SIGINT)
+
+    with mock.patch.object(torch.optim.Adam, "zero_grad", count), suppress(KeyboardInterrupt):
+        _train(data, folder, model)
+
+
+def main(out):
+    warnings.simplefilter("ignore")
+    torch.set_num_threads(1)
+    data = clap_pyro.generate("boba-1", 3, seed=1).resized((16, 16))
+    data.save(out / "sequences.npz")
+    data.save(out / "sequences.h5")
+    scratch = out / "scratch"
+    for name, model in RUNS.items():
+        if name == "interrupted":
+            _interrupt(data, out / name, model)
+            shutil.copytree(out / name, scratch)
+            finished = _train(data, scratch, model, resume=True)
+            np.savez_compressed(out / "resumed.npz", **outputs(finished, data))
+        elif name == "paper-gp":  # Too large to keep whole.
+            training.export(_train(data, scratch, model).path, out / name)
+        else:
+            _train(data, out / name, model)
+            (out / name / "latest.safetensors").unlink()
+        shutil.rmtree(scratch, ignore_errors=True)
+        (out / name / ".lock").unlink(missing_ok=True)
+        np.savez_compressed(out / f"{name}.npz", **outputs(clap_pyro.load(out / name), data))
+    surface = {"names": public_names(), "flags": flags(), "presets": training.preset_names()}
+    (out / "surface.json").write_text(json.dumps(surface) + "\n")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
