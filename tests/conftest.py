@@ -11,8 +11,8 @@ import torch
 
 import clap_pyro
 from clap_pyro.data.episodes import Episode, gather
-from clap_pyro.training.build import build
-from clap_pyro.training.config import ModelConfig
+from clap_pyro.runtime.build import build
+from clap_pyro.runtime.config import ModelConfig
 
 ROOT = Path(__file__).parents[1]
 SMALL_NETWORKS = {"patch": {"encoder_width": 32, "decoder_width": 32, "decoder_features": 8}}

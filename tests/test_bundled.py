@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import clap_pyro
-from clap_pyro.training.trained import BUNDLED
+from clap_pyro.runtime.trained import BUNDLED
 
 SSE_2_AT_MOST = {
     "boba-1": 5,

@@ -15,10 +15,10 @@ from clap_pyro.laws import Law
 from clap_pyro.laws.law import stack_points
 from clap_pyro.model import Clap
 from clap_pyro.nets.base import to_uint8
-from clap_pyro.training.devices import private_randomness
-from clap_pyro.training.domain import within_length
-from clap_pyro.training.feed import MOST_POINTS
-from clap_pyro.training.trained import Data, TrainedModel
+from clap_pyro.runtime.devices import private_randomness
+from clap_pyro.runtime.domain import within_length
+from clap_pyro.runtime.feed import MOST_POINTS
+from clap_pyro.runtime.trained import Data, TrainedModel
 
 _FRAMES_A_CHUNK = 1024
 _TARGETS_A_WINDOW = 16

@@ -14,10 +14,10 @@ from clap_pyro.data import BUILTIN_NAMES, Sequences, builtin
 from clap_pyro.data.episodes import Episode, choose
 from clap_pyro.errors import InputError
 from clap_pyro.model import Clap
+from clap_pyro.runtime.devices import private_randomness
+from clap_pyro.runtime.feed import Feed
+from clap_pyro.runtime.trained import Data, TrainedModel
 from clap_pyro.scores import mean_image, nearest_frame, sse
-from clap_pyro.training.devices import private_randomness
-from clap_pyro.training.feed import Feed
-from clap_pyro.training.trained import Data, TrainedModel
 
 _DISTRACTORS = (1, 2, 4, 8, 16)
 

@@ -7,8 +7,8 @@ import torch
 
 from clap_pyro.analysis.editing import clap_of, parse_laws, render_laws, swap_laws
 from clap_pyro.data import BUILTIN_NAMES, GeneratorInfo, Sequences, generator_info
+from clap_pyro.runtime.trained import Data, TrainedModel
 from clap_pyro.scores import sse
-from clap_pyro.training.trained import Data, TrainedModel
 
 _MOST_SEQUENCES = 500
 _LEAST_SEQUENCES = 4

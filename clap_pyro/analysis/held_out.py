@@ -8,9 +8,9 @@ import torch
 from clap_pyro.analysis.evaluation import default_data
 from clap_pyro.data.episodes import choose
 from clap_pyro.errors import InputError
+from clap_pyro.runtime.feed import Feed
+from clap_pyro.runtime.trained import Data, TrainedModel
 from clap_pyro.scores import mean_image, nearest_frame, sse
-from clap_pyro.training.feed import Feed
-from clap_pyro.training.trained import Data, TrainedModel
 
 
 @torch.no_grad()

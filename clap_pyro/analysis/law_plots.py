@@ -8,7 +8,7 @@ import numpy as np
 
 from clap_pyro.analysis.editing import law_curves, parse_laws
 from clap_pyro.data import Sequences
-from clap_pyro.training.trained import TrainedModel
+from clap_pyro.runtime.trained import TrainedModel
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

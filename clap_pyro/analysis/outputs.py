@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from clap_pyro._files import PathLike, atomic_path, check_output
 from clap_pyro.analysis.editing import edit
 from clap_pyro.analysis.pictures import MOST_SEQUENCES, Strip, prediction_blocks, save_picture
 from clap_pyro.data import Sequences
-from clap_pyro.training.trained import Data, TrainedModel
+from clap_pyro.files import PathLike, atomic_path, check_output
+from clap_pyro.runtime.trained import Data, TrainedModel
 
 FORMAT_VERSION = 1
 FRAME_FILES = (".npz", ".png", ".gif")

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from clap_pyro._files import PathLike, check_output, write_atomically
+from clap_pyro.files import PathLike, check_output, write_atomically
 
 MOST_SEQUENCES = 4
 _MOST_COLUMNS = 24

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from clap_pyro._files import PathLike, check_output, write_atomically
 from clap_pyro.analysis import pictures
 from clap_pyro.analysis.editing import edit, traverse
 from clap_pyro.analysis.evaluation import default_data, evaluate
@@ -14,8 +13,9 @@ from clap_pyro.analysis.factors import UNUSED_BELOW, concept_usage
 from clap_pyro.analysis.law_plots import law_chart, loss_chart
 from clap_pyro.analysis.pictures import Strip
 from clap_pyro.data import Sequences
+from clap_pyro.files import PathLike, check_output, write_atomically
 from clap_pyro.model import Clap
-from clap_pyro.training.trained import Data, TrainedModel
+from clap_pyro.runtime.trained import Data, TrainedModel
 
 _SCORED_FRAMES = 2400
 _DRAWS = 3

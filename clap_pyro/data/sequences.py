@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from clap_pyro._files import PathLike
-from clap_pyro.data import _validation, pixels, stores
+from clap_pyro.data import pixels, stores, validation
 from clap_pyro.data.writing import write_sequence_file
 from clap_pyro.errors import InputError
+from clap_pyro.files import PathLike
 
 logger = logging.getLogger(__name__)
 
@@ -41,19 +41,19 @@ class Sequences:
         source: str | None = None,
         lengths: ArrayLike | None = None,
     ) -> None:
-        images = _validation.as_images(images)
+        images = validation.as_images(images)
         grid = images.shape[:2]
-        self.lengths = _validation.as_lengths(lengths, grid)
-        self.observed = _validation.as_observed(observed, self.lengths, grid)
-        self.inputs = _validation.as_inputs(inputs, grid)
+        self.lengths = validation.as_lengths(lengths, grid)
+        self.observed = validation.as_observed(observed, self.lengths, grid)
+        self.inputs = validation.as_inputs(inputs, grid)
         if self.inputs is not None:
-            self.inputs, self.lengths = _validation.without_nan(
+            self.inputs, self.lengths = validation.without_nan(
                 self.inputs, self.lengths, self.observed
             )
         self.factor_names = tuple(str(name) for name in factor_names)
-        self.factors = _validation.as_factors(factors, self.factor_names, grid)
+        self.factors = validation.as_factors(factors, self.factor_names, grid)
         self.source = source
-        self.images = _validation.as_uint8(images, self.observed)
+        self.images = validation.as_uint8(images, self.observed)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -119,7 +119,7 @@ class Sequences:
 
     def resized(self, size: Sequence[int], channels: int | None = None) -> "Sequences":
         """These sequences area-averaged to ``size`` (H, W), with 1 or 3 ``channels`` if given."""
-        size = _validation.as_size(size)
+        size = validation.as_size(size)
         if channels not in (None, 1, 3):
             raise InputError(f"Frames have 1 channel or 3, not {channels}.")
         frame_shape = (*size, channels or self.shape[4])

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from clap_pyro._files import PathLike, atomic_path, check_output
 from clap_pyro.data import stores
+from clap_pyro.files import PathLike, atomic_path, check_output
 
 if TYPE_CHECKING:
     from clap_pyro.data.sequences import Sequences

@@ -1,13 +1,13 @@
 """Do disentangled representations help abstract reasoning? (van Steenkiste et al. 2019)"""
 
-from clap_pyro.reasoning._config import ReasoningConfig, StudyConfig
-from clap_pyro.reasoning._embeddings import PanelCNN, PanelTable
-from clap_pyro.reasoning._puzzles import Puzzles, sample_puzzles
-from clap_pyro.reasoning._reasoner import train_wren
-from clap_pyro.reasoning._results import StudyResults
-from clap_pyro.reasoning._study import describe_study, run_study
-from clap_pyro.reasoning._vae import VAE, VaeELBO
-from clap_pyro.reasoning._wren import WReN, WReNConfig, wren_search_space
+from clap_pyro.reasoning.config import ReasoningConfig, StudyConfig
+from clap_pyro.reasoning.embeddings import PanelCNN, PanelTable
+from clap_pyro.reasoning.puzzles import Puzzles, sample_puzzles
+from clap_pyro.reasoning.reasoner import train_wren
+from clap_pyro.reasoning.results import StudyResults
+from clap_pyro.reasoning.study import describe_study, run_study
+from clap_pyro.reasoning.vae import VAE, VaeELBO
+from clap_pyro.reasoning.wren import WReN, WReNConfig, wren_search_space
 
 __all__ = [
     "VAE",

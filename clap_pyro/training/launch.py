@@ -9,18 +9,19 @@ from typing import Any
 import numpy as np
 import torch
 
-from clap_pyro._files import PathLike
 from clap_pyro.conditional import ConditionalModel
 from clap_pyro.data import ReadOptions
 from clap_pyro.errors import ClapWarning, InputError
+from clap_pyro.files import PathLike
 from clap_pyro.laws.registry import LawName, law_name
 from clap_pyro.nets import Autoencoder
-from clap_pyro.training import devices
-from clap_pyro.training.build import build
-from clap_pyro.training.config import Config, TrainingConfig, read_toml
-from clap_pyro.training.domain import Domain
-from clap_pyro.training.feed import Feed
-from clap_pyro.training.folder import RunFolder
+from clap_pyro.runtime import devices
+from clap_pyro.runtime.build import build
+from clap_pyro.runtime.config import Config, TrainingConfig, read_toml
+from clap_pyro.runtime.domain import Domain
+from clap_pyro.runtime.feed import Feed
+from clap_pyro.runtime.folder import RunFolder
+from clap_pyro.runtime.trained import Data, TrainedModel, read_description
 from clap_pyro.training.loop import fit
 from clap_pyro.training.memory import reused_memory
 from clap_pyro.training.monitor import check_tensorboard
@@ -28,7 +29,6 @@ from clap_pyro.training.presets import preset_for
 from clap_pyro.training.request import Request
 from clap_pyro.training.sequence_task import SequenceTask
 from clap_pyro.training.sources import default_folder, own_preset, training_data, with_mpi3d_split
-from clap_pyro.training.trained import Data, TrainedModel, read_description
 from clap_pyro.training.validation import Validator, hold_out
 
 logger = logging.getLogger(__name__)

@@ -16,9 +16,9 @@ from pyro.infer import SVI
 from torch import Tensor, nn
 
 from clap_pyro.errors import InputError
-from clap_pyro.training import devices
-from clap_pyro.training.checkpoints import Checkpoint
-from clap_pyro.training.folder import RunFolder
+from clap_pyro.runtime import devices
+from clap_pyro.runtime.checkpoints import Checkpoint
+from clap_pyro.runtime.folder import RunFolder
 from clap_pyro.training.monitor import Monitor
 from clap_pyro.training.optimizer import JointAdam
 from clap_pyro.training.task import Task

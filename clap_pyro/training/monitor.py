@@ -9,7 +9,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from clap_pyro.errors import InputError
-from clap_pyro.training.folder import RunFolder
+from clap_pyro.runtime.folder import RunFolder
 
 _STEPS_A_ROW = 50
 

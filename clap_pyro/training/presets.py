@@ -5,7 +5,7 @@ from typing import Any
 
 from clap_pyro.data import Sequences
 from clap_pyro.errors import InputError
-from clap_pyro.training.config import Config, merged, read_toml
+from clap_pyro.runtime.config import Config, merged, read_toml
 
 _FOLDER = Path(__file__).with_name("preset_files")
 _LARGEST_SIDE = 64

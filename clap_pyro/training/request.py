@@ -6,8 +6,8 @@ from typing import Any
 
 from clap_pyro.errors import InputError
 from clap_pyro.laws.registry import LawName
-from clap_pyro.training.build import resolved
-from clap_pyro.training.config import Config
+from clap_pyro.runtime.build import resolved
+from clap_pyro.runtime.config import Config
 from clap_pyro.training.presets import preset
 
 _FREE_ON_RESUME = {

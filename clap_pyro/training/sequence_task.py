@@ -10,8 +10,8 @@ from clap_pyro.conditional import ConditionalModel
 from clap_pyro.data.episodes import Episode, blurred, draw_split, in_between
 from clap_pyro.elbo import ClapELBO
 from clap_pyro.model import Clap
-from clap_pyro.training.config import Config, scheduled
-from clap_pyro.training.feed import Feed
+from clap_pyro.runtime.config import Config, scheduled
+from clap_pyro.runtime.feed import Feed
 from clap_pyro.training.task import Task
 from clap_pyro.training.validation import Validator
 

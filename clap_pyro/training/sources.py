@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from clap_pyro._files import PathLike
 from clap_pyro.data import BUILTIN_NAMES, ReadOptions, Sequences, is_mpi3d, load_data
-from clap_pyro.training.config import Config
+from clap_pyro.files import PathLike
+from clap_pyro.runtime.config import Config
 from clap_pyro.training.presets import fitting_size
 
 Data = Sequences | np.ndarray | PathLike

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
-from clap_pyro.training.config import TrainingConfig
+from clap_pyro.runtime.config import TrainingConfig
 
 
 class Task(ABC):

@@ -7,9 +7,9 @@ import numpy as np
 
 from clap_pyro.data import Sequences
 from clap_pyro.data.episodes import choose, draw_split
+from clap_pyro.runtime.config import EpisodeConfig
+from clap_pyro.runtime.feed import Feed
 from clap_pyro.scores import Predictor, nearest_frame
-from clap_pyro.training.config import EpisodeConfig
-from clap_pyro.training.feed import Feed
 
 _FEW_SEQUENCES = 50
 _MOST_EPISODES = 500

@@ -22,10 +22,10 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import clap_pyro
 from clap_pyro.data.episodes import choose
+from clap_pyro.runtime.devices import choose_device
+from clap_pyro.runtime.domain import Domain
+from clap_pyro.runtime.feed import Feed
 from clap_pyro.training import preset
-from clap_pyro.training.devices import choose_device
-from clap_pyro.training.domain import Domain
-from clap_pyro.training.feed import Feed
 from clap_pyro.training.launch import new_network
 from clap_pyro.training.loop import make_svi
 from clap_pyro.training.memory import reused_memory

@@ -2,7 +2,7 @@ import argparse
 
 import pytest
 
-from clap_pyro.cli._data_options import add_data_options, read_options
+from clap_pyro.cli.data_options import add_data_options, read_options
 from clap_pyro.data import ReadOptions
 from clap_pyro.errors import InputError
 

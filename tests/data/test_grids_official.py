@@ -11,7 +11,7 @@ from clap_pyro.errors import InputError
 @pytest.fixture(autouse=True)
 def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("CLAP_PYRO_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr("clap_pyro.data.grids._official._BLOCK", 100)
+    monkeypatch.setattr("clap_pyro.data.grids.official._BLOCK", 100)
 
 
 def every_combination(sizes):

@@ -13,9 +13,9 @@ from clap_pyro.nets import (
     StackedLinear,
 )
 from clap_pyro.nets.base import from_patches, to_patches
+from clap_pyro.runtime.build import build
 from clap_pyro.scores import sse
 from clap_pyro.training import preset
-from clap_pyro.training.build import build
 
 
 def weight_shapes(module, kinds=(nn.Conv2d, nn.ConvTranspose2d, nn.Linear)):

@@ -11,12 +11,12 @@ import pytest
 from scipy.stats import spearmanr
 
 from clap_pyro.cli import main
-from clap_pyro.data.grids._room import RenderedRoom
+from clap_pyro.data.grids.room import RenderedRoom
 from clap_pyro.errors import InputError
 from clap_pyro.reasoning import StudyConfig, StudyResults, describe_study, run_study
-from clap_pyro.reasoning._cells import Cell, run_cell
-from clap_pyro.reasoning._results import METRIC_LABELS, Outcome
-from clap_pyro.reasoning._statistics import rank_correlation
+from clap_pyro.reasoning.cells import Cell, run_cell
+from clap_pyro.reasoning.results import METRIC_LABELS, Outcome
+from clap_pyro.reasoning.statistics import rank_correlation
 
 TINY = """
 grids = ["{grid}"]
@@ -71,7 +71,7 @@ def finished(command, tmp_path_factory):
 @pytest.fixture
 def no_page(monkeypatch):
     """Drawing takes longer than the miniature's training."""
-    monkeypatch.setattr("clap_pyro.reasoning._study.write_page", lambda *_: None)
+    monkeypatch.setattr("clap_pyro.reasoning.study.write_page", lambda *_: None)
 
 
 def table(folder):
@@ -119,7 +119,7 @@ def test_a_dask_cluster_gives_the_same_results(command, finished, tmp_path, no_p
 
 def test_a_cell_does_not_hand_work_back_to_the_cluster(tmp_path, monkeypatch):
     monkeypatch.setattr(
-        "clap_pyro.reasoning._cells._work", lambda *_: {"jobs": joblib.effective_n_jobs(None)}
+        "clap_pyro.reasoning.cells._work", lambda *_: {"jobs": joblib.effective_n_jobs(None)}
     )
     cell = Cell("", "grid", "cnn")
     with joblib.parallel_config("threading", n_jobs=3):

@@ -14,7 +14,7 @@ from clap_pyro.reasoning import (
     train_wren,
     wren_search_space,
 )
-from clap_pyro.reasoning._embeddings import panel_numbers
+from clap_pyro.reasoning.embeddings import panel_numbers
 
 
 @pytest.fixture(autouse=True)

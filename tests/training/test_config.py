@@ -2,9 +2,9 @@ import pytest
 
 from clap_pyro import Config, InputError
 from clap_pyro.data import BUILTIN_NAMES
+from clap_pyro.runtime.build import build, resolved
+from clap_pyro.runtime.config import read_toml, scheduled
 from clap_pyro.training import preset, preset_names
-from clap_pyro.training.build import build, resolved
-from clap_pyro.training.config import read_toml, scheduled
 from clap_pyro.training.presets import fitting_size
 
 

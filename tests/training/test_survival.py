@@ -11,8 +11,8 @@ import torch
 
 import clap_pyro
 from clap_pyro import InputError
-from clap_pyro.training.checkpoints import Checkpoint
-from clap_pyro.training.folder import RunFolder
+from clap_pyro.runtime.checkpoints import Checkpoint
+from clap_pyro.runtime.folder import RunFolder
 from clap_pyro.training.sequence_task import SequenceTask
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
@@ -22,7 +22,7 @@ CONFIG = {"training": {"checkpoint_seconds": 0, "laws_share": 0.4}}
 KILLER = """
 import json, os, random, signal, sys, time, warnings
 import clap_pyro.training, torch._dynamo
-from clap_pyro.training.folder import RunFolder
+from clap_pyro.runtime.folder import RunFolder
 
 data, out, config = sys.argv[1], RunFolder(sys.argv[2]), json.loads(sys.argv[3])
 step = lambda: out.checkpoint(latest=True).note["step"] if out.latest.exists() else 0

@@ -9,8 +9,8 @@ import torch
 import clap_pyro
 from clap_pyro import ClapWarning, InputError, Sequences
 from clap_pyro.laws import CNP
+from clap_pyro.runtime.config import EpisodeConfig
 from clap_pyro.training import export
-from clap_pyro.training.config import EpisodeConfig
 from clap_pyro.training.validation import hold_out
 
 
@@ -45,7 +45,7 @@ def test_the_log_has_each_term_and_the_best_checkpoint_is_the_best(dot_model):
     rows = dot_model.history()
     assert {"reconstruction", "target", "function", "loss"} <= rows[0].keys()
     best = min((row for row in rows if "validation" in row), key=lambda row: row["validation"])
-    note = clap_pyro.training.folder.RunFolder(dot_model.path).checkpoint().note
+    note = clap_pyro.runtime.folder.RunFolder(dot_model.path).checkpoint().note
     assert (note["step"], note["validation"]) == (best["step"], best["validation"])
     assert best["validation"] < best["nearest_frame"]
 

@@ -1,10 +1,10 @@
 """Disentanglement metrics, for an array of codes or for any encoder."""
 
-from clap_pyro.analysis.metrics._information import mig
-from clap_pyro.analysis.metrics._interventions import beta_vae_score, factor_vae_score
-from clap_pyro.analysis.metrics._prediction import DCI, dci, lr_accuracy, sap
-from clap_pyro.analysis.metrics._samples import SampleSizes
-from clap_pyro.analysis.metrics._suites import (
+from clap_pyro.analysis.metrics.information import mig
+from clap_pyro.analysis.metrics.interventions import beta_vae_score, factor_vae_score
+from clap_pyro.analysis.metrics.prediction import DCI, dci, lr_accuracy, sap
+from clap_pyro.analysis.metrics.samples import SampleSizes
+from clap_pyro.analysis.metrics.suites import (
     reconstruction_error,
     score_codes,
     score_concepts,

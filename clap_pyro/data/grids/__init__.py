@@ -1,8 +1,8 @@
 """Images indexed by independent factors: dSprites, 3dshapes, and our two look-alikes."""
 
-from clap_pyro.data.grids._grid import FactorGrid
-from clap_pyro.data.grids._load import GRID_NAMES, load_grid
-from clap_pyro.data.grids._sweeps import (
+from clap_pyro.data.grids.grid import FactorGrid
+from clap_pyro.data.grids.load import GRID_NAMES, load_grid
+from clap_pyro.data.grids.sweeps import (
     ROOM_CATEGORICAL,
     ROOM_FACTOR_NAMES,
     render_room,

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from clap_pyro.data import _validation, pixels, stores
+from clap_pyro.data import pixels, stores, validation
 from clap_pyro.data.generators.matrices import GRID
 from clap_pyro.data.readers.containers import StoredArray
 from clap_pyro.data.readers.layout import CANONICAL, arrange, canonical_shape, find_layout
@@ -45,10 +45,10 @@ def read_arrays(
     shape = _checked_shape(array.shape, layout)
 
     values: dict[str, Any] = {name: stored.load() for name, stored in side.items()}
-    lengths = _validation.as_lengths(values.get("lengths"), shape[:2])
-    observed = _validation.as_observed(values.get("observed"), lengths, shape[:2])
+    lengths = validation.as_lengths(values.get("lengths"), shape[:2])
+    observed = validation.as_observed(values.get("observed"), lengths, shape[:2])
     inputs = values["inputs"] if "inputs" in values else _authors_inputs(arrays, key, shape)
-    inputs = _validation.as_inputs(inputs, shape[:2])
+    inputs = validation.as_inputs(inputs, shape[:2])
     images = open_images(array, layout, observed, options, size)
     return Sequences(
         images if is_ours else without_idle_colour(images, observed),

@@ -16,10 +16,10 @@ from typing import IO, Any, Protocol
 
 import numpy as np
 
-from clap_pyro._files import atomic_path
 from clap_pyro.data.cache import cache_folder
 from clap_pyro.data.readers.failures import damaged, decoding
 from clap_pyro.errors import InputError
+from clap_pyro.files import atomic_path
 
 logger = logging.getLogger(__name__)
 

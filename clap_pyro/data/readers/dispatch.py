@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from clap_pyro._files import PathLike
-from clap_pyro.data import _validation
+from clap_pyro.data import validation
 from clap_pyro.data.generators.registry import BUILTIN_NAMES, name_hint
 from clap_pyro.data.generators.splits import SPLIT_SIZES, builtin, check_split
 from clap_pyro.data.readers import clips, mpi3d
@@ -21,6 +20,7 @@ from clap_pyro.data.readers.inputs import find_tables, with_inputs
 from clap_pyro.data.readers.options import ReadOptions, SizeRule, wanted_size
 from clap_pyro.data.sequences import Sequences
 from clap_pyro.errors import InputError
+from clap_pyro.files import PathLike
 
 _ARRAY_SUFFIXES = (".npz", ".npy", ".h5", ".hdf5")
 
@@ -136,7 +136,7 @@ def _from_memory(source: Any, options: ReadOptions, size: SizeRule) -> Sequences
         parts = np.split(data.to_array()[0], np.cumsum([len(item) for item in source])[:-1])
         data = clips.pad_together([list(part) for part in parts])
     else:
-        array = source if isinstance(source, np.ndarray) else _validation.numbers(source, "images")
+        array = source if isinstance(source, np.ndarray) else validation.numbers(source, "images")
         data = read_array(array, options, size)
     if options.csv:
         return with_inputs(data, Path(), Catalogue(), find_tables(Path(), (), options))

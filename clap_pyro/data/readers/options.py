@@ -5,10 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from clap_pyro._files import PathLike
-from clap_pyro.data._validation import as_size
 from clap_pyro.data.pixels import PixelRange, Size
+from clap_pyro.data.validation import as_size
 from clap_pyro.errors import InputError
+from clap_pyro.files import PathLike
 
 SizeRule = Size | Callable[[Size], Size] | None
 

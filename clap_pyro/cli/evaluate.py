@@ -1,0 +1,78 @@
+"""``clap-pyro evaluate``."""
+
+import argparse
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from clap_pyro.cli.arguments import at_least, listed, load_model, load_sequences, model_command
+from clap_pyro.errors import InputError
+
+_PREDICTORS = {
+    "mean": "mean prediction",
+    "sampled": "sampled",
+    "linear_blend": "linear blend",
+    "nearest_frame": "nearest frame",
+    "mean_image": "mean image",
+}
+
+
+def add_parser(commands: argparse._SubParsersAction) -> None:
+    parser = model_command(commands, "evaluate", "score predictions", needs_data=False)
+    add = parser.add_argument
+    add("--targets", metavar="2,4", type=listed(int), help="how many random frames to hide")
+    add("--frames", metavar="N", type=at_least(2), help="use only N random frames of a sequence")
+    add("--hide", metavar="5,6", type=listed(int), help="score these frames, not random ones")
+    add("--context", metavar="N", type=at_least(1), help="with --hide: show N random other frames")
+    add("--repeats", metavar="R", type=at_least(1), default=10)
+    add("--seed", metavar="N", type=at_least(0), default=0)
+    add("--json", action="store_true", help="print one JSON object")
+    parser.set_defaults(run=_run)
+
+
+def _run(args: argparse.Namespace) -> None:
+    from clap_pyro.analysis import evaluate, evaluate_held_out
+
+    if (args.targets or args.frames) if args.hide else args.context:
+        raise InputError("Use --hide with --context, or --targets with --frames, but not a mix.")
+    model = load_model(args)
+    data = load_sequences(args, args.data, model) if args.data else None
+    protocol = {"repeats": args.repeats, "seed": args.seed}
+    result: dict[str, Any]
+    if args.hide:
+        result = evaluate_held_out(model, data, args.hide, args.context, **protocol)
+        lines = ["Squared error a frame"]
+        lines += [
+            f"  {label:<16}{result[k]:>9.2f}" for k, label in _PREDICTORS.items() if k in result
+        ]
+    else:
+        result = evaluate(model, data, args.targets, frames=args.frames, **protocol)
+        lines = [*_error_lines(result), *_concept_lines(result)]
+    print(json.dumps(result, indent=2) if args.json else "\n".join(lines).strip())
+
+
+def _error_lines(result: dict[str, Any]) -> Iterator[str]:
+    for k, row in result["targets"].items():
+        accuracy = row["selection_accuracy"]
+        heads = "".join(f"{f'SA-{k}-{size}':>10}" for size in accuracy["mean"])
+        title = f"{row['sequences']} sequences"
+        yield f"{title:<18}{f'SSE-{k}':>9}{'':9}{heads}".rstrip()
+        for key in filter(row.__contains__, _PREDICTORS):
+            spread = f" ± {row['sampled_sd']:.2f}" if key == "sampled" else ""
+            shares = "".join(f"{share:>10.3f}" for share in accuracy[key].values())
+            yield f"  {_PREDICTORS[key]:<16}{row[key]:>9.2f}{spread:<9}{shares}".rstrip()
+        yield ""
+
+
+def _concept_lines(result: dict[str, Any]) -> Iterator[str]:
+    for name, match in result.get("factors", {}).items():
+        measure = "accuracy" if "accuracy" in match else "rank_correlation"
+        line = (
+            f"{name}: concept {match['concept']}, {measure.replace('_', ' ')} {match[measure]:.3f}"
+        )
+        if "edit_error" in match:
+            line += f", edit error {match['edit_error']:.2f} (no edit {match['no_edit_error']:.2f})"
+        yield line
+    yield ", ".join(
+        f"{key} {value:.3f}" for key, value in result.get("disentanglement", {}).items()
+    )

@@ -1,0 +1,61 @@
+"""The study's self-contained page."""
+
+import base64
+import io
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from clap_pyro.data.grids import FactorGrid
+from clap_pyro.files import write_atomically
+from clap_pyro.reasoning.results import METRIC_LABELS, StudyResults
+from clap_pyro.reasoning.statistics import RESAMPLES
+from clap_pyro.runtime.checkpoints import FORMAT_VERSION
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+def write_page(results: StudyResults, grids: dict[str, FactorGrid]) -> None:
+    import jinja2
+
+    source = Path(__file__).with_name("study.html").read_text(encoding="utf-8")
+    template = jinja2.Template(source, autoescape=True, undefined=jinja2.StrictUndefined)
+    page = template.render(
+        version=FORMAT_VERSION,
+        config=results.config,
+        settings=results.config.model_dump_json(indent=2),
+        wrens=len(results.config.wren_configs()),
+        labels=METRIC_LABELS,
+        resamples=RESAMPLES,
+        sections=[_section(results, grid) for name, grid in grids.items() if results.on_grid(name)],
+    )
+    write_atomically(results.page, page)
+
+
+def _section(results: StudyResults, grid: FactorGrid) -> dict[str, Any]:
+    from clap_pyro.reasoning import figures
+
+    name = grid.name
+    figures = {"puzzle": figures.puzzle_figure(results, grid)}
+    if len(results.encoders(name)) > 1:
+        figures |= {
+            "correlations": figures.correlation_figure(results, name, ["all"]),
+            "curves": figures.curves_figure(results, name),
+            "gaps": figures.gaps_figure(results, name),
+            "halves": figures.correlation_figure(results, name, ["best", "worst"]),
+        }
+    folder = results.folder / name
+    return {
+        "name": name,
+        "encoders": len(results.encoders(name)),
+        "outcomes": sorted(results.on_grid(name), key=lambda outcome: -outcome.mean()[-1]),
+        "figures": {key: _save(figure, folder / f"{key}.png") for key, figure in figures.items()},
+    }
+
+
+def _save(figure: "Figure", path: Path) -> str:
+    """Write the figure for use elsewhere, and return it as a data URI."""
+    png = io.BytesIO()
+    figure.savefig(png, format="png", dpi=100)
+    write_atomically(path, png.getvalue())
+    return "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()

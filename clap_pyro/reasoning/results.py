@@ -1,0 +1,133 @@
+"""A study's results: its tables, and the correlations drawn from them."""
+
+import csv
+import io
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from clap_pyro.files import write_atomically
+from clap_pyro.reasoning.cells import BASELINES, Cell
+from clap_pyro.reasoning.config import StudyConfig
+from clap_pyro.reasoning.statistics import extremes, rank_correlation
+from clap_pyro.runtime.checkpoints import FORMAT_VERSION
+
+METRIC_LABELS = {
+    "beta_vae_score": "BetaVAE score",
+    "factor_vae_score": "FactorVAE score",
+    "mig": "MIG",
+    "dci_disentanglement": "DCI disentanglement",
+    "sap": "SAP",
+    "dci_informativeness": "Tree accuracy",  # GBT10000, with the original classifier and sizes
+    "lr_accuracy": "Linear accuracy",
+    "reconstruction_error": "Reconstruction error",
+}
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A finished cell. ``curves`` holds a list of rows for each WReN."""
+
+    cell: Cell
+    scores: dict[str, float]
+    curves: list[list[dict[str, float]]]
+
+    def mean(self, key: str = "accuracy") -> np.ndarray:
+        """At each evaluation, the mean over WReNs."""
+        return np.mean([[row[key] for row in curve] for curve in self.curves], axis=0)
+
+
+@dataclass(frozen=True)
+class StudyResults:
+    """What :func:`run_study` returns. ``rows`` and ``correlations`` are its two CSV files."""
+
+    folder: Path
+    config: StudyConfig
+    outcomes: list[Outcome]
+
+    @classmethod
+    def read(cls, folder: Path, config: StudyConfig, cells: list[Cell]) -> "StudyResults":
+        results = ((cell, cell.result(folder)) for cell in cells)
+        return cls(folder, config, [Outcome(c, r["scores"], r["curves"]) for c, r in results if r])
+
+    @property
+    def page(self) -> Path:
+        return self.folder / "study.html"
+
+    @property
+    def steps(self) -> list[int]:
+        """Where the WReNs were evaluated."""
+        every = self.config.reasoning.evaluate_every
+        return list(range(every, self.config.reasoning.steps + 1, every))
+
+    @property
+    def reported_steps(self) -> list[int]:
+        """The first, the last, and those that read 1, 2 or 5 and then zeros."""
+        ends = (self.steps[0], self.steps[-1])
+        return [s for s in self.steps if s in ends or str(s).rstrip("0") in ("1", "2", "5")]
+
+    def on_grid(self, grid: str) -> list[Outcome]:
+        return [outcome for outcome in self.outcomes if outcome.cell.grid == grid]
+
+    def encoders(self, grid: str) -> list[Outcome]:
+        return [outcome for outcome in self.on_grid(grid) if outcome.cell.method not in BASELINES]
+
+    @cached_property
+    def rows(self) -> list[dict[str, Any]]:
+        """One for each representation, WReN and evaluation."""
+        wrens = [wren.model_dump() for wren in self.config.wren_configs()]
+        return [
+            {
+                **{key: getattr(o.cell, key) for key in ("grid", "method", "strength", "seed")},
+                "wren": index,
+                **row,
+                **o.scores,
+                **wrens[index],
+            }
+            for o in self.outcomes
+            for index, curve in enumerate(o.curves)
+            for row in curve
+        ]
+
+    @cached_property
+    def correlations(self) -> list[dict[str, Any]]:
+        """Each metric against accuracy, over all encoders and each half by final accuracy."""
+        rows = []
+        for grid in dict.fromkeys(outcome.cell.grid for outcome in self.outcomes):
+            if not (encoders := self.encoders(grid)):
+                continue
+            accuracy = np.array([encoder.mean() for encoder in encoders])
+            worst, best = extremes(accuracy[:, -1], 2)
+            groups = {"all": np.arange(len(encoders)), "best": best, "worst": worst}
+            for group, chosen in groups.items():
+                for metric in METRIC_LABELS:
+                    scores = np.array([encoder.scores[metric] for encoder in encoders])[chosen]
+                    for step in self.reported_steps:
+                        found = rank_correlation(scores, accuracy[chosen, self.steps.index(step)])
+                        key = {"grid": grid, "group": group, "metric": metric, "step": step}
+                        rows.append({**key, "encoders": len(chosen), **found._asdict()})
+        return rows
+
+    def write_tables(self) -> None:
+        _write_csv(self.folder / "results.csv", self.rows)
+        _write_csv(self.folder / "correlations.csv", self.correlations)
+
+
+def _write_csv(path: Path, rows: list[dict[str, Any]]) -> None:
+    columns = max((list(row) for row in rows), key=len) if rows else []
+    text = io.StringIO()
+    writer = csv.DictWriter(text, [*columns, "format_version"], lineterminator="\n")
+    writer.writeheader()
+    for row in rows:
+        cells = {key: _field(value) for key, value in row.items()}
+        writer.writerow({**cells, "format_version": FORMAT_VERSION})
+    write_atomically(path, text.getvalue())
+
+
+def _field(value: Any) -> Any:
+    if isinstance(value, float):
+        return "" if np.isnan(value) else f"{value:.6g}"
+    return value

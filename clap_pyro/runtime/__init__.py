@@ -1,0 +1,1 @@
+"""Using a model: its configuration, its run folder, loading and predicting."""

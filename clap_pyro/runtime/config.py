@@ -1,0 +1,175 @@
+"""The typed configuration of a run. Its sections are the tables of a TOML file."""
+
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+
+from clap_pyro.errors import InputError
+from clap_pyro.files import PathLike
+
+Share = Annotated[float, Field(ge=0, le=1)]
+ShareBelowOne = Annotated[float, Field(ge=0, lt=1)]
+Side = Annotated[int, Field(ge=8, le=512, multiple_of=8)]
+Schedule = NonNegativeFloat | Annotated[list[tuple[Share, NonNegativeFloat]], Field(min_length=1)]
+"""A constant, or (share of the budget, value) pairs joined by straight lines."""
+
+
+def scheduled(schedule: Schedule, progress: float) -> float:
+    if isinstance(schedule, list):
+        shares, values = zip(*sorted(schedule, key=lambda knot: knot[0]), strict=True)
+        return float(np.interp(progress, shares, values))
+    return schedule
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class ModelConfig(Section):
+    kind: Literal["clap", "np", "gqn"] = "clap"
+    concepts: Annotated[int, Field(ge=1, le=64)] = 4
+    concept_size: Annotated[int, Field(ge=1, le=64)] = 1
+    law: Annotated[list[str], Field(min_length=1, max_length=64)] = ["np"]
+    law_options: dict[str, dict[str, Any]] = {}
+    networks: Literal["patch", "sprite", "dial", "palette", "paper"] = "patch"
+    network_options: dict[str, dict[str, Any]] = {}
+    baseline_options: dict[str, dict[str, Any]] = {}
+    image_size: tuple[Side, Side] | None = None
+    period: list[NonNegativeFloat] = []
+    sigma_z: PositiveFloat = 0.03
+    sigma_x: PositiveFloat = 0.1
+
+    @field_validator("law", mode="before")
+    @classmethod
+    def _split_names(cls, law: Any) -> Any:
+        return [name.strip() for name in law.split(",")] if isinstance(law, str) else law
+
+    @field_validator("period", mode="before")
+    @classmethod
+    def _one_period(cls, period: Any) -> Any:
+        return [period] if isinstance(period, int | float) else period
+
+    @field_validator("image_size", mode="before")
+    @classmethod
+    def _square(cls, size: Any) -> Any:
+        return (size, size) if isinstance(size, int) else size
+
+    @property
+    def concept_laws(self) -> list[str]:
+        """Each concept's family. A list of several sets the number of concepts."""
+        return self.law if len(self.law) > 1 else self.law * self.concepts
+
+
+class EpisodeConfig(Section):
+    targets: tuple[PositiveInt, PositiveInt] = (1, 4)
+    validation_targets: PositiveInt = 2
+    frames: Annotated[int, Field(ge=2)] = 16
+    window_share: Share = 0.0
+    repeat_share: Share = 0.0
+    between_share: Share = 0.0
+    input_jitter: NonNegativeFloat = 0.0
+    blur: Schedule = 0.0
+    hide: list[NonNegativeInt] = []
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if self.targets[0] > self.targets[1]:
+            raise ValueError("targets is [least, most]")
+        return self
+
+
+class ObjectiveConfig(Section):
+    beta_target: Schedule = 1.0
+    beta_function: Schedule = 1.0
+    beta_tc: Schedule = 0.0
+    tc_width: PositiveFloat | None = None
+    closed_form: bool = True
+
+
+class TrainingConfig(Section):
+    steps: PositiveInt | None = None
+    minutes: PositiveFloat | None = None
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    batch_size: PositiveInt = 16
+    learning_rate: PositiveFloat = 2e-3
+    warmup: Share = 0.02
+    decay: bool = True
+    clip_norm: NonNegativeFloat = 1000.0
+    adam_betas: tuple[ShareBelowOne, ShareBelowOne] = (0.9, 0.99)
+    laws_share: ShareBelowOne = 0.0
+    laws_batch_size: PositiveInt = 64
+    laws_learning_rate: PositiveFloat = 3e-3
+    validations: PositiveInt = 20
+    checkpoint_seconds: Annotated[float, Field(ge=0, le=60)] = 20.0
+    bfloat16: bool = False
+    compile: bool = False
+    tensorboard: bool = False
+
+    @model_validator(mode="after")
+    def _one_budget(self) -> Self:
+        if self.steps and self.minutes:
+            raise ValueError("give steps or minutes, not both")
+        return self
+
+
+class Config(Section):
+    """Everything that decides a run, apart from its data."""
+
+    model: ModelConfig = ModelConfig()
+    episodes: EpisodeConfig = EpisodeConfig()
+    objective: ObjectiveConfig = ObjectiveConfig()
+    training: TrainingConfig = TrainingConfig()
+
+    def updated(self, changes: Mapping[str, Any], origin: str = "The configuration") -> "Config":
+        """A copy with nested ``changes``. Either budget replaces the other."""
+        values = self.model_dump()
+        training = changes.get("training")
+        if isinstance(training, Mapping) and {"steps", "minutes"} & training.keys():
+            values["training"].update(steps=None, minutes=None)
+        try:
+            return Config.model_validate(merged(values, changes))
+        except ValidationError as error:
+            raise InputError(f"{origin}: {explain(error)}.") from None
+
+
+def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    result = dict(base)
+    for key, value in changes.items():
+        nested = isinstance(value, Mapping) and isinstance(result.get(key), Mapping)
+        result[key] = merged(result[key], value) if nested else value
+    return result
+
+
+def explain(error: ValidationError) -> str:
+    """Pydantic's first complaint, in the words of a config file."""
+    problem = error.errors()[0]
+    path = [str(part) for part in problem["loc"]]
+    if problem["type"] != "extra_forbidden":
+        return f"{'.'.join(path[:2])} = {problem['input']!r} is wrong: {problem['msg'].lower()}"
+    field = Config.model_fields.get(path[0]) if len(path) > 1 else None
+    known = getattr(field.annotation if field else Config, "model_fields", {})
+    return f"unknown key {'.'.join(path)!r}. The keys there are {', '.join(known)}"
+
+
+def read_toml(path: PathLike) -> dict[str, Any]:
+    try:
+        return tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check --config.") from error
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise InputError(f"{path} is not UTF-8 TOML: {error}. Correct it.") from error

@@ -1,0 +1,30 @@
+"""A small copy of a run, to share: the best weights at half precision, and a thinned log."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from clap_pyro.files import PathLike
+from clap_pyro.runtime.checkpoints import Checkpoint
+from clap_pyro.runtime.folder import RunFolder
+
+_LARGE_TENSOR = 16_384
+_LOG_ROWS = 150
+
+
+def export(run: PathLike, out: PathLike, notes: Mapping[str, Any] | None = None) -> None:
+    """Write a folder that loads like ``run`` but cannot resume it. ``notes`` join its run.json."""
+    source, target = RunFolder(run), RunFolder(out)
+    description, best, rows = source.description(), source.checkpoint(), source.log()
+    # Small tensors cost little, and hold the numbers that are sensitive to rounding.
+    tensors = {
+        name: tensor.half()
+        if tensor.is_floating_point() and tensor.numel() >= _LARGE_TENSOR
+        else tensor
+        for name, tensor in best.tensors.items()
+        if name.startswith("network/")
+    }
+    stride = -(-len(rows) // _LOG_ROWS)
+    with target.claimed(resume=False):
+        Checkpoint(tensors, best.note).write(target.best)
+        target.rewrite_log([r for i, r in enumerate(rows) if i % stride == 0 or "validation" in r])
+        target.describe({**description, **(notes or {})})

@@ -1,0 +1,154 @@
+"""A trained model: its network, with what it knows of its data."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import torch
+from pydantic import ValidationError
+
+from clap_pyro.conditional import ConditionalModel
+from clap_pyro.data import ReadOptions, Sequences, load_data
+from clap_pyro.data.episodes import Episode
+from clap_pyro.errors import InputError
+from clap_pyro.files import PathLike
+from clap_pyro.laws.registry import LawName
+from clap_pyro.nets.base import to_uint8
+from clap_pyro.runtime.build import build
+from clap_pyro.runtime.config import Config
+from clap_pyro.runtime.devices import choose_device, private_randomness
+from clap_pyro.runtime.domain import Domain, within_length
+from clap_pyro.runtime.feed import Feed
+from clap_pyro.runtime.folder import RunFolder
+from clap_pyro.training.sources import Data, with_mpi3d_split
+
+BUNDLED = Path(__file__).parents[1] / "bundled"
+
+
+@dataclass(frozen=True)
+class TrainedModel:
+    """What :func:`train` and :func:`load` return.
+
+    :param network: the Pyro ``model`` and ``guide``, in evaluation mode.
+    """
+
+    network: ConditionalModel = field(repr=False)
+    config: Config = field(repr=False)
+    domain: Domain = field(repr=False)
+    path: Path
+
+    @property
+    def device(self) -> torch.device:
+        return self.network.mean_image.device
+
+    def history(self) -> list[dict[str, float]]:
+        """The rows of the training log."""
+        return RunFolder(self.path).log()
+
+    def prepare(
+        self, data: Data, hide: Iterable[int] = (), *, read_options: ReadOptions | None = None
+    ) -> Sequences:
+        """Read ``data`` at the model's size and channels, with frames ``hide`` unobserved.
+
+        A built-in name gives its test split, and so does an MPI3D file like the one trained on.
+        """
+        height, width, channels = self.domain.shape
+        options = with_mpi3d_split(data, read_options, self.domain.mpi3d_split)
+        sequences = load_data(data, "test", options, size=(height, width))
+        return sequences.hide(hide).resized((height, width), channels)
+
+    def episode(
+        self, data: Data, hide: Iterable[int] = (), *, with_answers: bool = False
+    ) -> Episode:
+        """The argument of ``network.model``, with the missing and hidden frames as targets.
+
+        :param with_answers: for the guide. The targets are the hidden frames, with their images.
+        """
+        whole = self.prepare(data)
+        context = whole.hide(hide).observed
+        target = (whole.observed if with_answers else within_length(whole)) & ~context
+        rows = np.arange(len(whole))
+        return self._feed(whole).episode(rows, context, target, with_answers=with_answers)
+
+    @torch.no_grad()
+    def predict(
+        self, data: Data, hide: Iterable[int] = (), *, samples: int | None = None, seed: int = 0
+    ) -> np.ndarray:
+        """Fill in the frames that are not observed: uint8 ``(S, N, H, W, C)``.
+
+        :param samples: make this many draws, on a new first axis, in place of the mean.
+        """
+        if samples is not None and samples < 1:
+            raise InputError(f"--samples must be at least 1, not {samples}.")
+        feed = self._feed(self.prepare(data, hide))
+        images = feed.data.to_array()[None]
+        images = images.repeat(samples, 0) if samples else images
+        missing = within_length(feed.data) & ~feed.data.observed
+        self.domain.warn_outside(feed.inputs[missing])
+        with private_randomness(self.device, seed):
+            for rows, context, target in feed.windows(feed.data.observed, missing):
+                episode = self.network.encoded(feed.episode(rows, context, target))
+                batch_rows, frames = np.nonzero(target)
+                for draw in images:
+                    predicted = self.network.predict(episode, sample=samples is not None)
+                    draw[rows[batch_rows], frames] = to_uint8(episode.target.pack(predicted, 3))
+        return images if samples else images[0]
+
+    @torch.no_grad()
+    def encode(self, data: Data) -> np.ndarray:
+        """The concepts' posterior means, ``(S, N, A, D)``; NaN where a frame is not observed."""
+        feed = self._feed(self.prepare(data))
+        shape = self.network.encode(self.network.mean_image[None]).shape[1:]
+        concepts = np.full((*feed.data.shape[:2], *shape), np.nan, np.float32)
+        for rows, frames, images in feed.observed_frames():
+            concepts[rows, frames] = self.network.encode(images).cpu().numpy()
+        return concepts
+
+    def _feed(self, data: Sequences) -> Feed:
+        return Feed(data, self.domain, self.device)
+
+
+def load(
+    model: PathLike,
+    *,
+    laws: Collection[LawName] | bool = (),
+    device: str | torch.device = "cpu",
+    latest: bool = False,
+) -> TrainedModel:
+    """Load a run folder's best checkpoint, or a bundled model by name.
+
+    :param laws: the outside laws that the run may use, as classes or ``package.module:Class``.
+        True allows whichever the run names. Without it, no outside code is imported.
+    :param latest: take the latest checkpoint in place of the best.
+    """
+    folder = RunFolder(_find(model))
+    config, domain = read_description(folder)
+    checkpoint = folder.checkpoint(latest)
+    place = choose_device(device)
+    with private_randomness(place, 0):
+        network = build(config.model, domain.shape, domain.scaling.feature_size, laws)
+    checkpoint.restore(network)
+    return TrainedModel(network.to(place).eval(), config, domain, folder.path)
+
+
+def read_description(folder: RunFolder) -> tuple[Config, Domain]:
+    description = folder.description()
+    try:
+        return Config(**description["config"]), Domain(**description["domain"])
+    except (KeyError, TypeError, ValidationError) as error:
+        raise InputError(
+            f"{folder.description_file} is damaged, or describes no model of sequences: "
+            f"{' '.join(str(error).split())[:200]}. Restore it from a copy."
+        ) from error
+
+
+def _find(model: PathLike) -> Path:
+    bundled = {file.parent.name: file.parent for file in sorted(BUNDLED.glob("*/run.json"))}
+    if str(model) in bundled and not (Path(model) / "run.json").exists():
+        return bundled[str(model)]
+    if not Path(model).exists():
+        raise InputError(
+            f"There is no model {model}. Name a run folder, or one of {', '.join(bundled)}."
+        )
+    return Path(model)
