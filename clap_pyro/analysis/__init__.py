@@ -1,5 +1,6 @@
 """What to do with a trained model: score it, edit its laws, and look at it."""
 
+import clap_pyro.training  # noqa: F401  runtime still imports it, so it must load first
 from clap_pyro.analysis.editing import (
     Curves,
     edit,

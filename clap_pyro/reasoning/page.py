@@ -36,9 +36,9 @@ def _section(results: StudyResults, grid: FactorGrid) -> dict[str, Any]:
     from clap_pyro.reasoning import figures
 
     name = grid.name
-    figures = {"puzzle": figures.puzzle_figure(results, grid)}
+    drawn = {"puzzle": figures.puzzle_figure(results, grid)}
     if len(results.encoders(name)) > 1:
-        figures |= {
+        drawn |= {
             "correlations": figures.correlation_figure(results, name, ["all"]),
             "curves": figures.curves_figure(results, name),
             "gaps": figures.gaps_figure(results, name),
@@ -49,7 +49,7 @@ def _section(results: StudyResults, grid: FactorGrid) -> dict[str, Any]:
         "name": name,
         "encoders": len(results.encoders(name)),
         "outcomes": sorted(results.on_grid(name), key=lambda outcome: -outcome.mean()[-1]),
-        "figures": {key: _save(figure, folder / f"{key}.png") for key, figure in figures.items()},
+        "figures": {key: _save(figure, folder / f"{key}.png") for key, figure in drawn.items()},
     }
 
 
