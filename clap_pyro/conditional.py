@@ -1,68 +1,23 @@
 """What CLAP and its baselines share: a Pyro model of target frames given context frames."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import count
-from typing import Any, ClassVar
+from typing import Any
 
 import pyro
 import torch
 from pyro import poutine
-from pyro.distributions import TorchDistribution, constraints
 from pyro.poutine.messenger import Messenger
 from torch import Tensor, nn
 
 from clap_pyro.data.episodes import Episode, FrameSet
 from clap_pyro.nets.base import Autoencoder, ImageShape, as_float
+from clap_pyro.nets.likelihoods import NormalLikelihood, PixelLikelihood
 
 _instances = count()
-
-
-class _SquaredError(torch.autograd.Function):
-    """Summed over each frame. Frames are large, so each temporary that this saves is felt."""
-
-    @staticmethod
-    def forward(ctx: Any, first: Tensor, second: Tensor) -> Tensor:
-        difference = first - second
-        ctx.save_for_backward(difference)
-        return torch.linalg.vector_norm(difference.flatten(-3), dim=-1).square()
-
-    @staticmethod
-    @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor | None]:
-        first = ctx.saved_tensors[0] * (2 * gradient)[..., None, None, None]
-        return first, -first if ctx.needs_input_grad[1] else None
-
-
-class PixelNormal(TorchDistribution):
-    """``Normal(loc, scale).to_event(3)`` for one fixed scale, scored in a single pass."""
-
-    arg_constraints: ClassVar = {}
-    support = constraints.independent(constraints.real, 3)
-    has_rsample = True
-
-    def __init__(self, loc: Tensor, scale: float) -> None:
-        self.loc, self.scale = loc, scale
-        super().__init__(loc.shape[:-3], loc.shape[-3:], validate_args=False)
-
-    @property
-    def mean(self) -> Tensor:
-        return self.loc
-
-    def expand(self, batch_shape: Any, _instance: Any = None) -> "PixelNormal":
-        return PixelNormal(self.loc.expand(*batch_shape, *self.event_shape), self.scale)
-
-    def rsample(self, sample_shape: Any = ()) -> Tensor:
-        noise = self.loc.new_empty(self._extended_shape(sample_shape)).normal_()
-        return self.loc + self.scale * noise
-
-    def log_prob(self, value: Tensor) -> Tensor:
-        errors = _SquaredError.apply(*torch.broadcast_tensors(self.loc, value))
-        constant = math.prod(self.event_shape) * math.log(self.scale * math.sqrt(2 * math.pi))
-        return errors / (-2 * self.scale**2) - constant
 
 
 class UseMeans(Messenger):
@@ -92,6 +47,7 @@ class ConditionalModel(nn.Module, ABC):
     def __init__(self, shape: ImageShape, sigma_x: float) -> None:
         super().__init__()
         self.sigma_x = sigma_x
+        self.likelihood: PixelLikelihood = NormalLikelihood(shape)
         self.register_buffer("mean_image", torch.zeros(shape))
         self.param_name: str | None = f"{type(self).__name__.lower()}_{next(_instances)}"
         """The prefix in Pyro's param store, unique so that two models never share weights.
@@ -154,5 +110,5 @@ class ConditionalModel(nn.Module, ABC):
         """The ``y_target`` site. Call it inside the batch and target plates and the mask."""
         means = target.pad(packed_means, 3)
         seen = None if target.y is None else as_float(target.pad(target.y, 3)).unsqueeze(-4)
-        pyro.sample("y_target", PixelNormal(means.unsqueeze(-4), self.sigma_x), obs=seen)
+        pyro.sample("y_target", self.likelihood(means.unsqueeze(-4), self.sigma_x), obs=seen)
         return means

@@ -8,8 +8,8 @@ from pyro.infer import SVI, Trace_ELBO, TraceMeanField_ELBO
 from torch.distributions import Normal, kl_divergence
 
 from clap_pyro import ClapELBO, Points
-from clap_pyro.conditional import PixelNormal
 from clap_pyro.elbo import total_correlation
+from clap_pyro.nets.likelihoods import PixelNormal
 
 
 @pytest.fixture
