@@ -1,7 +1,9 @@
 """Image sequences: the container, the built-in generators and the readers."""
 
-from clap_pyro.data.generators.registry import BUILTIN_NAMES, GeneratorInfo, generator_info
+from clap_pyro.data.generators.info import GeneratorInfo
+from clap_pyro.data.generators.registry import BUILTIN_NAMES, generator_info
 from clap_pyro.data.generators.splits import builtin, generate
+from clap_pyro.data.generators.worlds import WORLDS, World, picture_world
 from clap_pyro.data.readers.dispatch import is_mpi3d, load_data, mpi3d_splits, read
 from clap_pyro.data.readers.options import ReadOptions
 from clap_pyro.data.sequences import Sequences
@@ -9,15 +11,18 @@ from clap_pyro.data.stores import FrameStore
 
 __all__ = [
     "BUILTIN_NAMES",
+    "WORLDS",
     "FrameStore",
     "GeneratorInfo",
     "ReadOptions",
     "Sequences",
+    "World",
     "builtin",
     "generate",
     "generator_info",
     "is_mpi3d",
     "load_data",
     "mpi3d_splits",
+    "picture_world",
     "read",
 ]

@@ -2,12 +2,12 @@ import h5py
 import numpy as np
 import pytest
 
-from clap_pyro.data import BUILTIN_NAMES, builtin, generate, generator_info, load_data, read
+from clap_pyro.data import BUILTIN_NAMES, WORLDS, builtin, generate, generator_info, load_data, read
 from clap_pyro.data.generators import balls, splits
 from clap_pyro.errors import ClapWarning, InputError
 
 
-@pytest.mark.parametrize("name", BUILTIN_NAMES)
+@pytest.mark.parametrize("name", [name for name in BUILTIN_NAMES if name not in WORLDS])
 def test_factors_render_to_the_images(name):
     data, info = generate(name, 2, seed=5), generator_info(name)
     assert (data.source, data.factor_names) == (name, info.factor_names)

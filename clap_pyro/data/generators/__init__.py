@@ -1,1 +1,1 @@
-"""Seeded generators of the paper's synthetic data sets, with their true factors."""
+"""Seeded generators of the built-in data sets, with their true factors."""

@@ -2,47 +2,17 @@
 
 import difflib
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from itertools import compress
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from clap_pyro.data.generators import balls, matrices
+from clap_pyro.data.generators.info import GeneratorInfo
 from clap_pyro.data.generators.matrices import Attribute
+from clap_pyro.data.generators.worlds import WORLDS
 from clap_pyro.errors import InputError
-
-_RENDER_BLOCK = 64
-
-
-@dataclass(frozen=True)
-class GeneratorInfo:
-    """A built-in data set's factors, and the way from factors to pixels.
-
-    ``categorical`` names the factors whose values are labels. ``swappable`` says whether one
-    factor's course can be replaced by another sequence's and still give a lawful sequence.
-    """
-
-    factor_names: tuple[str, ...]
-    categorical: tuple[str, ...]
-    swappable: bool
-    frame_shape: tuple[int, int, int]
-    _draw: Callable[[np.ndarray], np.ndarray] = field(repr=False)
-
-    def render(self, factors: ArrayLike) -> np.ndarray:
-        """The uint8 frames (..., H, W, C) of factors (..., K)."""
-        values = np.asarray(factors, np.float64)
-        if values.shape[-1:] != (len(self.factor_names),) or not np.isfinite(values).all():
-            raise InputError(
-                f"Cannot render these factors, of shape {values.shape}. Give finite values of "
-                f"{', '.join(self.factor_names)} on the last axis."
-            )
-        rows = values.reshape(-1, values.shape[-1])
-        frames = np.empty((len(rows), *self.frame_shape), np.uint8)
-        for start in range(0, len(rows), _RENDER_BLOCK):
-            frames[start : start + _RENDER_BLOCK] = self._draw(rows[start : start + _RENDER_BLOCK])
-        return frames.reshape(values.shape[:-1] + self.frame_shape)
 
 
 @dataclass(frozen=True)
@@ -101,7 +71,7 @@ RECIPES = {
         matrices.double_circle, Attribute("inner_grey", (0.2, 0.8), (0.2, 0.3)), *_SECTOR
     ),
 }
-BUILTIN_NAMES = (*RECIPES, "room")
+BUILTIN_NAMES = (*RECIPES, "room", *WORLDS)
 
 
 def name_hint(name: str) -> str:
@@ -123,4 +93,4 @@ def generator_info(name: str) -> GeneratorInfo:
 
         categorical = tuple(compress(ROOM_FACTOR_NAMES, ROOM_CATEGORICAL))
         return GeneratorInfo(ROOM_FACTOR_NAMES, categorical, False, (64, 64, 3), render_room)
-    return RECIPES[name].info
+    return (WORLDS[name] if name in WORLDS else RECIPES[name]).info

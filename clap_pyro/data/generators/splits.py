@@ -8,7 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from clap_pyro.data.cache import cache_folder
+from clap_pyro.data.generators.info import random_streams
 from clap_pyro.data.generators.registry import RECIPES, check_name
+from clap_pyro.data.generators.worlds import WORLDS
 from clap_pyro.data.sequences import Sequences
 from clap_pyro.errors import ClapWarning, InputError
 
@@ -16,15 +18,15 @@ logger = logging.getLogger(__name__)
 
 SPLIT_SIZES = {"train": 10_000, "validation": 1_000, "test": 2_000}
 
-_STREAMS = {"fresh": 0, "train": 1, "validation": 2, "test": 3}
 _CACHE_VERSION = 1  # raise it whenever a generator's output changes
 
 
 def generate(
     name: str, count: int | None = None, seed: int = 0, *, uniform_directions: bool = False
 ) -> Sequences:
-    """Make ``count`` new sequences (2,000 by default), from a random stream that no split uses.
+    """Make ``count`` new sequences, from a random stream that no split uses.
 
+    :param count: by default 2,000, or 600 of a practice world.
     :param uniform_directions: start balls in any direction, not as the benchmark does.
     """
     _check(name, count)
@@ -34,6 +36,8 @@ def generate(
         raise InputError(f"{name} has no balls: uniform directions apply to the boba sets only.")
     if name == "room":
         return _room("test", count, seed + 1)
+    if name in WORLDS:
+        return WORLDS[name].sequences("fresh", count, seed)
     options = {"uniform_directions": True} if uniform_directions else {}
     return _make(name, count or SPLIT_SIZES["test"], seed, "fresh", **options)
 
@@ -44,6 +48,8 @@ def builtin(name: str, split: str, count: int | None = None) -> Sequences:
     check_split(split)
     if name == "room":
         return _room(split, count, 0)
+    if name in WORLDS:
+        return WORLDS[name].sequences(split, count)
     size = SPLIT_SIZES[split]
     if count is not None and count < size:
         return _make(name, count, 0, split)
@@ -73,9 +79,7 @@ def _check(name: str, count: int | None) -> None:
 
 def _make(name: str, count: int, seed: int, stream: str, **options: bool) -> Sequences:
     recipe = RECIPES[name]
-    # A stream for each sequence makes every set a prefix of any larger one.
-    seeds = np.random.SeedSequence(seed, spawn_key=(_STREAMS[stream],)).spawn(count)
-    factors = np.stack([recipe.sample(np.random.default_rng(s), **options) for s in seeds])
+    factors = np.stack([recipe.sample(r, **options) for r in random_streams(stream, count, seed)])
     return _assemble(name, recipe.info.render(factors), factors)
 
 

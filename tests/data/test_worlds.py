@@ -1,0 +1,49 @@
+import numpy as np
+import pytest
+
+from clap_pyro.data import WORLDS, builtin, generate, generator_info, picture_world
+from clap_pyro.errors import InputError
+
+
+@pytest.mark.parametrize("name", WORLDS)
+def test_a_world_is_its_factors_rendered_plus_its_noise(name):
+    world, data = WORLDS[name], builtin(name, "test", 2)
+    grain = data.to_array() / 255 - generator_info(name).render(data.factors) / 255
+    assert grain.std() == pytest.approx(world.noise, rel=0.1)
+    assert (np.ptp(data.factors, axis=1) > 0).tolist() == 2 * [
+        [factor in world.moving for factor in data.factor_names]
+    ]
+    assert np.array_equal(builtin(name, "test", 1).images, data.images[:1])
+    assert not np.array_equal(generate(name, 2).factors, data.factors)
+    assert (np.diff(data.inputs, axis=1) > 0).all() and np.ptp(data.inputs, axis=0).all()
+
+
+@pytest.mark.parametrize("name", WORLDS)
+def test_forms_periods_and_symmetries_are_true(name):
+    world = WORLDS[name]
+    data, periods = world.sequences("train", 1), world.periods("train", 1)
+    t, factors = data.inputs[0, :, 0], data.factors[0]
+    for factor, motion in world.moving.items():
+        index = data.factor_names.index(factor)
+        values, basis = factors[:, index], [t**0, t]
+        phase = 2 * np.pi * t / periods.get(factor, 1)
+        if motion.form == "rotation":
+            turned = factors + np.eye(factors.shape[1])[index] * 2 * np.pi / motion.symmetry
+            assert np.abs(world.info.render(turned) - 1.0 * world.info.render(factors)).max() <= 1
+            values = np.cos(motion.symmetry * values)
+        if factor in periods:
+            basis = [t**0, np.sin(phase), np.cos(phase)]
+        elif motion.form == "parabola":
+            basis.append(t**2)
+        if motion.form != "exponential":
+            assert np.linalg.lstsq(np.stack(basis, 1), values, rcond=None)[1] < 1e-12
+
+
+def test_a_picture_is_drawn_where_and_how_its_factors_say():
+    pictures = np.random.default_rng(0).integers(0, 256, (3, 28, 28), np.uint8)
+    render = picture_world(pictures, turns=True).info.render
+    assert np.array_equal(render([1, 20, 30, 0])[16:44, 6:34, 0], pictures[1])
+    turned = render([2, 32, 32, np.pi / 2])[18:46, 18:46, 0]
+    assert np.abs(turned - 1.0 * np.rot90(pictures[2], -1)).max() <= 1
+    with pytest.raises(InputError, match="P, H, W"):
+        picture_world(pictures[0])
