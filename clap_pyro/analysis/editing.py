@@ -1,31 +1,27 @@
 """Laws as values: parse them from sequences, exchange them, and draw them at any inputs."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
-from torch import Tensor
 
-from clap_pyro.conditional import UseMeans
-from clap_pyro.data.episodes import Episode, gather
+from clap_pyro.data.episodes import gather
 from clap_pyro.errors import InputError
 from clap_pyro.laws import Law
 from clap_pyro.laws.law import stack_points
-from clap_pyro.model import Clap
 from clap_pyro.nets.base import to_uint8
+from clap_pyro.runtime.abilities import HasLaws
 from clap_pyro.runtime.devices import private_randomness
 from clap_pyro.runtime.domain import within_length
-from clap_pyro.runtime.feed import MOST_POINTS
+from clap_pyro.runtime.pieces import canvas, law_pieces, paint
 from clap_pyro.runtime.trained import Data, TrainedModel
-
-_FRAMES_A_CHUNK = 1024
-_TARGETS_A_WINDOW = 16
+from clap_pyro.runtime.windows import chunks
 
 
-def clap_of(model: TrainedModel) -> Clap:
-    if not isinstance(model.network, Clap):
+def clap_of(model: TrainedModel) -> HasLaws:
+    if not isinstance(model.network, HasLaws):
         raise InputError(
             f"{model.path} is a {model.config.model.kind} baseline, which has no concepts or laws. "
             "Use a model trained with --model clap."
@@ -47,7 +43,7 @@ def parse_laws(model: TrainedModel, data: Data, hide: Iterable[int] = ()) -> lis
             continue
         parts = [
             group.parse(stack_points([law[rows] for law in laws]), seen.x[rows, :1])
-            for rows in _slices(len(sequences), seen.x.shape[1])
+            for rows in chunks(len(sequences), seen.x.shape[1])
         ]
         if found := [part.mean for part in parts if part is not None]:
             for concept, latent in zip(
@@ -79,17 +75,10 @@ def render_laws(
     :param samples: make this many draws, on a new first axis. Each samples its latents afresh
         from the laws' points.
     """
-    if samples is not None and samples < 1:
-        raise InputError(f"--samples must be at least 1, not {samples}.")
-    network = clap_of(model)
-    laws, x = _aligned(model, laws, inputs, keep_latents=samples is None)
-    images = np.zeros((samples or 1, *x.shape[:2], *model.domain.shape), np.uint8)
-    with private_randomness(model.device, seed):
-        for rows, frames, episode, local in _jobs(model, laws, x):
-            for draw in images:
-                drawn = network.predict(episode, local, sample=samples is not None)
-                draw[rows, frames] = to_uint8(drawn)
-    return images if samples else images[0]
+    laws, x = _aligned(model, laws, inputs)
+    images = canvas((*x.shape[:2], *model.domain.shape), samples)
+    pieces = law_pieces(clap_of(model), laws, x)
+    return paint(images, model.network, pieces, samples is not None, seed)
 
 
 @dataclass(frozen=True)
@@ -116,15 +105,12 @@ def law_curves(
 ) -> Curves:
     """Evaluate the laws at ``inputs``, as :func:`render_laws` does, without decoding."""
     network = clap_of(model)
-    laws, x = _aligned(model, laws, inputs, keep_latents=True)
+    laws, x = _aligned(model, laws, inputs)
     values = np.zeros((1 + samples, *x.shape[:2], network.concepts, network.concept_size), "f4")
     with private_randomness(model.device, seed):
-        for rows, frames, episode, held in _jobs(model, laws, x):
-            free = [replace(law, latent=None) for law in held]
-            with UseMeans():
-                values[0, rows, frames] = network.sample_concepts(episode, held).cpu().numpy()
-            for draw in values[1:]:
-                draw[rows, frames] = network.sample_concepts(episode, free).cpu().numpy()
+        for piece in law_pieces(network, laws, x):
+            for number, draw in enumerate(values):
+                draw[piece.at] = piece.concepts(network, sample=number > 0).cpu().numpy()
     return Curves(values[0], values[1:])
 
 
@@ -180,54 +166,20 @@ def check_concepts(concepts: Iterable[int], count: int) -> set[int]:
 
 
 def _aligned(
-    model: TrainedModel, laws: Sequence[Law], inputs: ArrayLike | None, keep_latents: bool
+    model: TrainedModel, laws: Sequence[Law], inputs: ArrayLike | None
 ) -> tuple[list[Law], np.ndarray]:
     """The laws and the scaled inputs, each with one row for every sequence."""
     expected = list(range(clap_of(model).concepts))
     if [law.concept for law in laws] != expected:
         raise InputError(f"Give one law for each of the concepts {expected}, in that order.")
-    if inputs is None and model.domain.inputs is None:
+    inputs = model.domain.inputs if inputs is None else inputs
+    if inputs is None:
         raise InputError("The training sequences had different inputs, so give `inputs`.")
-    values = np.asarray(model.domain.inputs if inputs is None else inputs, float)
-    if not (1 <= values.ndim <= 3 and values.size and np.isfinite(values).all()):
-        raise InputError("`inputs` must be finite numbers, shaped (N,), (N, X) or (S, N, X).")
-    values = model.domain.checked(values[:, None] if values.ndim == 1 else values)
-    values = values.reshape(-1, *values.shape[-2:])
+    values = model.domain.shaped(inputs)
     model.domain.warn_outside(values)
     sizes = {len(values), *map(len, laws)}
     if len(sizes - {1}) > 1:
         raise InputError(f"The laws and inputs are for {sorted(sizes)} sequences. Make them agree.")
     count = max(sizes)
     laws = [law if len(law) == count else law[[0] * count] for law in laws]
-    laws = [law if keep_latents else replace(law, latent=None) for law in laws]
     return laws, model.domain.scaling.features(np.broadcast_to(values, (count, *values.shape[1:])))
-
-
-def _jobs(
-    model: TrainedModel, laws: list[Law], x: np.ndarray
-) -> Iterator[tuple[slice, slice, Episode, list[Law]]]:
-    """Pieces that fit memory: their sequences, their frames, and the model's two arguments."""
-    points = max(law.mask.shape[1] for law in laws)
-    step = _TARGETS_A_WINDOW if points > MOST_POINTS else MOST_POINTS
-    for rows in _slices(len(x), min(x.shape[1], step) + min(points, MOST_POINTS)):
-        for start in range(0, x.shape[1], step):
-            frames = slice(start, start + step)
-            part = x[rows, frames]
-            target = gather(part, np.ones(part.shape[:2], bool), model.device)
-            empty = gather(part, np.zeros(part.shape[:2], bool), model.device)
-            yield rows, frames, Episode(empty, target), [_near(w[rows], target.x) for w in laws]
-
-
-def _near(law: Law, x_target: Tensor) -> Law:
-    """The law with only the points nearest to the targets, if it has too many."""
-    if law.mask.shape[1] <= MOST_POINTS:
-        return law
-    gaps = torch.cdist(law.x, x_target).masked_fill(~law.mask.unsqueeze(-1), torch.inf)
-    nearest = gaps.argsort(1).argsort(1).amin(-1).argsort(1)[:, :MOST_POINTS]
-    x, z = (value.take_along_dim(nearest.unsqueeze(-1), 1) for value in (law.x, law.z))
-    return replace(law, x=x, z=z, mask=law.mask.take_along_dim(nearest, 1))
-
-
-def _slices(count: int, frames_each: int) -> list[slice]:
-    size = max(_FRAMES_A_CHUNK // frames_each, 1)
-    return [slice(start, start + size) for start in range(0, count, size)]

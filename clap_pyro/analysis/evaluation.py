@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,11 +10,10 @@ from torch import Tensor
 
 from clap_pyro.analysis.factors import factor_scores
 from clap_pyro.data import BUILTIN_NAMES, Sequences, builtin
-from clap_pyro.data.episodes import Episode, choose
+from clap_pyro.data.episodes import choose
 from clap_pyro.errors import InputError
-from clap_pyro.model import Clap
+from clap_pyro.runtime.abilities import HasLaws
 from clap_pyro.runtime.devices import private_randomness
-from clap_pyro.runtime.feed import Feed
 from clap_pyro.runtime.trained import Data, TrainedModel
 from clap_pyro.scores import mean_image, nearest_frame, sse
 
@@ -48,7 +46,7 @@ def evaluate(
     ``sampled`` one (with ``sampled_sd`` over the repeats), of the ``mean_image`` and of the
     ``nearest_frame``, and to each one's ``selection_accuracy`` by number of distractors.
 
-    :param frames: first keep only this many random frames of each sequence, as for MPI3D.
+    :param frames: first keep only this many random frames of each sequence.
     :param concepts: where the data have factors, also score the concepts and the edits.
     """
     sequences = default_data(model, data)
@@ -68,7 +66,7 @@ def evaluate(
         with private_randomness(model.device, seed):
             rng = np.random.default_rng([seed, count])
             result["targets"][str(count)] = scorer.score(count, frames, repeats, rng)
-    if concepts and sequences.factors is not None and isinstance(model.network, Clap):
+    if concepts and sequences.factors is not None and isinstance(model.network, HasLaws):
         result |= factor_scores(model, sequences, seed)
     return result
 
@@ -76,8 +74,8 @@ def evaluate(
 class _Scorer:
     def __init__(self, model: TrainedModel, data: Sequences) -> None:
         self.network = model.network
-        self.feed = Feed(data, model.domain, model.device)
-        self.codes = torch.from_numpy(model.encode(data)).to(model.device)
+        self.feed = model.feed(data)
+        self.codes = self.feed.encode(self.network)
 
     def score(
         self, count: int, frames: int | None, repeats: int, rng: np.random.Generator
@@ -110,28 +108,18 @@ class _Scorer:
     ) -> tuple[dict[str, float], dict[str, Tensor]]:
         totals: dict[str, float] = defaultdict(float)
         codes: dict[str, Tensor] = defaultdict(lambda: torch.zeros_like(self.codes))
-        for rows, seen, wanted in self.feed.windows(context, target):
-            episode = self._episode(rows, seen, wanted)
-            batch_rows, frames = np.nonzero(wanted)
-            truth = self.feed.frames(rows[batch_rows], frames)
-            for name, padded in {
-                "mean": self.network.predict(episode),
-                "sampled": self.network.predict(episode, sample=True),
-                "mean_image": mean_image(self.network.mean_image)(episode),
-                "nearest_frame": nearest_frame(episode),
+        for piece in self.feed.pieces(context, target, self.network, concepts=self.codes):
+            truth = self.feed.frames(*piece.at)
+            for name, predicted in {
+                "mean": piece.frames(self.network),
+                "sampled": piece.frames(self.network, sample=True),
+                "mean_image": piece.answer(mean_image(self.network.mean_image)),
+                "nearest_frame": piece.answer(nearest_frame),
             }.items():
-                predicted = episode.target.pack(padded, 3)
                 totals[name] += sse(predicted, truth).sum().item()
                 if with_codes:
-                    codes[name][rows[batch_rows], frames] = self.network.encode(predicted)
+                    codes[name][piece.at] = self.network.encode(predicted)
         return totals, {name: code[torch.from_numpy(target)] for name, code in codes.items()}
-
-    def _episode(self, rows: np.ndarray, context: np.ndarray, target: np.ndarray) -> Episode:
-        episode = self.feed.episode(rows, context, target)
-        if not isinstance(self.network, Clap):
-            return self.network.encoded(episode)
-        loc = episode.context.pad(self.codes[rows][torch.from_numpy(context)], 2)
-        return replace(episode, context=replace(episode.context, loc=loc))
 
 
 def selection_accuracy(

@@ -35,19 +35,19 @@ def evaluate_held_out(
         raise InputError("--hide names no observed frame, so there is nothing to score.")
     if repeats < 1 or (context is not None and context < 1):
         raise InputError("--context and --repeats must be at least 1.")
-    feed, rng = Feed(sequences, model.domain, model.device), np.random.default_rng(seed)
+    feed, rng = model.feed(sequences), np.random.default_rng(seed)
     rounds = []
     for _ in range(repeats if context else 1):
         seen = choose(others, context, rng) if context else others
         errors = {
-            "mean": feed.errors(model.network.predict, seen, target).sum(),
-            "mean_image": feed.errors(mean_image(model.network.mean_image), seen, target).sum(),
-            "nearest_frame": feed.errors(nearest_frame, seen, target).sum(),
+            "mean": feed.error(model.network, seen, target),
+            "mean_image": feed.error(mean_image(model.network.mean_image), seen, target),
+            "nearest_frame": feed.error(nearest_frame, seen, target),
         }
         if feed.inputs.shape[-1] == 1:
-            errors["linear_blend"] = _blend_error(feed, seen, target)
+            errors["linear_blend"] = _blend_error(feed, seen, target) / target.sum()
         rounds.append(errors)
-    return {name: float(np.mean([r[name] for r in rounds]) / target.sum()) for name in rounds[0]}
+    return {name: float(np.mean([r[name] for r in rounds])) for name in rounds[0]}
 
 
 def _blend_error(feed: Feed, context: np.ndarray, target: np.ndarray) -> float:

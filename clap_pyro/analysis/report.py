@@ -14,7 +14,7 @@ from clap_pyro.analysis.law_plots import law_chart, loss_chart
 from clap_pyro.analysis.pictures import Strip
 from clap_pyro.data import Sequences
 from clap_pyro.files import PathLike, check_output, write_atomically
-from clap_pyro.model import Clap
+from clap_pyro.runtime.abilities import HasLaws
 from clap_pyro.runtime.trained import Data, TrainedModel
 
 _SCORED_FRAMES = 2400
@@ -45,7 +45,7 @@ def write_report(
         "predictions": _embedded(_predictions(model, examples, hidden, seed)),
         "configuration": model.config.model_dump_json(indent=2),
     }
-    if isinstance(model.network, Clap):
+    if isinstance(model.network, HasLaws):
         page |= _concepts(model, sequences, examples, hidden, scores)
     templates = Environment(
         loader=PackageLoader("clap_pyro.analysis", "templates"), autoescape=True

@@ -8,11 +8,11 @@ from torch import nn
 
 from clap_pyro.data import FrameStore, Sequences
 from clap_pyro.data.grids import FactorGrid
-from clap_pyro.model import Clap
 from clap_pyro.reasoning.config import StudyConfig
 from clap_pyro.reasoning.encoders import Encoder, fit_to_the_end
 from clap_pyro.reasoning.networks import image_networks, networks_for
 from clap_pyro.reasoning.puzzles import sample_puzzles
+from clap_pyro.runtime.abilities import HasLaws
 from clap_pyro.runtime.build import build, resolved
 from clap_pyro.runtime.devices import private_randomness
 from clap_pyro.runtime.domain import Domain
@@ -31,7 +31,7 @@ def train_clap(
     domain, holdout = Domain.of(rows, config), hold_out(rows, None, config.episodes)
     with private_randomness(device, seed):
         clap = build(config.model, domain.shape, domain.scaling.feature_size)
-        assert isinstance(clap, Clap)
+        assert isinstance(clap, HasLaws)
         size, kind = clap.concepts * clap.concept_size, networks_for(grid, study.networks)
         clap.autoencoder = image_networks(kind, grid.image_size, size, size)
     clap.calibrate(torch.from_numpy(grid.observe(grid.sample_factors(512, rng), rng)))

@@ -5,6 +5,7 @@ import zlib
 from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from clap_pyro.data import Sequences
 from clap_pyro.data.scaling import InputScaling
@@ -52,6 +53,24 @@ class Domain(Section):
             f"These sequences of {length} frames have no inputs, and the model was trained on "
             f"{trained}, so they cannot be guessed. Add `inputs` to the file, or a CSV of them."
         )
+
+    def inputs_at(self, at: ArrayLike, data: Sequences) -> np.ndarray:
+        """Inputs that a user asks for, with a row for each sequence of ``data``."""
+        inputs = self.shaped(at)
+        if len(inputs) not in (1, len(data)):
+            raise InputError(
+                f"`at` is for {len(inputs)} sequences, and the data have {len(data)}. Give one "
+                "row of inputs for each, or a single one for all."
+            )
+        return np.broadcast_to(inputs, (len(data), *inputs.shape[1:]))
+
+    def shaped(self, inputs: ArrayLike) -> np.ndarray:
+        """``(N,)``, ``(N, X)`` or ``(S, N, X)`` as ``(S or 1, N, X)``."""
+        values = np.atleast_1d(np.asarray(inputs, float))
+        if not (values.ndim <= 3 and values.size and np.isfinite(values).all()):
+            raise InputError("`inputs` must be finite numbers, shaped (N,), (N, X) or (S, N, X).")
+        values = self.checked(values[:, None] if values.ndim == 1 else values)
+        return values.reshape(-1, *values.shape[-2:])
 
     def checked(self, inputs: np.ndarray) -> np.ndarray:
         if inputs.shape[-1] != len(self.scaling.low):

@@ -1,19 +1,20 @@
 """Turning sequences into episodes on a device."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from clap_pyro.conditional import ConditionalModel
 from clap_pyro.data import Sequences
 from clap_pyro.data.episodes import Episode, Fetch, gather
+from clap_pyro.runtime.abilities import HasLaws, context_points
 from clap_pyro.runtime.domain import Domain
+from clap_pyro.runtime.pieces import Piece
+from clap_pyro.runtime.windows import chunks, windows
 from clap_pyro.scores import Predictor, sse
-
-_PIXELS_A_CHUNK = 2**22
-MOST_POINTS = 128
-"""The most context frames, and the most targets, that a law is given at once."""
 
 
 class Feed:
@@ -66,45 +67,62 @@ class Feed:
             gather(x, target, self.device, **(source if with_answers else {})),
         )
 
-    def windows(
-        self, context: np.ndarray, target: np.ndarray
-    ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        """Cut ``(sequence, frame)`` masks into jobs of rows, context and targets that fit memory.
+    def pieces(
+        self,
+        context: np.ndarray,
+        target: np.ndarray,
+        network: ConditionalModel | None = None,
+        *,
+        inputs: np.ndarray | None = None,
+        concepts: Tensor | None = None,
+    ) -> Iterator[Piece]:
+        """Cut two ``(sequence, frame)`` masks into windows, encoded for ``network``.
 
-        A very long sequence goes a few targets at a time, each with the context nearest to them.
+        :param inputs: the targets' own, where they are not frames of these sequences.
+        :param concepts: what :meth:`encode` gave, if it is at hand.
         """
-        counts = np.stack([context.sum(1), target.sum(1)])
-        is_long = counts.max(0) > MOST_POINTS
-        short = np.flatnonzero(~is_long & (counts[1] > 0))
-        if short.size:
-            pixels = counts[:, short].sum(0).max() * max(np.prod(self.domain.shape), 4096)
-            size = max(_PIXELS_A_CHUNK // pixels, 1)
-            for rows in np.split(short, range(size, len(short), size)):
-                yield rows, context[rows], target[rows]
-        for row in np.flatnonzero(is_long & (counts[1] > 0)):
-            x = self.domain.scaling.features(self.inputs[row])
-            seen, wanted = np.flatnonzero(context[row]), np.flatnonzero(target[row])
-            for part in np.split(wanted, range(16, len(wanted), 16)):
-                gaps = np.linalg.norm(x[seen, None] - x[part], axis=-1)
-                nearest = seen[gaps.argsort(0).argsort(0).min(1).argsort()[:MOST_POINTS]]
-                frames = np.arange(len(x))[None]
-                yield np.array([row]), np.isin(frames, nearest), np.isin(frames, part)
+        x = self.domain.scaling.features(self.inputs)
+        x_target = x if inputs is None else self.domain.scaling.features(inputs)
+        most, shape = context_points(network), self.domain.shape
+        if network and isinstance(network, HasLaws) and concepts is None:
+            # Windows overlap, so their frames are encoded once, beforehand.
+            needed = np.zeros_like(context)
+            for (seen,), _ in windows([(x, context)], (x_target, target), most):
+                needed[seen.packed] = True
+            concepts = self.encode(network, needed)
+        for (seen,), wanted in windows([(x, context)], (x_target, target), most, shape):
+            given = replace(
+                gather(x[seen.padded], seen.mask, self.device), y=self.frames(*seen.packed)
+            )
+            if concepts is not None and isinstance(network, HasLaws):
+                given = replace(given, loc=given.pad(concepts[seen.packed], 2))
+            episode = Episode(given, gather(x_target[wanted.padded], wanted.mask, self.device))
+            yield Piece(wanted.packed, network.encoded(episode) if network else episode)
 
-    def observed_frames(self) -> Iterator[tuple[np.ndarray, np.ndarray, Tensor]]:
-        """Every observed frame with its two indices, a few at a time."""
-        rows, frames = np.nonzero(self.data.observed)
-        size = max(_PIXELS_A_CHUNK // int(np.prod(self.domain.shape)), 1)
-        for start in range(0, len(rows), size):
-            part = rows[start : start + size], frames[start : start + size]
-            yield *part, self.frames(*part)
+    def observed_frames(
+        self, chosen: np.ndarray | None = None
+    ) -> Iterator[tuple[np.ndarray, np.ndarray, Tensor]]:
+        """Every observed frame, or the ``chosen`` ones, with its two indices, a few at a time."""
+        rows, frames = np.nonzero(self.data.observed if chosen is None else chosen)
+        for part in chunks(len(rows), shape=self.domain.shape):
+            yield rows[part], frames[part], self.frames(rows[part], frames[part])
 
-    def errors(self, predict: Predictor, context: np.ndarray, target: np.ndarray) -> np.ndarray:
-        """Each sequence's squared error over its targets, for ``(sequence, frame)`` masks."""
-        totals = np.zeros(len(target))
-        for rows, seen, wanted in self.windows(context, target):
-            episode = self.episode(rows, seen, wanted)
-            batch_rows, frames = np.nonzero(wanted)
-            truth = self.frames(rows[batch_rows], frames)
-            errors = sse(episode.target.pack(predict(episode), 3), truth)
-            np.add.at(totals, rows[batch_rows], errors.cpu().numpy())
-        return totals
+    @torch.no_grad()
+    def encode(self, network: ConditionalModel, chosen: np.ndarray | None = None) -> Tensor:
+        """``(sequence, frame, concept, dim)``: NaN except at the observed or ``chosen`` frames."""
+        shape = network.encode(network.mean_image[None]).shape[1:]
+        concepts = torch.full((*self.data.shape[:2], *shape), torch.nan, device=self.device)
+        for rows, frames, images in self.observed_frames(chosen):
+            concepts[rows, frames] = network.encode(images)
+        return concepts
+
+    def error(
+        self, predictor: ConditionalModel | Predictor, context: np.ndarray, target: np.ndarray
+    ) -> float:
+        """The squared error a target frame, of a model's mean prediction or of a plain rule."""
+        if isinstance(predictor, ConditionalModel):
+            answers = ((p.at, p.frames(predictor)) for p in self.pieces(context, target, predictor))
+        else:
+            answers = ((p.at, p.answer(predictor)) for p in self.pieces(context, target))
+        total = sum(sse(frames, self.frames(*at)).double().sum().item() for at, frames in answers)
+        return total / int(target.sum())

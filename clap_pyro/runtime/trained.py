@@ -1,27 +1,31 @@
 """A trained model: its network, with what it knows of its data."""
 
+import os
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from pydantic import ValidationError
 
 from clap_pyro.conditional import ConditionalModel
-from clap_pyro.data import ReadOptions, Sequences, load_data
+from clap_pyro.data import ReadOptions, Sequences, is_mpi3d, load_data
 from clap_pyro.data.episodes import Episode
 from clap_pyro.errors import InputError
 from clap_pyro.files import PathLike
 from clap_pyro.laws.registry import LawName
-from clap_pyro.nets.base import to_uint8
 from clap_pyro.runtime.build import build
 from clap_pyro.runtime.config import Config
 from clap_pyro.runtime.devices import choose_device, private_randomness
 from clap_pyro.runtime.domain import Domain, within_length
 from clap_pyro.runtime.feed import Feed
 from clap_pyro.runtime.folder import RunFolder
-from clap_pyro.training.sources import Data, with_mpi3d_split
+from clap_pyro.runtime.pieces import canvas, paint
+
+Data = Sequences | np.ndarray | PathLike
+"""Sequences, an array of frames, a built-in name or a path."""
 
 BUNDLED = Path(__file__).parents[1] / "bundled"
 
@@ -69,44 +73,43 @@ class TrainedModel:
         context = whole.hide(hide).observed
         target = (whole.observed if with_answers else within_length(whole)) & ~context
         rows = np.arange(len(whole))
-        return self._feed(whole).episode(rows, context, target, with_answers=with_answers)
+        return self.feed(whole).episode(rows, context, target, with_answers=with_answers)
 
     @torch.no_grad()
     def predict(
-        self, data: Data, hide: Iterable[int] = (), *, samples: int | None = None, seed: int = 0
+        self,
+        data: Data,
+        hide: Iterable[int] = (),
+        *,
+        samples: int | None = None,
+        seed: int = 0,
+        at: ArrayLike | None = None,
     ) -> np.ndarray:
         """Fill in the frames that are not observed: uint8 ``(S, N, H, W, C)``.
 
         :param samples: make this many draws, on a new first axis, in place of the mean.
+        :param at: draw frames at these T inputs instead, between the observed frames or beyond
+            them: ``(T,)``, ``(T, X)`` or ``(S, T, X)``, in the user's unit.
         """
-        if samples is not None and samples < 1:
-            raise InputError(f"--samples must be at least 1, not {samples}.")
-        feed = self._feed(self.prepare(data, hide))
-        images = feed.data.to_array()[None]
-        images = images.repeat(samples, 0) if samples else images
-        missing = within_length(feed.data) & ~feed.data.observed
-        self.domain.warn_outside(feed.inputs[missing])
-        with private_randomness(self.device, seed):
-            for rows, context, target in feed.windows(feed.data.observed, missing):
-                episode = self.network.encoded(feed.episode(rows, context, target))
-                batch_rows, frames = np.nonzero(target)
-                for draw in images:
-                    predicted = self.network.predict(episode, sample=samples is not None)
-                    draw[rows[batch_rows], frames] = to_uint8(episode.target.pack(predicted, 3))
-        return images if samples else images[0]
+        feed = self.feed(data, hide)
+        data = feed.data
+        inputs = feed.inputs if at is None else self.domain.inputs_at(at, data)
+        images = canvas((*inputs.shape[:2], *self.domain.shape), samples)
+        if at is None:
+            images[:], wanted = data.to_array(), within_length(data) & ~data.observed
+        else:
+            wanted = np.ones(inputs.shape[:2], bool)
+        self.domain.warn_outside(inputs[wanted])
+        pieces = feed.pieces(data.observed, wanted, self.network, inputs=inputs)
+        return paint(images, self.network, pieces, samples is not None, seed)
 
-    @torch.no_grad()
     def encode(self, data: Data) -> np.ndarray:
         """The concepts' posterior means, ``(S, N, A, D)``; NaN where a frame is not observed."""
-        feed = self._feed(self.prepare(data))
-        shape = self.network.encode(self.network.mean_image[None]).shape[1:]
-        concepts = np.full((*feed.data.shape[:2], *shape), np.nan, np.float32)
-        for rows, frames, images in feed.observed_frames():
-            concepts[rows, frames] = self.network.encode(images).cpu().numpy()
-        return concepts
+        return self.feed(data).encode(self.network).cpu().numpy()
 
-    def _feed(self, data: Sequences) -> Feed:
-        return Feed(data, self.domain, self.device)
+    def feed(self, data: Data, hide: Iterable[int] = ()) -> Feed:
+        """``data``, ready to be cut into episodes on the model's device."""
+        return Feed(self.prepare(data, hide), self.domain, self.device)
 
 
 def load(
@@ -141,6 +144,14 @@ def read_description(folder: RunFolder) -> tuple[Config, Domain]:
             f"{folder.description_file} is damaged, or describes no model of sequences: "
             f"{' '.join(str(error).split())[:200]}. Restore it from a copy."
         ) from error
+
+
+def with_mpi3d_split(data: Data, options: ReadOptions | None, split: str | None) -> ReadOptions:
+    """An MPI3D file is divided by ``split``, unless the options already name one."""
+    options = options or ReadOptions()
+    if split and not options.mpi3d_split and isinstance(data, str | os.PathLike) and is_mpi3d(data):
+        return replace(options, mpi3d_split=split)  # type: ignore[arg-type]
+    return options
 
 
 def _find(model: PathLike) -> Path:

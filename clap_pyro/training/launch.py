@@ -21,14 +21,14 @@ from clap_pyro.runtime.config import Config, TrainingConfig, read_toml
 from clap_pyro.runtime.domain import Domain
 from clap_pyro.runtime.feed import Feed
 from clap_pyro.runtime.folder import RunFolder
-from clap_pyro.runtime.trained import Data, TrainedModel, read_description
+from clap_pyro.runtime.trained import Data, TrainedModel, read_description, with_mpi3d_split
 from clap_pyro.training.loop import fit
 from clap_pyro.training.memory import reused_memory
 from clap_pyro.training.monitor import check_tensorboard
 from clap_pyro.training.presets import preset_for
 from clap_pyro.training.request import Request
 from clap_pyro.training.sequence_task import SequenceTask
-from clap_pyro.training.sources import default_folder, own_preset, training_data, with_mpi3d_split
+from clap_pyro.training.sources import default_folder, own_preset, training_data
 from clap_pyro.training.validation import Validator, hold_out
 
 logger = logging.getLogger(__name__)

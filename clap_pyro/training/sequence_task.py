@@ -9,7 +9,7 @@ from torch import Tensor
 from clap_pyro.conditional import ConditionalModel
 from clap_pyro.data.episodes import Episode, blurred, draw_split, in_between
 from clap_pyro.elbo import ClapELBO
-from clap_pyro.model import Clap
+from clap_pyro.runtime.abilities import HasLaws
 from clap_pyro.runtime.config import Config, scheduled
 from clap_pyro.runtime.feed import Feed
 from clap_pyro.training.task import Task
@@ -41,7 +41,7 @@ class SequenceTask(Task):
         self.config, self.feed, self.usable, self.validator = config, feed, usable, validator
         objective = config.objective
         self.elbo = ClapELBO(closed_form=objective.closed_form, tc_width=objective.tc_width)
-        self.laws_from = 1 - self.settings.laws_share if isinstance(network, Clap) else 1.0
+        self.laws_from = 1 - self.settings.laws_share if isinstance(network, HasLaws) else 1.0
         self._cache: Tensor | None = None
 
     def draw(self, rng: np.random.Generator, progress: float) -> Episode:
@@ -92,7 +92,7 @@ class SequenceTask(Task):
     def validate(self) -> dict[str, float]:
         assert self.validator is not None
         return {
-            "validation": self.validator.score(self.network.predict),
+            "validation": self.validator.score(self.network),
             "nearest_frame": self.validator.nearest_frame,
         }
 
@@ -112,16 +112,11 @@ class SequenceTask(Task):
     def _cached(self) -> Tensor:
         """The concepts of as many sequences as the budget can afford to encode."""
         if self._cache is None:
-            assert isinstance(self.network, Clap)
             data = self.feed.data
             minutes = self.settings.minutes or (self.settings.steps or 0) / 3000
             pixels = min(minutes * _CACHED_PIXELS_A_MINUTE, _CACHED_PIXELS_AT_MOST)
             count = int(np.clip(pixels // np.prod(data.shape[1:]), 1, len(data)))
             feed = Feed(data[:count], self.feed.domain, self.feed.device)
-            shape = (count, data.shape[1], self.network.concepts, self.network.concept_size)
-            self._cache = torch.zeros(shape, device=feed.device)
-            self.network.eval()
-            for rows, frames, images in feed.observed_frames():
-                self._cache[rows, frames] = self.network.encode(images)
+            self._cache = feed.encode(self.network.eval())
             self.network.train()
         return self._cache

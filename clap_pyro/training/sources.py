@@ -1,19 +1,13 @@
 """Finding a run's training and validation sequences, at the model's size."""
 
 import os
-from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
-import numpy as np
-
 from clap_pyro.data import BUILTIN_NAMES, ReadOptions, Sequences, is_mpi3d, load_data
-from clap_pyro.files import PathLike
 from clap_pyro.runtime.config import Config
+from clap_pyro.runtime.trained import Data
 from clap_pyro.training.presets import fitting_size
-
-Data = Sequences | np.ndarray | PathLike
-"""Sequences, an array of frames, a built-in name or a path."""
 
 
 def builtin_name(data: Data) -> str | None:
@@ -37,14 +31,6 @@ def default_folder(data: Data, resume: bool) -> Path:
             break
         used = folder
     return used if resume and used else folder
-
-
-def with_mpi3d_split(data: Data, options: ReadOptions | None, split: str | None) -> ReadOptions:
-    """An MPI3D file is divided by ``split``, unless the options already name one."""
-    options = options or ReadOptions()
-    if split and not options.mpi3d_split and isinstance(data, str | os.PathLike) and is_mpi3d(data):
-        return replace(options, mpi3d_split=split)  # type: ignore[arg-type]
-    return options
 
 
 def training_data(

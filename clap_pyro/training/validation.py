@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from clap_pyro.conditional import ConditionalModel
 from clap_pyro.data import Sequences
 from clap_pyro.data.episodes import choose, draw_split
 from clap_pyro.runtime.config import EpisodeConfig
@@ -68,8 +69,8 @@ class Validator:
     def __init__(self, feed: Feed, holdout: Holdout) -> None:
         self.feed, self.context, self.target = feed, holdout.context, holdout.target
 
-    def score(self, predict: Predictor) -> float:
-        return float(self.feed.errors(predict, self.context, self.target).sum() / self.target.sum())
+    def score(self, predictor: ConditionalModel | Predictor) -> float:
+        return self.feed.error(predictor, self.context, self.target)
 
     @cached_property
     def nearest_frame(self) -> float:

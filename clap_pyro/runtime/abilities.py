@@ -1,0 +1,36 @@
+"""What a model can do beyond predicting frames. Callers ask this, and never for its class."""
+
+from collections.abc import Sequence
+from typing import Protocol, runtime_checkable
+
+from torch import Tensor
+
+from clap_pyro.data.episodes import Episode
+from clap_pyro.laws import Law
+from clap_pyro.laws.group import LawGroup
+
+CONTEXT_POINTS = 128
+"""How many context points a law takes at once, unless its ``context_points`` says otherwise."""
+
+
+@runtime_checkable
+class HasLaws(Protocol):
+    """A model that draws frames from concepts, each of which follows a law."""
+
+    concepts: int
+    concept_size: int
+
+    def encode(self, images: Tensor) -> Tensor: ...
+
+    def decode(self, z: Tensor) -> Tensor: ...
+
+    def sample_concepts(self, episode: Episode, laws: Sequence[Law] | None = None) -> Tensor: ...
+
+    def law_groups(self) -> list[LawGroup]: ...
+
+
+def context_points(network: object) -> int:
+    """The most context points that every law of the model takes at once."""
+    groups = network.law_groups() if isinstance(network, HasLaws) else []
+    sizes = (getattr(group.function, "context_points", CONTEXT_POINTS) for group in groups)
+    return min(sizes, default=CONTEXT_POINTS)

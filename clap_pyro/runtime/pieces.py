@@ -1,0 +1,98 @@
+"""Predicting, one window at a time. Every prediction, edit and score goes through a piece."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from clap_pyro.conditional import ConditionalModel, UseMeans
+from clap_pyro.data.episodes import Episode, gather
+from clap_pyro.errors import InputError
+from clap_pyro.laws import Law
+from clap_pyro.nets.base import to_uint8
+from clap_pyro.runtime.abilities import HasLaws, context_points
+from clap_pyro.runtime.devices import private_randomness
+from clap_pyro.runtime.windows import Picked, in_chunks, windows
+from clap_pyro.scores import Predictor
+
+MOST_BYTES = 8 * 2**30
+
+
+@dataclass(frozen=True)
+class Piece:
+    """The model's arguments for one window. Results have a row for each target, unpadded.
+
+    :param at: the targets' sequences and frames, to index a result or the truth with.
+    """
+
+    at: tuple[np.ndarray, np.ndarray]
+    episode: Episode
+    laws: list[Law] | None = None
+
+    @torch.no_grad()
+    def concepts(self, network: HasLaws, sample: bool = False) -> Tensor:
+        """The targets' mean concepts or, with ``sample``, a draw of the laws and the concepts."""
+        laws = self.laws
+        if sample and laws:
+            laws = [replace(law, latent=None) for law in laws]
+        with UseMeans(lambda name: not sample):
+            return self.episode.target.pack(network.sample_concepts(self.episode, laws), 2)
+
+    @torch.no_grad()
+    def frames(self, network: ConditionalModel, sample: bool = False) -> Tensor:
+        """The mean prediction or, with ``sample``, a draw without pixel noise."""
+        shape = network.mean_image.shape
+        if isinstance(network, HasLaws):  # A law may take more targets than the decoder can.
+            return in_chunks(network.decode, self.concepts(network, sample), shape).clamp(0, 1)
+        return self.answer(lambda episode: network.predict(episode, sample=sample))
+
+    def answer(self, predict: Predictor) -> Tensor:
+        return self.episode.target.pack(predict(self.episode), 3)
+
+
+def law_pieces(network: HasLaws, laws: Sequence[Law], x: np.ndarray) -> Iterator[Piece]:
+    """The windows in which ``laws`` reach the scaled inputs ``x``, ``(sequence, frame, input)``."""
+    device, wanted = laws[0].x.device, np.ones(x.shape[:2], bool)
+    places = [(law.x.cpu().numpy(), law.mask.cpu().numpy()) for law in laws]
+    for points, target in windows(places, (x, wanted), context_points(network)):
+        masks = np.zeros_like(target.mask), target.mask
+        episode = Episode(*(gather(x[target.padded], mask, device) for mask in masks))
+        yield Piece(target.packed, episode, list(map(_narrowed, laws, points)))
+
+
+def canvas(shape: Sequence[int], samples: int | None) -> np.ndarray:
+    """Black frames, ``(draw, *shape)``, with one draw for the mean prediction."""
+    if samples is not None and samples < 1:
+        raise InputError(f"--samples must be at least 1, not {samples}.")
+    if (size := (samples or 1) * math.prod(shape)) > MOST_BYTES:
+        raise InputError(
+            f"{samples or 1} × {shape[0]} sequences of {shape[1]} frames would take "
+            f"{size / 2**30:.1f} GiB, and the limit is {MOST_BYTES // 2**30} GiB. Ask for fewer "
+            "--samples or frames, or give fewer sequences at a time."
+        )
+    return np.zeros((samples or 1, *shape), np.uint8)
+
+
+def paint(
+    images: np.ndarray, network: ConditionalModel, pieces: Iterable[Piece], sample: bool, seed: int
+) -> np.ndarray:
+    """Draw the pieces' targets on a :func:`canvas`, whose first axis stays only for samples."""
+    with private_randomness(network.mean_image.device, seed):
+        for piece in pieces:
+            for draw in images:
+                draw[piece.at] = to_uint8(piece.frames(network, sample))
+    return images if sample else images[0]
+
+
+def _narrowed(law: Law, points: Picked) -> Law:
+    rows, frames = (torch.from_numpy(index).to(law.x.device) for index in points.padded)
+    return replace(
+        law,
+        x=law.x[rows, frames],
+        z=law.z[rows, frames],
+        mask=law.mask[rows, frames],
+        latent=None if law.latent is None else law.latent[rows[:, 0]],
+    )

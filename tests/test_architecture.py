@@ -1,0 +1,51 @@
+"""The rules of docs/architecture.md, checked against the source."""
+
+import ast
+import re
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+PACKAGE = ROOT / "clap_pyro"
+SOURCES = {path: ast.parse(path.read_text("utf-8")) for path in sorted(PACKAGE.rglob("*.py"))}
+
+
+def floors():
+    """Each room's row in the table, counted from the top."""
+    page = (ROOT / "docs" / "architecture.md").read_text("utf-8")
+    rows = re.findall(r"^\| (`.*?) \|", page, re.MULTILINE)
+    return {room: n for n, row in enumerate(rows) for room in re.findall(r"`(\w+)(?:/|\.py)`", row)}
+
+
+def imported_rooms(tree):
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            for alias in node.names:
+                package, *parts = (prefix + alias.name).split(".")
+                if package == "clap_pyro":
+                    yield parts[0] if parts else "__init__"
+
+
+def test_imports_point_down_the_table():
+    floor = {"__init__": -1, "__main__": -1, **floors()}
+    rooms = {path: Path(path.relative_to(PACKAGE).parts[0]).stem for path in SOURCES}
+    assert set(rooms.values()) <= set(floor), "The table lacks a room."
+    upward = [
+        f"{path.relative_to(ROOT)} imports {other}"
+        for path, tree in SOURCES.items()
+        for other in imported_rooms(tree)
+        if floor.get(other, -1) < floor[rooms[path]]
+    ]
+    assert not upward
+
+
+def test_no_caller_asks_for_a_models_class():
+    asking = [
+        f"{path.relative_to(ROOT)}:{node.lineno}"
+        for path, tree in SOURCES.items()
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Call)
+        and ast.unparse(node.func) == "isinstance"
+        and re.search(r"\bClap\b", ast.unparse(node.args[1]))
+    ]
+    assert not asking
