@@ -17,6 +17,10 @@ def add_data_options(parser: argparse.ArgumentParser) -> None:
         metavar=("LOW", "HIGH"),
         help="the values of black and white",
     )
+    switch = argparse.BooleanOptionalAction
+    add("--seconds", action=switch, help="inputs are a video's or GIF's own timestamps")
+    add("--start", metavar="S", type=float, help="read a video from this second on")
+    add("--end", metavar="S", type=float, help="and stop before this one")
     table = group.add_mutually_exclusive_group()
     table.add_argument("--csv", metavar="FILE", help="a table of the frames' times or angles")
     table.add_argument("--no-csv", action="store_true", help="ignore any table beside the images")
@@ -45,4 +49,7 @@ def read_options(args: argparse.Namespace) -> ReadOptions:
         csv_decimal=args.csv_decimal,
         stream=args.stream,
         mpi3d_split=args.mpi3d_split,
+        seconds=args.seconds,
+        start=args.start,
+        end=args.end,
     )

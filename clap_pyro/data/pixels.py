@@ -15,7 +15,6 @@ Size = tuple[int, int]
 PixelRange = tuple[float, float]
 
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
-_BAND_VALUES = 1 << 18  # a large photograph is never held as floats all at once
 _OVERSHOOT = 0.01  # share of the range by which filtered float images may leave it
 
 
@@ -131,13 +130,16 @@ def resize(frames: np.ndarray, size: Size, channels: int | None = None) -> np.nd
 def _area_average(frames: np.ndarray, size: Size) -> np.ndarray:
     count, height, width, channels = frames.shape
     # Integer weights keep the sums exact, so rounding never depends on the batch or the BLAS.
-    down, across = _overlaps(height, size[0]), _overlaps(width, size[1]).T
-    rows = np.moveaxis(frames, -1, 1).reshape(-1, width)
-    narrowed = np.empty((len(rows), size[1]))
-    step = max(1, _BAND_VALUES // width)
-    for start in range(0, len(rows), step):
-        narrowed[start : start + step] = rows[start : start + step].astype(np.float64) @ across
-    sums = down @ narrowed.reshape(count, channels, height, size[1])
+    down, across = _overlaps(height, size[0]), _overlaps(width, size[1])
+    exact = np.float32 if 255 * height < 2**24 else np.float64
+    rows = frames.reshape(count, height, width * channels)
+    lowered = np.empty((count, size[0], width * channels))
+    for row, weights in enumerate(down):
+        # Only this row's band is turned into floats, which keeps a large frame in the cache.
+        band = slice(row * height // size[0], -(-(row + 1) * height // size[0]))
+        lowered[:, row] = weights[band].astype(exact) @ rows[:, band].astype(exact)
+    planes = np.moveaxis(lowered.reshape(count, size[0], width, channels), -1, 1)
+    sums = (planes.reshape(-1, width) @ across.T).reshape(count, channels, *size)
     return np.moveaxis(np.rint(sums / (height * width)).astype(np.uint8), 1, -1)
 
 

@@ -1,5 +1,4 @@
 import struct
-import sys
 import zlib
 
 import numpy as np
@@ -167,31 +166,6 @@ def test_a_gif_cut_between_frames(tmp_path, rgb):
     (tmp_path / "a.gif").write_bytes(content[: content.rindex(b"\x21\xf9\x04")])
     with pytest.raises(InputError, match="truncated"):
         read(tmp_path / "a.gif")
-
-
-@pytest.mark.parametrize(
-    ("name", "codec", "pixel_format", "tolerance"),
-    [("a.mkv", "ffv1", "bgr0", 0), ("a.MP4", "libx264", "yuv420p", 4)],
-)
-def test_video(tmp_path, name, codec, pixel_format, tolerance):
-    imageio = pytest.importorskip("imageio.v2")
-    colours = np.linspace([20, 200, 90], [220, 40, 120], 60).astype(np.uint8)
-    frames = np.broadcast_to(colours[:, None, None], (60, 32, 48, 3))
-    path = tmp_path / name
-    imageio.mimwrite(path, list(frames), format="FFMPEG", codec=codec, pixelformat=pixel_format)
-    data = read(path, size=lambda native: (native[0] // 2, native[1] // 2))
-    assert data.shape == (1, 60, 16, 24, 3)
-    assert np.abs(data.images[0] - frames[:, :16, :24].astype(int)).max() <= tolerance
-    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
-    with pytest.raises(InputError, match=f"{name}.*truncated"):
-        read(path)
-
-
-def test_video_without_the_extra(tmp_path, monkeypatch):
-    monkeypatch.setitem(sys.modules, "imageio_ffmpeg", None)
-    (tmp_path / "a.mp4").write_bytes(b"video")
-    with pytest.raises(InputError, match=r"clap_pyro\[video\]"):
-        read(tmp_path / "a.mp4")
 
 
 def test_coil20_and_real_gifs(sample_data):

@@ -107,7 +107,7 @@ def _read_stills(
     decoded = {}
     for row, frames in enumerate(sequences):
         for number, picture in frames.items():
-            (frame,) = standard_frames(picture, size, options.pixel_range, deep_range)
+            ((_, frame),) = standard_frames(picture, size, options.pixel_range, deep_range)
             decoded[row, number - first] = frame
     channels = max(frame.shape[2] for frame in decoded.values())
     images = np.zeros((*observed.shape, *size, channels), np.uint8)

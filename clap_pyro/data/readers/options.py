@@ -27,6 +27,9 @@ class ReadOptions:
     :param csv_decimal: its decimal mark.
     :param stream: leave an array on disk (``True``) or load it (``False``), whatever its size.
     :param mpi3d_split: the way in which ``load_data`` divides an MPI3D file.
+    :param seconds: take the inputs from a video's or GIF's own timestamps.
+    :param start: read a video or GIF from this second on. Timestamps still count from its start.
+    :param end: stop before this second.
     """
 
     key: str | None = None
@@ -39,6 +42,13 @@ class ReadOptions:
     csv_decimal: Literal[".", ","] | None = None
     stream: bool | None = None
     mpi3d_split: Literal["paper", "leak-free"] | None = None
+    seconds: bool | None = None
+    start: float | None = None
+    end: float | None = None
+
+    @property
+    def stretch(self) -> tuple[float, float]:
+        return self.start or 0, math.inf if self.end is None else self.end
 
     def __post_init__(self) -> None:
         if self.layout is not None:
@@ -54,6 +64,8 @@ class ReadOptions:
                 raise InputError(
                     f"--pixel-range {low:g} {high:g}: give black, then a higher white."
                 )
+        if not 0 <= self.stretch[0] < self.stretch[1]:
+            raise InputError("--start and --end: give seconds from 0 on, with the end the later.")
         if isinstance(self.csv_columns, str):
             object.__setattr__(self, "csv_columns", (self.csv_columns,))
         if self.csv_decimal not in (None, ".", ","):

@@ -37,14 +37,16 @@ class Picture:
             turned = is_jpeg and image.getexif().get(ExifTags.Base.Orientation) in _QUARTER_TURNS
             self.size = (width, height) if turned else (height, width)
 
-    def frames(self) -> Iterator[np.ndarray]:
-        """Each frame, upright, as (1, H, W, C) in the file's own depth."""
+    def frames(self) -> Iterator[tuple[float, np.ndarray]]:
+        """Each frame's second, and its pixels upright as (H, W, C) in the file's own depth."""
+        elapsed = 0.0
         with _opened(self.path) as image:
             first_size = image.size
             for _, page in zip(range(self.length), ImageSequence.Iterator(image), strict=False):
                 if page.size != first_size:
                     raise InputError("its pages differ in size. Save them all at one size.")
-                yield _to_array(page)
+                yield elapsed / 1000, _to_array(page)
+                elapsed += page.info.get("duration", 0)
 
 
 def find_range(
@@ -54,8 +56,8 @@ def find_range(
     deep = [picture for picture in pictures if picture.is_deep]
     if not deep:
         return given
-    frames = (frame for picture in deep for frame in picture.frames())
-    return pixels.find_range(next(deep[0].frames()).dtype, frames, given)
+    frames = (frame for picture in deep for _, frame in picture.frames())
+    return pixels.find_range(next(deep[0].frames())[1].dtype, frames, given)
 
 
 @contextmanager
@@ -102,4 +104,4 @@ def _to_array(page: Image.Image) -> np.ndarray:
     if not _is_deep(page):
         mode = "L" if page.mode in ("1", "L", "LA") else "RGB"
         page = page.convert(mode + "A" if page.has_transparency_data else mode)
-    return np.atleast_3d(np.asarray(page))[None]
+    return np.atleast_3d(np.asarray(page))

@@ -1,78 +1,84 @@
-"""Decoding video with the ffmpeg that imageio ships."""
+"""Decoding video with PyAV: the frames that are there, with their own timestamps."""
 
-import re
-import subprocess
-import tempfile
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
+from typing import Any
 
 import numpy as np
 
 from clap_pyro.data import pixels
 from clap_pyro.data.readers.failures import damaged, decoding
-from clap_pyro.errors import InputError
+from clap_pyro.data.readers.options import ReadOptions
 
 SUFFIXES = frozenset(
-    {".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv", ".ogv"}
+    {".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv", ".ogv", ".mts"}
 )
 
-_AS_PPM = ("-map", "0:v:0", "-f", "image2pipe", "-c:v", "ppm", "-pix_fmt", "rgb24", "-")
-_SIGNS_OF_A_CUT = re.compile("ended prematurely|partial file|truncat", re.IGNORECASE)
+_RUN_UP = 10  # seconds decoded before --start: in some containers a seek lands late
 
 
 class Video:
-    """A video file whose header has been read and found within the limits.
+    """A video file whose header has been read and found within the limits."""
 
-    ffmpeg is run directly, because imageio's reader passes off a truncated file as a short one.
-    """
+    def __init__(self, path: Path, options: ReadOptions) -> None:
+        self.path, self.options = path, options
+        with _opened(path) as (container, stream):
+            is_whole = options.start is None and options.end is None
+            stated = stream.frames or (container.duration or 0) / 1e6 * (stream.average_rate or 0)
+            pixels.check_limits(round(stated) if is_whole else 0, stream.height, stream.width)
+            first = next(container.decode(stream))
+            self.origin = first.time or 0.0
+            self.size = _upright(first).shape[:2]
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        with decoding(path):
-            header = subprocess.run(self._command(), capture_output=True).stderr
-            length, self.size = _parse_header(header.decode(errors="replace"))
-            pixels.check_limits(length, *self.size)
-
-    def frames(self) -> Iterator[np.ndarray]:
-        """Each frame, upright, as uint8 (1, H, W, 3)."""
-        command = [*self._command(), "-v", "error", "-xerror", *_AS_PPM]
-        with decoding(self.path), tempfile.TemporaryFile() as log:
-            length = 0
-            with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log) as process:
-                assert process.stdout
-                for length, frame in enumerate(_ppm_frames(process.stdout), start=1):
-                    pixels.check_limits(length, *self.size)
-                    yield frame
-            log.seek(0)
-            complaints = log.read().decode(errors="replace")
-            if process.returncode or not length or _SIGNS_OF_A_CUT.search(complaints):
-                raise damaged(f"ffmpeg stopped after {length} frames")
-
-    def _command(self) -> list[str]:
-        try:
-            from imageio_ffmpeg import get_ffmpeg_exe
-        except ImportError as error:
-            raise InputError(
-                "reading video needs imageio. Install it with: pip install 'clap_pyro[video]'"
-            ) from error
-        return [get_ffmpeg_exe(), "-nostdin", "-hide_banner", "-i", f"file:{self.path}"]
+    def frames(self) -> Iterator[tuple[float, np.ndarray]]:
+        """Each frame from --start to --end: seconds into the video, and (H, W, 3) upright."""
+        start, end = self.options.stretch
+        with _opened(self.path) as (container, stream):
+            stream.thread_type = "AUTO"
+            if start > _RUN_UP:
+                container.seek(round((self.origin + start - _RUN_UP) * 1e6))
+            for index, frame in enumerate(_decoded(container, stream)):
+                clock = index / stream.guessed_rate if frame.time is None else frame.time
+                seconds = round(float(clock) - self.origin, 6)
+                if seconds >= end:
+                    return
+                if seconds >= start:
+                    yield seconds, _upright(frame)
 
 
-def _parse_header(text: str) -> tuple[int, pixels.Size]:
-    """The stated number of frames (0 if there is none), and the upright size."""
-    stream = re.search(r"Stream #.*: Video: .*?, (\d+)x(\d+)(?:.*, ([\d.]+) fps)?", text)
-    if not stream:
-        raise damaged("ffmpeg finds no video in it")
-    clock = re.search(r"Duration: (\d+):(\d+):([\d.]+)", text)
-    seconds = 3600 * int(clock[1]) + 60 * int(clock[2]) + float(clock[3]) if clock else 0
-    width, height = int(stream[1]), int(stream[2])
-    is_turned = re.search(r"rotation of -?(90|270)\.00", text)
-    return round(seconds * float(stream[3] or 0)), (width, height) if is_turned else (height, width)
+@contextmanager
+def _opened(path: Path) -> Iterator[tuple[Any, Any]]:
+    import av
+
+    local = {"protocol_whitelist": "file"}  # a playlist under a video's name fetches nothing
+    with (
+        decoding(path),
+        path.open("rb") as file,
+        av.open(file, "r", container_options=local, metadata_errors="ignore") as container,
+    ):
+        if not container.streams.video:
+            raise damaged("there is no video in it")
+        yield container, container.streams.video[0]
 
 
-def _ppm_frames(pipe: IO[bytes]) -> Iterator[np.ndarray]:
-    while pipe.readline():  # "P6", then the size, then the white level
-        width, height = map(int, pipe.readline().split())
-        pipe.readline()
-        yield np.frombuffer(pipe.read(height * width * 3), np.uint8).reshape(1, height, width, 3)
+def _decoded(container: Any, stream: Any) -> Iterator[Any]:
+    """FFmpeg passes off a cut file as a short one, so hold it to the length that it states."""
+    reached, slack = 0.0, 0.05
+    for packet in container.demux():
+        if packet.pts is not None or packet.dts is not None:
+            ticks = max(packet.pts or 0, packet.dts or 0) + (packet.duration or 0)
+            step = float(ticks * packet.time_base) - reached
+            reached, slack = reached + max(step, 0), max(slack, min(2 * step, 1))
+        if packet.stream is stream:
+            frames = packet.decode()
+            if packet.is_corrupt or any(frame.is_corrupt for frame in frames):
+                raise damaged(f"a frame near {reached:g} s is broken")
+            yield from frames
+    if reached + slack < (stated := (container.duration or 0) / 1e6):
+        raise damaged(f"it ends after {reached:g} of {stated:g} s")
+
+
+def _upright(frame: Any) -> np.ndarray:
+    colours = frame.to_ndarray(format="rgb24", interpolation="BICUBIC")
+    return np.rot90(colours, round(frame.rotation / 90))
