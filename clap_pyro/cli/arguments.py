@@ -44,20 +44,25 @@ def model_command(
     parser = commands.add_parser(name, help=summary, description=summary)
     parser.add_argument("model", metavar="MODEL", help="a run folder, or a bundled model's name")
     parser.add_argument("data", metavar="DATA", nargs=None if needs_data else "?", help=DATA_HELP)
-    parser.add_argument(
-        "--law", metavar="L", default="", help="outside laws to allow, as package.module:Class"
-    )
-    parser.add_argument("--allow-import", action="store_true", help="allow any law the run names")
+    parser.add_argument("--law", metavar="L", default="", help="an outside law to allow")
+    add_allow(parser, "--networks", "--encoder", "--decoder", "--likelihood")
     parser.add_argument("--device", metavar="D", default="auto", help="auto, cpu, cuda or cuda:N")
     add_data_options(parser)
     return parser
 
 
+def add_allow(parser: argparse.ArgumentParser, *aliases: str) -> None:
+    add, purpose = parser.add_argument, "outside code that the run may import"
+    add("--allow", *aliases, metavar="MODULE:CLASS", action="append", default=[], help=purpose)
+    add("--allow-import", action="store_true", help="allow any outside code that the run names")
+
+
 def load_model(args: argparse.Namespace) -> "TrainedModel":
     from clap_pyro.training import load
 
-    laws = args.allow_import or [name.strip() for name in args.law.split(",") if name]
-    return load(args.model, laws=laws, device=args.device)
+    return load(
+        args.model, allow=args.allow_import or args.allow, laws=args.law, device=args.device
+    )
 
 
 def load_sequences(args: argparse.Namespace, source: str, model: "TrainedModel") -> "Sequences":

@@ -4,6 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from clap_pyro.errors import InputError
+
 ImageShape = tuple[int, int, int]
 """Height, width and channels."""
 
@@ -40,6 +42,9 @@ def from_patches(patches: Tensor, size: int, shape: ImageShape) -> Tensor:
 class Autoencoder(nn.Module):
     """An encoder from ``(..., height, width, channel)`` to ``(..., code)``, and its decoder."""
 
+    float_frames = False
+    """Hand the encoder floats from 0 to 1. The built-in ones take bytes too, which is faster."""
+
     def __init__(self, shape: ImageShape, encoder: nn.Module, decoder: nn.Module) -> None:
         super().__init__()
         self.shape = shape
@@ -49,6 +54,7 @@ class Autoencoder(nn.Module):
 
     def encode(self, images: Tensor) -> Tensor:
         """Take uint8 frames, or floats from 0 to 1."""
+        images = as_float(images) if self.float_frames else images
         codes = self._run(self.encoder, images.reshape(-1, *self.shape))
         return codes.view(*images.shape[:-3], codes.shape[-1])
 
@@ -62,6 +68,28 @@ class Autoencoder(nn.Module):
         for network in (self.encoder, self.decoder):
             if hasattr(network, "calibrate"):
                 network.calibrate(as_float(images))  # type: ignore[operator]
+
+    @torch.no_grad()
+    def check_shapes(self, code_size: int) -> None:
+        """Try both halves. A decoder with its channels first would else train on garbled frames."""
+        frames, codes = (2, *self.shape), (2, code_size)
+        was_training = self.training
+        self.eval()
+        for half, given, wanted in (("encoder", frames, codes), ("decoder", codes, frames)):
+            # A subclass may do part of the work in its own encode or decode.
+            own = getattr(type(self), half[:-1]) is not getattr(Autoencoder, half[:-1])
+            outside = not type(self).__module__.startswith("clap_pyro.")
+            try:
+                run = getattr(self, half[:-1] if own and outside else half)
+                found: object = tuple(run(torch.zeros(given)).shape)
+            except Exception as error:
+                found = f"{type(error).__name__}: {error}"
+            if found != wanted:
+                raise InputError(
+                    f"The {half} {type(getattr(self, half)).__name__} must turn {given} into "
+                    f"{wanted}, but it gave {found}. Frames are (frame, height, width, channel)."
+                )
+        self.train(was_training)
 
     def _run(self, network: nn.Module, value: Tensor) -> Tensor:
         if not self.autocast:

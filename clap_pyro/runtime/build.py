@@ -1,131 +1,99 @@
 """From a configuration to a network."""
 
-import inspect
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Iterator
 from functools import partial
-from typing import Any, get_type_hints
-
-from pydantic import ConfigDict, TypeAdapter, ValidationError
+from typing import Any
 
 from clap_pyro.baselines import GQN, ImageNP
 from clap_pyro.conditional import ConditionalModel
 from clap_pyro.errors import InputError
 from clap_pyro.laws import LawSpec
-from clap_pyro.laws.registry import LawName, find_law
 from clap_pyro.model import Clap
-from clap_pyro.nets import (
-    Autoencoder,
-    DialAutoencoder,
-    PaletteAutoencoder,
-    PaperAutoencoder,
-    PatchAutoencoder,
-    SpriteAutoencoder,
-)
+from clap_pyro.nets import Autoencoder
 from clap_pyro.nets.base import ImageShape
+from clap_pyro.registry import DECODERS, ENCODERS, KINDS, LAWS, LIKELIHOODS, NETWORKS, Allowed, Kind
 from clap_pyro.runtime.config import ModelConfig
+from clap_pyro.runtime.options import spelled_out
 
-_NETWORKS: dict[str, Callable[..., Autoencoder]] = {
-    "patch": PatchAutoencoder,
-    "sprite": SpriteAutoencoder,
-    "dial": DialAutoencoder,
-    "palette": PaletteAutoencoder,
-    "paper": PaperAutoencoder,
-}
 _BASELINES: dict[str, type[ConditionalModel]] = {"np": ImageNP, "gqn": GQN}
 
 
 def build(
-    config: ModelConfig,
-    shape: ImageShape,
-    input_size: int,
-    allowed: Collection[LawName] | bool = (),
+    config: ModelConfig, shape: ImageShape, input_size: int, allowed: Allowed = ()
 ) -> ConditionalModel:
-    """Make a network with fresh weights. Outside laws are imported only if ``allowed``."""
+    """Make a network with fresh weights. Outside code is imported only if it is ``allowed``."""
     config = resolved(config, allowed)
-    networks = partial(_NETWORKS[config.networks], shape, **config.network_options[config.networks])
+    networks = partial(_autoencoder, config, allowed, shape)
+    network: ConditionalModel
     if config.kind == "np":
-        return ImageNP(networks, input_size, config.sigma_x, **config.baseline_options["np"])
-    if config.kind == "gqn":
-        return GQN(shape, input_size, config.sigma_x, **config.baseline_options["gqn"])
-    laws = config.concept_laws
-    autoencoder = networks(len(laws) * config.concept_size)
-    groups = {name: [a for a, law in enumerate(laws) if law == name] for name in laws}
-    functions = [
-        find_law(name, allowed)(
-            LawSpec(len(concepts), config.concept_size, input_size, config.sigma_z),
-            **config.law_options[name],
-        )
-        for name, concepts in groups.items()
-    ]
-    return Clap(autoencoder, functions, list(groups.values()), config.sigma_x)
+        network = ImageNP(networks, input_size, config.sigma_x, **config.baseline_options["np"])
+    elif config.kind == "gqn":
+        network = GQN(shape, input_size, config.sigma_x, **config.baseline_options["gqn"])
+    else:
+        autoencoder, groups = networks(config.code_size), config.law_groups
+        functions = [
+            _make(config, allowed, LAWS, name, _spec(config, name, input_size)) for name in groups
+        ]
+        network = Clap(autoencoder, functions, list(groups.values()), config.sigma_x)
+    network.likelihood = _make(config, allowed, LIKELIHOODS, config.likelihood, shape)
+    return network
 
 
-def resolved(config: ModelConfig, allowed: Collection[LawName] | bool = ()) -> ModelConfig:
+def resolved(config: ModelConfig, allowed: Allowed = ()) -> ModelConfig:
     """Check the options in use and spell out their defaults, so that a run outlives those."""
-    for table, known in (("network_options", _NETWORKS), ("baseline_options", _BASELINES)):
-        for name in getattr(config, table).keys() - known.keys():
-            raise InputError(f"Unknown key model.{table}.{name}. Use {', '.join(known)}.")
-    for name in config.law_options:
-        if ":" not in name:
-            find_law(name)
-    family = config.networks
-    return config.model_copy(
-        update={
-            "concepts": len(config.concept_laws),
-            "network_options": {
-                family: _options(_NETWORKS[family], config.network_options, family, "network")
-            },
-            "baseline_options": {
-                kind: _options(baseline, config.baseline_options, kind, "baseline")
-                for kind, baseline in _BASELINES.items()
-                if kind == config.kind
-            },
-            "law_options": {
-                name: _options(find_law(name, allowed), config.law_options, name, "law")
-                for name in config.law
-            },
-        }
-    )
+    if config.kind == "gqn" and (config.encoder or config.decoder):
+        raise InputError("The GQN has networks of its own. Drop --encoder and --decoder.")
+    for name in config.baseline_options.keys() - _BASELINES.keys():
+        raise InputError(f"Unknown key model.baseline_options.{name}. Use {', '.join(_BASELINES)}.")
+    tables: dict[str, Any] = {kind.table: {} for kind in KINDS} | {"baseline_options": {}}
+    if config.kind in _BASELINES:
+        given, table = config.baseline_options.get(config.kind, {}), "model.baseline_options"
+        options = spelled_out(_BASELINES[config.kind], given, f"{table}.{config.kind}")
+        tables["baseline_options"] = {config.kind: options}
+    for kind, name in parts(config):
+        given = getattr(config, kind.table).get(name, {})
+        cls = kind.find(name, allowed)
+        tables[kind.table][name] = spelled_out(cls, given, f"model.{kind.table}.{name}")
+    for kind in KINDS:
+        for name in getattr(config, kind.table):
+            if ":" not in name and name not in kind.built_in:
+                raise InputError(f"Unknown key model.{kind.table}.{name}. Use {kind.choices}.")
+    return config.model_copy(update={"concepts": len(config.concept_laws), **tables})
 
 
-def _options(cls: Callable, tables: Mapping[str, Mapping], name: str, kind: str) -> dict[str, Any]:
-    table = f"model.{kind}_options.{name}"
-    parameters = {
-        key: parameter
-        for key, parameter in inspect.signature(cls).parameters.items()
-        if parameter.kind is parameter.KEYWORD_ONLY or parameter.default is not parameter.empty
-    }
-    options = {key: _plain(p.default) for key, p in parameters.items() if _is_plain(p.default)}
-    for key, value in tables.get(name, {}).items():
-        if key not in parameters:
-            known = ", ".join(parameters) or "none"
-            raise InputError(f"Unknown key {table}.{key}. The options there are: {known}.")
-        try:
-            options[key] = _plain(_checker(cls, key)(value))
-        except ValidationError as error:
-            cause = error.errors()[0]["msg"].lower()
-            raise InputError(f"{table}.{key} = {value!r} is wrong: {cause}.") from None
-        if not _is_plain(options[key]):
-            raise InputError(f"{table}.{key} is saved as JSON: use numbers, text or lists of them.")
-    for key, parameter in parameters.items():
-        if parameter.default is parameter.empty and key not in options:
-            raise InputError(f"{table}.{key} has no default. Set it in the configuration.")
-    return options
+def parts(config: ModelConfig) -> Iterator[tuple[Kind, str]]:
+    """Each part that the configuration names, once."""
+    for kind in KINDS:
+        value = getattr(config, kind.key)
+        for name in dict.fromkeys(value if isinstance(value, list) else [value]):
+            if name is not None:
+                yield kind, name
 
 
-def _checker(cls: Any, key: str) -> Callable[[Any], Any]:
-    try:
-        hint = get_type_hints(cls.__init__, include_extras=True).get(key, Any)
-    except NameError:  # A plug-in's hints may name types that it imports only for checkers.
-        hint = Any
-    return TypeAdapter(hint, config=ConfigDict(arbitrary_types_allowed=True)).validate_python
+def _spec(config: ModelConfig, law: str, input_size: int) -> LawSpec:
+    return LawSpec(len(config.law_groups[law]), config.concept_size, input_size, config.sigma_z)
 
 
-def _is_plain(value: Any) -> bool:
-    if isinstance(value, list | tuple):
-        return all(map(_is_plain, value))
-    return value is None or isinstance(value, str | int | float)
+def _make(config: ModelConfig, allowed: Allowed, kind: Kind, name: str, *arguments: Any) -> Any:
+    return kind.find(name, allowed)(*arguments, **getattr(config, kind.table)[name])
 
 
-def _plain(value: Any) -> Any:
-    return list(map(_plain, value)) if isinstance(value, list | tuple) else value
+def _autoencoder(
+    config: ModelConfig, allowed: Allowed, shape: ImageShape, code_size: int
+) -> Autoencoder:
+    """The configuration's networks, with either half replaced or both."""
+    halves = {}
+    for kind in (ENCODERS, DECODERS):
+        if name := getattr(config, kind.key):
+            half = _make(config, allowed, kind, name, shape, code_size)
+            halves[kind.key] = getattr(half, kind.key) if isinstance(half, Autoencoder) else half
+    if len(halves) == 2:
+        networks = Autoencoder(shape, **halves)
+    else:
+        networks = _make(config, allowed, NETWORKS, config.networks, shape, code_size)
+        for key, half in halves.items():
+            setattr(networks, key, half)
+    if halves or config.networks not in NETWORKS.built_in:
+        networks.float_frames = (config.encoder or config.networks) not in NETWORKS.built_in
+        networks.check_shapes(code_size)
+    return networks

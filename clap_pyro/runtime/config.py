@@ -25,6 +25,8 @@ from clap_pyro.files import PathLike
 Share = Annotated[float, Field(ge=0, le=1)]
 ShareBelowOne = Annotated[float, Field(ge=0, lt=1)]
 Side = Annotated[int, Field(ge=8, le=512, multiple_of=8)]
+Options = dict[str, dict[str, Any]]
+"""A table of options for each name."""
 Schedule = NonNegativeFloat | Annotated[list[tuple[Share, NonNegativeFloat]], Field(min_length=1)]
 """A constant, or (share of the budget, value) pairs joined by straight lines."""
 
@@ -45,10 +47,16 @@ class ModelConfig(Section):
     concepts: Annotated[int, Field(ge=1, le=64)] = 4
     concept_size: Annotated[int, Field(ge=1, le=64)] = 1
     law: Annotated[list[str], Field(min_length=1, max_length=64)] = ["np"]
-    law_options: dict[str, dict[str, Any]] = {}
-    networks: Literal["patch", "sprite", "dial", "palette", "paper"] = "patch"
-    network_options: dict[str, dict[str, Any]] = {}
-    baseline_options: dict[str, dict[str, Any]] = {}
+    law_options: Options = {}
+    networks: str = "patch"
+    network_options: Options = {}
+    encoder: str | None = None
+    encoder_options: Options = {}
+    decoder: str | None = None
+    decoder_options: Options = {}
+    likelihood: str = "normal"
+    likelihood_options: Options = {}
+    baseline_options: Options = {}
     image_size: tuple[Side, Side] | None = None
     period: list[NonNegativeFloat] = []
     sigma_z: PositiveFloat = 0.03
@@ -73,6 +81,16 @@ class ModelConfig(Section):
     def concept_laws(self) -> list[str]:
         """Each concept's family. A list of several sets the number of concepts."""
         return self.law if len(self.law) > 1 else self.law * self.concepts
+
+    @property
+    def law_groups(self) -> dict[str, list[int]]:
+        """Each family's concepts."""
+        laws = self.concept_laws
+        return {name: [a for a, law in enumerate(laws) if law == name] for name in laws}
+
+    @property
+    def code_size(self) -> int:
+        return len(self.concept_laws) * self.concept_size
 
 
 class EpisodeConfig(Section):

@@ -1,7 +1,7 @@
 """A trained model: its network, with what it knows of its data."""
 
 import os
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from clap_pyro.data import ReadOptions, Sequences, is_mpi3d, load_data
 from clap_pyro.data.episodes import Episode
 from clap_pyro.errors import InputError
 from clap_pyro.files import PathLike
-from clap_pyro.laws.registry import LawName
+from clap_pyro.registry import Allowed, joined
 from clap_pyro.runtime.build import build
 from clap_pyro.runtime.config import Config
 from clap_pyro.runtime.devices import choose_device, private_randomness
@@ -115,14 +115,16 @@ class TrainedModel:
 def load(
     model: PathLike,
     *,
-    laws: Collection[LawName] | bool = (),
+    allow: Allowed = (),
+    laws: Allowed = (),
     device: str | torch.device = "cpu",
     latest: bool = False,
 ) -> TrainedModel:
     """Load a run folder's best checkpoint, or a bundled model by name.
 
-    :param laws: the outside laws that the run may use, as classes or ``package.module:Class``.
-        True allows whichever the run names. Without it, no outside code is imported.
+    :param allow: the outside parts that the run may use: ``package.module:Class``, classes or
+        instances. True allows whichever the run names. Without it, no outside code is imported.
+    :param laws: another name for ``allow``.
     :param latest: take the latest checkpoint in place of the best.
     """
     folder = RunFolder(_find(model))
@@ -130,7 +132,9 @@ def load(
     checkpoint = folder.checkpoint(latest)
     place = choose_device(device)
     with private_randomness(place, 0):
-        network = build(config.model, domain.shape, domain.scaling.feature_size, laws)
+        network = build(
+            config.model, domain.shape, domain.scaling.feature_size, joined(allow, laws)
+        )
     checkpoint.restore(network)
     return TrainedModel(network.to(place).eval(), config, domain, folder.path)
 

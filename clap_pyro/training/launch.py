@@ -13,8 +13,9 @@ from clap_pyro.conditional import ConditionalModel
 from clap_pyro.data import ReadOptions
 from clap_pyro.errors import ClapWarning, InputError
 from clap_pyro.files import PathLike
-from clap_pyro.laws.registry import LawName, law_name
 from clap_pyro.nets import Autoencoder
+from clap_pyro.registry import LAWS
+from clap_pyro.registry import Part as LawName
 from clap_pyro.runtime import devices
 from clap_pyro.runtime.build import build
 from clap_pyro.runtime.config import Config, TrainingConfig, read_toml
@@ -74,7 +75,7 @@ def train(
     """
     laws = [law] if isinstance(law, str | type) else list(law or ())
     settings: dict[str, dict[str, Any]] = {
-        "model": {"kind": model, "period": period, "law": ",".join(map(law_name, laws)) or None},
+        "model": {"kind": model, "period": period, "law": ",".join(map(LAWS.name, laws)) or None},
         "episodes": {"hide": None if hide is None else sorted(set(hide))},
         "training": {"steps": steps, "minutes": minutes, "seed": seed}
         | {"tensorboard": tensorboard, "bfloat16": bfloat16, "compile": compile},

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from clap_pyro.errors import InputError
-from clap_pyro.laws.registry import LawName
+from clap_pyro.registry import Part as LawName
 from clap_pyro.runtime.build import resolved
 from clap_pyro.runtime.config import Config
 from clap_pyro.training.presets import preset
@@ -40,7 +40,7 @@ class Request:
     def resumed(self, saved: Config) -> Config:
         """The saved configuration, with only its budget and its conveniences changed."""
         config = self._resolved(self.applied_to(saved))
-        before, after = saved.model_dump(), config.model_dump()
+        before, after = self._resolved(saved).model_dump(), config.model_dump()
         for section, values in after.items():
             for key, value in values.items():
                 if value != before[section][key] and f"{section}.{key}" not in _FREE_ON_RESUME:
