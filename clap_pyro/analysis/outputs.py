@@ -4,15 +4,18 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from clap_pyro.analysis.editing import edit
 from clap_pyro.analysis.pictures import MOST_SEQUENCES, Strip, prediction_blocks, save_picture
 from clap_pyro.data import Sequences
+from clap_pyro.errors import InputError
 from clap_pyro.files import PathLike, atomic_path, check_output
 from clap_pyro.runtime.trained import Data, TrainedModel
 
 FORMAT_VERSION = 1
 FRAME_FILES = (".npz", ".png", ".gif")
+_MOST_DRAWS_SHOWN = 100
 
 
 def save_prediction(
@@ -23,26 +26,43 @@ def save_prediction(
     *,
     samples: int | None = None,
     seed: int = 0,
+    at: ArrayLike | None = None,
 ) -> None:
     """Write ``model.predict`` as ``.npz``, or its first sequences as a ``.png`` or ``.gif``."""
-    out, hide = check_output(out, FRAME_FILES), list(hide)
+    out, hide = check_output(out, FRAME_FILES, [data]), list(hide)
     sequences = model.prepare(data)
+    at = None if at is None else model.domain.shaped(at)
     if _is_archive(out):
-        images = model.predict(sequences, hide, samples=samples, seed=seed)
-        _save_frames(out, sequences, images, predicted=~sequences.hide(hide).observed)
+        images = model.predict(sequences, hide, samples=samples, seed=seed, at=at)
+        if at is None:
+            _save_frames(out, sequences, images, predicted=~sequences.hide(hide).observed)
+        else:
+            _save_arrays(out, images=images, inputs=at[0] if len(at) == 1 else at)
         return
-    shown = sequences[:MOST_SEQUENCES]
-    images = model.predict(shown, hide, samples=samples, seed=seed)
+    if (samples or 0) > _MOST_DRAWS_SHOWN:
+        raise InputError(
+            f"A picture shows at most {_MOST_DRAWS_SHOWN} draws. Lower --samples, or write .npz."
+        )
+    shown, at = sequences[:MOST_SEQUENCES], None if at is None else at[:MOST_SEQUENCES]
+    images = model.predict(shown, hide, samples=samples, seed=seed, at=at)
     rows = {f"draw {k}": d for k, d in enumerate(images, 1)} if samples else {"prediction": images}
-    context = shown.hide(hide).observed
-    save_picture(out, prediction_blocks(shown.to_array(), shown.observed, context, rows))
+    if at is None:
+        context = shown.hide(hide).observed
+        save_picture(out, prediction_blocks(shown.to_array(), shown.observed, context, rows))
+        return
+    blocks = [[Strip(name, row[s], True) for name, row in rows.items()] for s in range(len(shown))]
+    # A long number, such as a Unix time, would not fit above its frame.
+    first = at[0] - at[0, 0] * (far := np.abs(at[0]).max() >= 1e5)
+    titles = [", ".join(f"{value:{'+' * int(far)}.5g}" for value in x) for x in first]
+    save_picture(out, blocks, titles if len(at) == 1 else None)
 
 
 def save_edit(
     model: TrainedModel, data: Data, donors: Sequence[tuple[Data, Iterable[int]]], out: PathLike
 ) -> None:
     """Write :func:`edit` as ``.npz``, or its first sequences as a ``.png`` or ``.gif``."""
-    out, sequences = check_output(out, FRAME_FILES), model.prepare(data)
+    out = check_output(out, FRAME_FILES, [data, *(donor for donor, _ in donors)])
+    sequences = model.prepare(data)
     gifts = [(model.prepare(donor), sorted(concepts)) for donor, concepts in donors]
     if _is_archive(out):
         _save_frames(out, sequences, edit(model, sequences, gifts))
@@ -65,7 +85,7 @@ def save_edit(
 
 def save_encoding(model: TrainedModel, data: Data, out: PathLike) -> None:
     """Write ``model.encode`` as ``concepts`` in an ``.npz``, with ``observed``."""
-    out, sequences = check_output(out, (".npz",)), model.prepare(data)
+    out, sequences = check_output(out, (".npz",), [data]), model.prepare(data)
     _save_arrays(out, concepts=model.encode(sequences), observed=sequences.observed)
 
 

@@ -32,13 +32,18 @@ class Strip:
     shown: np.ndarray | bool = True
 
 
-def save_picture(path: PathLike, blocks: Sequence[Sequence[Strip]]) -> None:
-    """Write blocks of strips as a ``.png`` sheet, or as a ``.gif`` that plays their frames."""
+def save_picture(
+    path: PathLike, blocks: Sequence[Sequence[Strip]], titles: Sequence[str] | None = None
+) -> None:
+    """Write blocks of strips as a ``.png`` sheet, or as a ``.gif`` that plays their frames.
+
+    :param titles: one for each frame, in place of its number.
+    """
     suffix = check_output(path, (".png", ".gif")).suffix.lower()
-    write_atomically(Path(path), sheet(blocks) if suffix == ".png" else animation(blocks))
+    write_atomically(Path(path), (sheet if suffix == ".png" else animation)(blocks, titles))
 
 
-def sheet(blocks: Sequence[Sequence[Strip]]) -> bytes:
+def sheet(blocks: Sequence[Sequence[Strip]], titles: Sequence[str] | None = None) -> bytes:
     """A PNG with a row for each strip. Of a long sequence, it shows the drawn frames first."""
     strips = [strip for block in blocks for strip in block]
     columns = _columns(strips)
@@ -52,7 +57,8 @@ def sheet(blocks: Sequence[Sequence[Strip]]) -> bytes:
     picture = Image.new("RGB", size, _PAPER)
     pen, top = ImageDraw.Draw(picture), 2 * _GAP
     for place, frame in enumerate(columns):
-        pen.text((left + (place + 0.5) * width, _GAP), str(frame), _INK, font, "mm")
+        title = titles[frame] if titles else str(frame)
+        pen.text((left + (place + 0.5) * width, _GAP), title, _INK, font, "mm")
     for block in blocks:
         for strip in block:
             pen.text((left - _GAP, top + height / 2), strip.label, _INK, font, "rm")
@@ -65,7 +71,7 @@ def sheet(blocks: Sequence[Sequence[Strip]]) -> bytes:
     return buffer.getvalue()
 
 
-def animation(blocks: Sequence[Sequence[Strip]]) -> bytes:
+def animation(blocks: Sequence[Sequence[Strip]], titles: Sequence[str] | None = None) -> bytes:
     """A GIF with a column for each block, and a row for each of its strips."""
     font = ImageFont.load_default(13)
     width, height = _tile_size(blocks[0][0])
@@ -75,7 +81,9 @@ def animation(blocks: Sequence[Sequence[Strip]]) -> bytes:
     for frame in _animated([block[0] for block in blocks]):
         picture = Image.new("RGB", size, _PAPER)
         pen = ImageDraw.Draw(picture)
-        pen.text((left, _GAP), f"frame {frame}", _INK, font, "lm")
+        pen.text(
+            (left, _GAP), f"at {titles[frame]}" if titles else f"frame {frame}", _INK, font, "lm"
+        )
         for column, block in enumerate(blocks):
             for row, strip in enumerate(block):
                 top = 2 * _GAP + row * height

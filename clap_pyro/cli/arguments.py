@@ -1,13 +1,17 @@
 """Argument types, and the arguments that every command on a trained model shares."""
 
 import argparse
+import math
+import os
+import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from clap_pyro.cli.data_options import add_data_options, read_options
-from clap_pyro.errors import InputError
-from clap_pyro.files import check_output
+from clap_pyro.data import BUILTIN_NAMES
+from clap_pyro.data.pixels import MAX_FRAMES
+from clap_pyro.files import check_output, protect
 
 if TYPE_CHECKING:
     from clap_pyro.data import Sequences
@@ -17,16 +21,61 @@ T = TypeVar("T")
 DATA_HELP = "a built-in name, such as boba-1, or a file or folder"
 
 
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        # Without abbreviations, a later flag can never change what an old command line means.
+        super().__init__(allow_abbrev=False, **settings)
+        self.register("action", None, _Store)
+        self._negative_number_matcher = re.compile(r"-\.?\d")  # So that -1,2 is a value.
+
+
+class _Listed(list[T]):
+    """What :func:`listed` parses."""
+
+
+class _Store(argparse.Action):
+    """The default action. A repeated flag keeps its last value, but adds to a list."""
+
+    def __call__(self, parser: Any, namespace: Any, values: Any, flag: Any = None) -> None:
+        before = getattr(namespace, self.dest, None)
+        joined = _Listed(before + values) if isinstance(before, _Listed) else values
+        setattr(namespace, self.dest, joined)
+
+
 def listed(kind: Callable[[str], T]) -> Callable[[str], list[T]]:
+    """Values with commas between them. ``--hide 1 --hide 2`` means ``--hide 1,2``."""
+
     def parse(text: str) -> list[T]:
         try:
-            return [kind(part) for part in text.split(",")]
+            return _Listed(kind(part) for part in text.split(","))
         except ValueError:
             raise argparse.ArgumentTypeError(
                 f"{text!r} is not a list of numbers. Separate them with commas, as in 3,4"
             ) from None
 
     return parse
+
+
+def listed_or_range(text: str) -> list[float]:
+    """``3.5,4``, or ``START:STOP:STEP``, which stops short of STOP, as in Python."""
+    try:
+        numbers = [float(part) for part in text.split(":" if ":" in text else ",")]
+        if not all(map(math.isfinite, numbers)):
+            raise ValueError
+        if ":" not in text:
+            return numbers
+        start, stop, step = numbers
+        # Rounding keeps the last bit of a quotient from adding an input.
+        count = math.ceil(round((stop - start) / step - 4 * math.ulp(stop) / abs(step), 9))
+    except (ValueError, ArithmeticError):
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is neither finite numbers, as in 3.5,4, nor START:STOP:STEP, as in 0:4:0.1"
+        ) from None
+    if not 1 <= count <= MAX_FRAMES:
+        raise argparse.ArgumentTypeError(
+            f"{text!r} gives {max(count, 0):.6g} inputs, and the limits are 1 and {MAX_FRAMES:,}"
+        )
+    return [start + step * index for index in range(count)]
 
 
 def at_least(least: int) -> Callable[[str], int]:
@@ -69,7 +118,20 @@ def load_sequences(args: argparse.Namespace, source: str, model: "TrainedModel")
     return model.prepare(source, read_options=read_options(args))
 
 
+def protect_inputs(args: argparse.Namespace) -> None:
+    """Refuse an ``--out`` that is a file which any other argument names. Runs for every command."""
+    out = getattr(args, "out", None)
+    if not out or not os.path.exists(os.path.realpath(out)):
+        return
+    from clap_pyro.runtime.folder import RunFolder
+
+    for name, value in vars(args).items():
+        for text in value if isinstance(value, list) else [value]:
+            if name == "out" or not (text and isinstance(text, str)) or text in BUILTIN_NAMES:
+                continue
+            is_run = name not in ("data", "donor") and os.path.isfile(Path(text, "run.json"))
+            protect(RunFolder(text).files if is_run else [text], out)
+
+
 def check_out(out: str, suffixes: tuple[str, ...], *sources: str | None) -> None:
-    path = check_output(out, suffixes)
-    if any(source and Path(source).resolve() == path.resolve() for source in sources):
-        raise InputError(f"--out {out} would overwrite the input. Choose another name.")
+    check_output(out, suffixes, sources)

@@ -1,17 +1,20 @@
 """Dispatch to a command, and turn what goes wrong into a message and a status."""
 
 import argparse
+import io
 import logging
 import os
+import signal
 import sys
+import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 from importlib.metadata import version
 from typing import Any
 
 from clap_pyro.cli import data, evaluate, metrics, study, train, use
+from clap_pyro.cli.arguments import Parser, protect_inputs
 from clap_pyro.errors import ClapWarning, InputError
 
 _COMMANDS = (data, train, use, evaluate, metrics, study)
@@ -20,28 +23,50 @@ _COMMANDS = (data, train, use, evaluate, metrics, study)
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command. The status is 0, 2 for a user's mistake, or 130 after Ctrl-C."""
     args = _parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")  # A file's name need not be UTF-8.
     try:
-        with _messages_on_stderr():
+        with _messages_on_stderr(), _tidy_termination():
+            protect_inputs(args)
             args.run(args)
         sys.stdout.flush()
     except BrokenPipeError:
         # The reader left, as head does. This keeps the flush at exit from failing again.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
-    except InputError as error:
-        print(f"clap-pyro: error: {error}", file=sys.stderr)
+    except (InputError, OSError, MemoryError) as error:
+        print(f"clap-pyro: error: {_explained(error)}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 130
     return 0
 
 
+def _explained(error: Exception) -> str:
+    if isinstance(error, MemoryError):
+        return f"Out of memory. {error} Give fewer or smaller frames at a time."
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}. Check the path and its permissions."
+    return str(error)
+
+
+@contextmanager
+def _tidy_termination() -> Iterator[None]:
+    """Make SIGTERM unwind the stack, so that a half-written file is removed."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
 def _parser() -> argparse.ArgumentParser:
-    # Without abbreviations, a later flag can never change what an old command line means.
-    strict: Any = partial(argparse.ArgumentParser, allow_abbrev=False)
-    parser = strict(prog="clap-pyro", description="Learn the laws in image sequences.")
+    parser = Parser(prog="clap-pyro", description="Learn the laws in image sequences.")
     parser.add_argument("--version", action="version", version=version("clap_pyro"))
-    commands = parser.add_subparsers(metavar="COMMAND", required=True, parser_class=strict)
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
     for command in _COMMANDS:
         command.add_parser(commands)
     return parser

@@ -20,6 +20,7 @@ class RunFolder:
         self.best = self.path / "best.safetensors"
         self.latest = self.path / "latest.safetensors"
         self.log_file = self.path / "log.jsonl"
+        self.files = (self.description_file, self.best, self.latest, self.log_file)
 
     @contextmanager
     def claimed(self, resume: bool) -> Iterator[None]:
@@ -33,15 +34,11 @@ class RunFolder:
                 f"Another training is using {self.path}. Wait for it, or choose another --out."
             ) from None
         try:
-            files = (self.description_file, self.best, self.latest, self.log_file)
-            if not resume and any(file.exists() for file in files):
+            if not resume and any(file.exists() for file in self.files):
                 raise InputError(
                     f"{self.path} already holds a run. Pass --resume to continue it, or choose "
                     "another --out."
                 )
-            for file in files:
-                for leftover in self.path.glob(f".{file.stem}.*.partial{file.suffix}"):
-                    leftover.unlink()
             yield
         finally:
             lock.release()

@@ -160,10 +160,13 @@ def with_mpi3d_split(data: Data, options: ReadOptions | None, split: str | None)
 
 def _find(model: PathLike) -> Path:
     bundled = {file.parent.name: file.parent for file in sorted(BUNDLED.glob("*/run.json"))}
-    if str(model) in bundled and not (Path(model) / "run.json").exists():
+    if str(model) in bundled and not os.path.exists(Path(model, "run.json")):
         return bundled[str(model)]
-    if not Path(model).exists():
+    try:
+        os.stat(model)
+    except OSError as error:
         raise InputError(
-            f"There is no model {model}. Name a run folder, or one of {', '.join(bundled)}."
-        )
+            f"There is no model {model}: {error.strerror}. Name a run folder, or one of "
+            f"{', '.join(bundled)}."
+        ) from error
     return Path(model)

@@ -73,7 +73,8 @@ class _Loop:
         self.leads = devices.rank() == 0
         self.svi, self.optimizer = make_svi(task)
         self.step, self.seconds, self.best = 0, 0.0, math.inf
-        self.validation_seconds = 0.0
+        # Schedules read only figures that all ranks agreed on, or their weights would drift apart.
+        self.validation_seconds = self.own_validation_seconds = 0.0
         # A plug-in may hold infinities on purpose, as GPyTorch's bounds do.
         self.finite = self._finite_tensors()
         self._restore()
@@ -108,7 +109,7 @@ class _Loop:
         while True:
             loss = self._take_step()
             self.seconds, stop, self.validation_seconds = devices.largest(
-                [time.monotonic() - started, max(caught, default=0), self.validation_seconds],
+                [time.monotonic() - started, max(caught, default=0), self.own_validation_seconds],
                 self.device,
             )
             finished = self._progress() >= 1
@@ -162,7 +163,7 @@ class _Loop:
             self.best = figures["validation"]
             note = {"step": self.step, **figures}
             Checkpoint.of(note, network=self.task.network.state_dict()).write(self.folder.best)
-        self.validation_seconds = time.monotonic() - started
+        self.own_validation_seconds = time.monotonic() - started
 
     def _save_latest(self, finished: bool) -> None:
         self._check_weights()

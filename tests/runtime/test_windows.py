@@ -9,6 +9,11 @@ from clap_pyro.laws import GP
 from clap_pyro.runtime.windows import windows
 
 
+@pytest.fixture
+def model(released):
+    return released()
+
+
 @pytest.mark.parametrize("seed", range(6))
 def test_windows_cover_each_target_once_and_hold_its_nearest_context(seed):
     rng = np.random.default_rng(seed)
@@ -27,29 +32,29 @@ def test_windows_cover_each_target_once_and_hold_its_nearest_context(seed):
     np.testing.assert_array_equal(covered, ~context)
 
 
-def test_a_long_sequence_is_windowed_by_its_inputs_not_its_order(dot_model, dots):
-    frames, x = dots(1, length=400, seed=1).to_array(), np.linspace(0, 2.5, 400)
+def test_a_long_sequence_is_windowed_by_its_inputs_not_its_order(model, dots):
+    frames, x = dots(1, length=400, seed=1).to_array(), np.linspace(0, 2.2, 400)
     rng = np.random.default_rng(0)
     seen, order = rng.random((1, 400)) < 0.6, rng.permutation(400)
-    shuffled = dot_model.predict(Sequences(frames[:, order], x[order], seen[:, order]))
-    plain = dot_model.predict(Sequences(frames, x, seen))
+    shuffled = model.predict(Sequences(frames[:, order], x[order], seen[:, order]))
+    plain = model.predict(Sequences(frames, x, seen))
     np.testing.assert_allclose(shuffled, plain[:, order].astype(int), atol=1)
 
 
 @pytest.mark.parametrize(("takes", "sees"), [(None, 128), (40, 40), (2000, 290)])
-def test_a_law_says_how_many_context_points_it_takes(dot_model, dots, monkeypatch, takes, sees):
-    data = Sequences(dots(1, length=300).to_array(), np.linspace(0, 2.5, 300)).hide(range(290, 300))
+def test_a_law_says_how_many_context_points_it_takes(model, dots, monkeypatch, takes, sees):
+    data = Sequences(dots(1, length=300).to_array(), np.linspace(0, 2.2, 300)).hide(range(290, 300))
     if takes:
         monkeypatch.setattr(GP, "context_points", takes, raising=False)
     with mock.patch.object(GP, "parse", autospec=True, side_effect=GP.parse) as parse:
-        dot_model.predict(data)
-        clap_pyro.render_laws(dot_model, clap_pyro.parse_laws(dot_model, data), [2.5])
+        model.predict(data)
+        clap_pyro.render_laws(model, clap_pyro.parse_laws(model, data), [2.2])
     assert {call.args[1].x.shape[-3] for call in parse.call_args_list} == {sees}
 
 
-def test_overlapping_windows_encode_each_frame_once(dot_model, dots):
-    data = Sequences(dots(1, length=600).to_array(), np.linspace(0, 2.5, 600))
-    network = dot_model.network
+def test_overlapping_windows_encode_each_frame_once(model, dots):
+    data = Sequences(dots(1, length=600).to_array(), np.linspace(0, 2.2, 600))
+    network = model.network
     with mock.patch.object(network, "encode", side_effect=network.encode) as encode:
-        dot_model.predict(data, range(0, 600, 2))
+        model.predict(data, range(0, 600, 2))
     assert sum(len(call.args[0]) for call in encode.call_args_list) <= 301

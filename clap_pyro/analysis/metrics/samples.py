@@ -49,6 +49,12 @@ def as_pair(
             f"codes{suffix} has shape {codes.shape} but factors{suffix} has {factors.shape}. "
             "Both need one row for each sample: transpose them if samples are columns."
         )
+    # A test set may be tiny, and its columns are checked against the training set's.
+    if suffix != "_test" and min(codes.shape[1], factors.shape[1]) > 2 * len(codes):
+        raise InputError(
+            f"codes{suffix} has shape {codes.shape} and factors{suffix} has {factors.shape}: far "
+            "more factors than samples. Rows are samples: transpose both."
+        )
     return codes, factors
 
 

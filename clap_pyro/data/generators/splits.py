@@ -1,6 +1,7 @@
 """Fresh sequences from a seed, and the fixed, cached splits."""
 
 import logging
+import math
 import os
 import warnings
 from pathlib import Path
@@ -9,15 +10,17 @@ import numpy as np
 
 from clap_pyro.data.cache import cache_folder
 from clap_pyro.data.generators.info import random_streams
-from clap_pyro.data.generators.registry import RECIPES, check_name
+from clap_pyro.data.generators.registry import RECIPES, check_name, generator_info
 from clap_pyro.data.generators.worlds import WORLDS
 from clap_pyro.data.sequences import Sequences
 from clap_pyro.errors import ClapWarning, InputError
+from clap_pyro.files import MOST_BYTES
 
 logger = logging.getLogger(__name__)
 
 SPLIT_SIZES = {"train": 10_000, "validation": 1_000, "test": 2_000}
 
+_MOST_FRAMES = 16  # of a practice world's sequence
 _CACHE_VERSION = 1  # raise it whenever a generator's output changes
 
 
@@ -36,6 +39,13 @@ def generate(
         raise InputError(f"{name} has no balls: uniform directions apply to the boba sets only.")
     if name == "room":
         return _room("test", count, seed + 1)
+    frames = len(RECIPES[name].inputs) if name in RECIPES else _MOST_FRAMES
+    most = MOST_BYTES // (frames * math.prod(generator_info(name).frame_shape))
+    if count is not None and count > most:
+        raise InputError(
+            f"--count is {count:,}, and the limit for {name} is {most:,} "
+            f"({MOST_BYTES // 2**30} GiB). Write several files, each with its own --seed."
+        )
     if name in WORLDS:
         return WORLDS[name].sequences("fresh", count, seed)
     options = {"uniform_directions": True} if uniform_directions else {}
