@@ -1,6 +1,7 @@
 """What to do with a trained model: score it, edit its laws, and look at it."""
 
 import clap_pyro.training  # noqa: F401  runtime still imports it, so it must load first
+from clap_pyro.analysis.concepts import concept_kinds, find_concepts, still_concepts
 from clap_pyro.analysis.editing import (
     Curves,
     edit,
@@ -16,14 +17,17 @@ from clap_pyro.analysis.held_out import evaluate_held_out
 from clap_pyro.analysis.outputs import save_edit, save_encoding, save_prediction
 from clap_pyro.analysis.pictures import Strip, save_picture
 from clap_pyro.analysis.report import write_report
+from clap_pyro.analysis.world_scores import score_world
 
 __all__ = [
     "Curves",
     "Strip",
+    "concept_kinds",
     "concept_usage",
     "edit",
     "evaluate",
     "evaluate_held_out",
+    "find_concepts",
     "law_curves",
     "parse_laws",
     "render_laws",
@@ -31,6 +35,8 @@ __all__ = [
     "save_encoding",
     "save_picture",
     "save_prediction",
+    "score_world",
+    "still_concepts",
     "swap_laws",
     "traverse",
     "write_report",

@@ -1,18 +1,23 @@
 """How the concepts relate to known factors, and how cleanly their laws swap."""
 
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 import torch
 
-from clap_pyro.analysis.editing import clap_of, parse_laws, render_laws, swap_laws
+from clap_pyro.analysis.concepts import angle_concepts, clap_of
+from clap_pyro.analysis.edit_scores import EditScorer
+from clap_pyro.analysis.tracking import own_concepts, tracking
+from clap_pyro.analysis.world_scores import score_world, world_of
 from clap_pyro.data import BUILTIN_NAMES, GeneratorInfo, Sequences, generator_info
 from clap_pyro.runtime.trained import Data, TrainedModel
 from clap_pyro.scores import sse
 
 _MOST_SEQUENCES = 500
 _LEAST_SEQUENCES = 4
-UNUSED_BELOW = 0.01
+
+Matches = dict[str, dict[str, Any]]
 
 
 @torch.no_grad()
@@ -37,25 +42,20 @@ def concept_usage(model: TrainedModel, data: Data) -> list[float]:
 
 
 def factor_scores(model: TrainedModel, data: Sequences, seed: int = 0) -> dict[str, Any]:
-    """``factors``, ``concept_usage`` and ``disentanglement``, from the first 500 sequences."""
+    """``factors``, ``concept_usage``, ``disentanglement`` and, on a practice world, ``world``.
+
+    They come from the first 500 sequences.
+    """
     from clap_pyro.analysis.metrics import score_concepts, score_interventions
 
     data = data[:_MOST_SEQUENCES]
-    if data.factors is None or len(data) < _LEAST_SEQUENCES:
+    matches = factor_matches(model, data)
+    if data.factors is None or not matches:
         return {}
-    generator = _generator(data)
-    names = data.factor_names or tuple(f"factor {k}" for k in range(data.factors.shape[-1]))
-    categorical = [generator is not None and name in generator.categorical for name in names]
-    codes, factors = model.encode(data), data.factors
-    known = data.observed & np.isfinite(factors).all(-1)
-    if known.any(1).sum() < _LEAST_SEQUENCES:
-        return {}
-    matches = match_concepts(codes, factors, known, categorical)
-    if generator and generator.swappable and data.observed.all():
-        errors = _edit_errors(model, data, generator, [match["concept"] for match in matches])
-        matches = [match | error for match, error in zip(matches, errors, strict=True)]
-    whole = known.all(1)
-    flat = codes.reshape(*codes.shape[:2], -1)
+    generator, known = _generator(data), _known(data)
+    factors = data.factors[..., np.isin(_names(data), list(matches))]
+    categorical = ["accuracy" in match for match in matches.values()]
+    flat, whole = model.encode(data).reshape(*known.shape, -1), known.all(1)
     if whole.sum() >= _LEAST_SEQUENCES:
         metrics = score_concepts(flat[whole], factors[whole], categorical, seed=seed)
     else:
@@ -64,87 +64,132 @@ def factor_scores(model: TrainedModel, data: Sequences, seed: int = 0) -> dict[s
         metrics |= score_interventions(
             lambda images: _encode_frames(model, images),
             generator.render,
-            factors[known],
+            data.factors[known],
             seed=seed,
         )
+    world = world_of(data)
     return {
-        "factors": dict(zip(names, matches, strict=True)),
+        "factors": with_edit_errors(model, data, matches),
         "concept_usage": concept_usage(model, data),
         "disentanglement": metrics,
+        **({"world": score_world(model, world, data, controls=True)} if world else {}),
     }
 
 
+def factor_matches(
+    model: TrainedModel, data: Sequences, codes: np.ndarray | None = None
+) -> Matches:
+    """:func:`match_concepts` by factor name, or nothing where too few factors are known."""
+    if data.factors is None or (known := _known(data)).any(1).sum() < _LEAST_SEQUENCES:
+        return {}
+    generator, codes = _generator(data), model.encode(data) if codes is None else codes
+    classes = generator.categorical if generator else ()
+    periods, spans = (generator.periods, generator.spans) if generator else ({}, {})
+    # A picture's number is a class with one member, which nothing could be fitted to.
+    columns = {
+        name: values
+        for name, values in zip(_names(data), np.moveaxis(data.factors, -1, 0), strict=True)
+        if name not in classes or len(np.unique(values[known])) <= max(len(data) // 2, 10)
+    }
+
+    def matched(columns: dict[str, np.ndarray]) -> Matches:
+        found = match_concepts(
+            codes,
+            np.stack(list(columns.values()), -1),
+            known,
+            [name in classes for name in columns],
+            {k: periods[name] for k, name in enumerate(columns) if name in periods},
+            angle_concepts(model),
+        )
+        return dict(zip(columns, found, strict=True))
+
+    matches = matched(columns)
+    for start, size in spans.items():
+        other = matched(columns | {start: columns[start] + columns[size] / 2})
+        if match_score(other[start])[1] > match_score(matches[start])[1]:
+            matches = other | {start: other[start] | {"by_middle": True}}
+    return matches
+
+
+def match_score(match: Mapping[str, Any]) -> tuple[str, float]:
+    """The measure that a match was chosen by, in words, and its value."""
+    key = next(k for k in ("accuracy", "circular_correlation", "rank_correlation") if k in match)
+    return key.replace("_", " "), match[key]
+
+
 def match_concepts(
-    codes: np.ndarray, factors: np.ndarray, known: np.ndarray, categorical: list[bool]
+    codes: np.ndarray,
+    factors: np.ndarray,
+    known: np.ndarray,
+    categorical: list[bool],
+    periods: Mapping[int, float] | None = None,
+    angles: Collection[int] = (),
 ) -> list[dict[str, Any]]:
     """Give each factor the concept that tells most about it, a different one where possible.
 
     A categorical factor gets the ``accuracy`` of nearest neighbours, fitted on other sequences.
     Any other gets its ``rank_correlation`` with the concept or, for a concept of several numbers,
-    with the neighbours' estimate.
+    with the neighbours' estimate. One that has a period is matched by its ``circular_correlation``.
     """
-    from scipy.optimize import linear_sum_assignment
+    fitted = np.unique(np.nonzero(known)[0], return_inverse=True)[1] % 2 == 0
+    concepts, factors, periods = codes[known].swapaxes(0, 1), factors[known], periods or {}
 
-    rows = np.nonzero(known)[0]
-    fitted = np.unique(rows, return_inverse=True)[1] % 2 == 0
-    codes, factors = codes[known], factors[known]
-    table = np.array(
-        [
-            [_tracking(code, factor, fitted, is_class) for code in codes.transpose(1, 0, 2)]
-            for factor, is_class in zip(factors.T, categorical, strict=True)
-        ]
-    )
-    concepts = table.argmax(1)
-    if len(table) <= table.shape[1]:
-        concepts = linear_sum_assignment(table, maximize=True)[1]
-    return [
-        {"concept": int(a), "accuracy" if is_class else "rank_correlation": float(row[a])}
-        for row, a, is_class in zip(table, concepts, categorical, strict=True)
-    ]
+    def scores(k: int, a: int) -> dict[str, float]:
+        code, factor = concepts[a], factors[:, k]
+        if categorical[k]:
+            guesses = _neighbours(code, factor, fitted, is_class=True)
+            return {"accuracy": float(np.mean(guesses == factor[~fitted]))}
+        circular = (
+            {"circular_correlation": tracking(code, factor, periods[k])} if k in periods else {}
+        )
+        if code.shape[1] > 1:
+            code, factor = _neighbours(code, factor, fitted)[:, None], factor[~fitted]
+        return {"rank_correlation": tracking(code, factor, is_angle=a in angles), **circular}
+
+    found = [[scores(k, a) for a in range(len(concepts))] for k in range(len(categorical))]
+    table = np.array([[match_score(match)[1] for match in row] for row in found])
+    own = own_concepts(table) if len(table) <= len(concepts) else dict(enumerate(table.argmax(1)))
+    return [{"concept": int(own[k]), **row[own[k]]} for k, row in enumerate(found)]
 
 
-def _tracking(code: np.ndarray, factor: np.ndarray, fitted: np.ndarray, is_class: bool) -> float:
-    from scipy.stats import spearmanr
+def with_edit_errors(model: TrainedModel, data: Sequences, matches: Matches) -> Matches:
+    """Swap each factor's law with the next sequence's, where the result can be truly rendered."""
+    generator = _generator(data)
+    if not (matches and generator and generator.swappable and data.observed.all()):
+        return matches
+    assert data.factors is not None
+    # Where a concept holds a span's middle, that is what a swap of it, or of the size, must keep.
+    restating, column = np.eye(len(data.factor_names)), data.factor_names.index
+    for start, size in generator.spans.items():
+        restating[column(size), column(start)] = 0.5 * matches[start].get("by_middle", False)
+    scorer, own, factors = EditScorer(model, data), data.to_array(), data.factors @ restating
+    scored = {}
+    for name, match in matches.items():
+        swapped = np.where(np.isin(data.factor_names, name), factors[scorer.donors], factors)
+        truth = model.prepare(Sequences(generator.render(swapped @ np.linalg.inv(restating))))
+        edit = [match["concept"]], own, truth.to_array()
+        scored[name] = match | scorer.errors(*edit) | {"hidden_edit": scorer.hidden_errors(*edit)}
+    return scored
+
+
+def _neighbours(
+    code: np.ndarray, factor: np.ndarray, fitted: np.ndarray, is_class: bool = False
+) -> np.ndarray:
+    """The factor in the rows that are not ``fitted``, from the five nearest that are."""
     from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 
-    estimate = code[:, 0]
-    if is_class or code.shape[1] > 1:
-        kind = KNeighborsClassifier if is_class else KNeighborsRegressor
-        neighbours = kind(min(5, int(fitted.sum()))).fit(code[fitted], factor[fitted])
-        estimate, factor = neighbours.predict(code[~fitted]), factor[~fitted]
-    if is_class:
-        return float(np.mean(estimate == factor))
-    if np.ptp(estimate) == 0 or np.ptp(factor) == 0:
-        return 0.0
-    return abs(float(spearmanr(estimate, factor).statistic))
+    kind = KNeighborsClassifier if is_class else KNeighborsRegressor
+    return kind(min(5, int(fitted.sum()))).fit(code[fitted], factor[fitted]).predict(code[~fitted])
 
 
-def _edit_errors(
-    model: TrainedModel, data: Sequences, generator: GeneratorInfo, concepts: list[int]
-) -> list[dict[str, float]]:
-    """Swap each factor's law with the next sequence's, and compare with the true rendering."""
+def _names(data: Sequences) -> tuple[str, ...]:
     assert data.factors is not None
-    donors = np.roll(np.arange(len(data)), -1)
-    laws, inputs = parse_laws(model, data), model.domain.inputs_for(data)
-    donor_laws = [law[donors.tolist()] for law in laws]
-    unedited = torch.from_numpy(data.to_array())
-    errors = []
-    for factor, concept in enumerate(concepts):
-        swapped = data.factors.copy()
-        swapped[..., factor] = data.factors[donors, :, factor]
-        truth = torch.from_numpy(model.prepare(Sequences(generator.render(swapped))).to_array())
-        edited = torch.from_numpy(
-            render_laws(model, swap_laws(laws, donor_laws, [concept]), inputs)
-        )
-        errors.append(
-            {
-                name: float(
-                    np.mean([sse(*pair).mean() for pair in zip(frames, truth, strict=True)])
-                )
-                for name, frames in (("edit_error", edited), ("no_edit_error", unedited))
-            }
-        )
-    return errors
+    return data.factor_names or tuple(f"factor {k}" for k in range(data.factors.shape[-1]))
+
+
+def _known(data: Sequences) -> np.ndarray:
+    assert data.factors is not None
+    return data.observed & np.isfinite(data.factors).all(-1)
 
 
 def _generator(data: Sequences) -> GeneratorInfo | None:

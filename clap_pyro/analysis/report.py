@@ -9,12 +9,13 @@ import numpy as np
 from clap_pyro.analysis import pictures
 from clap_pyro.analysis.editing import edit, traverse
 from clap_pyro.analysis.evaluation import default_data, evaluate
-from clap_pyro.analysis.factors import UNUSED_BELOW, concept_usage
+from clap_pyro.analysis.factors import concept_usage
 from clap_pyro.analysis.law_plots import law_chart, loss_chart
 from clap_pyro.analysis.pictures import Strip
 from clap_pyro.data import Sequences
 from clap_pyro.files import PathLike, check_output, write_atomically
 from clap_pyro.runtime.abilities import HasLaws
+from clap_pyro.runtime.kinds import UNUSED_BELOW
 from clap_pyro.runtime.trained import Data, TrainedModel
 
 _SCORED_FRAMES = 2400

@@ -65,14 +65,22 @@ def _error_lines(result: dict[str, Any]) -> Iterator[str]:
 
 
 def _concept_lines(result: dict[str, Any]) -> Iterator[str]:
+    from clap_pyro.analysis.factors import match_score
+
     for name, match in result.get("factors", {}).items():
-        measure = "accuracy" if "accuracy" in match else "rank_correlation"
-        line = (
-            f"{name}: concept {match['concept']}, {measure.replace('_', ' ')} {match[measure]:.3f}"
-        )
+        measure, score = match_score(match)
+        middle = " (by the middle)" if match.get("by_middle") else ""
+        line = f"{name}{middle}: concept {match['concept']}, {measure} {score:.3f}"
         if "edit_error" in match:
             line += f", edit error {match['edit_error']:.2f} (no edit {match['no_edit_error']:.2f})"
+            line += f"\n  with half the frames hidden: {_pairs(match['hidden_edit'], 2)}"
         yield line
-    yield ", ".join(
-        f"{key} {value:.3f}" for key, value in result.get("disentanglement", {}).items()
-    )
+    yield _pairs(result.get("disentanglement", {}), 3)
+    if world := result.get("world"):
+        yield "\nOn this practice world"
+        yield "  " + _pairs({key: v for key, v in world.items() if isinstance(v, float)}, 3)
+        yield f"  swap with half the frames hidden: {_pairs(world['hidden_swap'], 3)}"
+
+
+def _pairs(scores: dict[str, float], digits: int) -> str:
+    return ", ".join(f"{key} {value:.{digits}f}" for key, value in scores.items())

@@ -22,6 +22,7 @@ from clap_pyro.runtime.config import Config, TrainingConfig, read_toml
 from clap_pyro.runtime.domain import Domain
 from clap_pyro.runtime.feed import Feed
 from clap_pyro.runtime.folder import RunFolder
+from clap_pyro.runtime.notes import record_kinds
 from clap_pyro.runtime.trained import Data, TrainedModel, read_description, with_mpi3d_split
 from clap_pyro.training.loop import fit
 from clap_pyro.training.memory import reused_memory
@@ -130,6 +131,8 @@ def train(
     for module in network.modules():
         if isinstance(module, Autoencoder):
             module.autocast = False
+    if devices.rank() == 0:
+        record_kinds(folder.path, network.eval(), feed, holdout.usable)
     return TrainedModel(network.eval(), chosen, domain, folder.path)
 
 

@@ -1,6 +1,6 @@
 """What every generator offers: its factors, its renderer and its random streams."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -18,6 +18,8 @@ class GeneratorInfo:
 
     ``categorical`` names the factors whose values are labels. ``swappable`` says whether one
     factor's course can be replaced by another sequence's and still give a lawful sequence.
+    ``periods`` has the factors that wrap. ``spans`` maps a factor that is where something starts
+    to the factor that is its size.
     """
 
     factor_names: tuple[str, ...]
@@ -25,6 +27,8 @@ class GeneratorInfo:
     swappable: bool
     frame_shape: tuple[int, int, int]
     _draw: Callable[[np.ndarray], np.ndarray] = field(repr=False)
+    periods: Mapping[str, float] = field(default_factory=dict, compare=False)
+    spans: Mapping[str, str] = field(default_factory=dict, compare=False)
 
     def render(self, factors: ArrayLike) -> np.ndarray:
         """The uint8 frames (..., H, W, C) of factors (..., K)."""

@@ -35,12 +35,15 @@ def _balls(count: int, colors: range = balls.SEEN_COLORS, square: bool = False) 
 
 
 def _matrix(paint: Callable[..., None], *attributes: Attribute) -> Recipe:
+    has_sector = _SECTOR[0] in attributes
     info = GeneratorInfo(
         factor_names=tuple(attribute.name for attribute in attributes),
         categorical=(),
         swappable=True,
         frame_shape=(matrices.SIDE, matrices.SIDE, 1),
         _draw=partial(matrices.draw, paint=paint),
+        periods={"sector_start": 360} if has_sector else {},
+        spans={"sector_start": "sector_size"} if has_sector else {},
     )
     return Recipe(info, matrices.GRID, partial(matrices.sample, attributes=attributes))
 

@@ -38,7 +38,9 @@ class World:
     def info(self) -> GeneratorInfo:
         categorical = tuple(name for name, look in self.looks.items() if look.categorical)
         names = (*self.looks, *self.moving)
-        return GeneratorInfo(names, categorical, True, (SIDE, SIDE, 3), self._draw)
+        periods = {name: 2 * np.pi / m.symmetry for name, m in self.moving.items() if m.symmetry}
+        # Sequences differ in their times, so a motion cannot be swapped frame by frame.
+        return GeneratorInfo(names, categorical, False, (SIDE, SIDE, 3), self._draw, periods)
 
     def sequences(self, split: str, count: int | None = None, seed: int = 0) -> Sequences:
         """The "train" (600), "validation" or "test" (100) split, or its first ``count``.

@@ -1,0 +1,96 @@
+"""Concepts by kind and by name."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from clap_pyro.errors import InputError
+from clap_pyro.runtime.abilities import HasLaws
+from clap_pyro.runtime.kinds import ConceptKind, measure_kinds
+from clap_pyro.runtime.notes import ConceptName, Notes
+from clap_pyro.runtime.trained import Data, TrainedModel
+
+Concepts = str | Iterable[int | str]
+"""Numbers, names, ``"still"`` or ``"moving"``: a list, or one text with commas."""
+
+GROUPS = ("still", "moving")
+
+
+def clap_of(model: TrainedModel) -> HasLaws:
+    if not isinstance(model.network, HasLaws):
+        raise InputError(
+            f"{model.path} is a {model.config.model.kind} baseline, which has no concepts or laws. "
+            "Use a model trained with --model clap."
+        )
+    return model.network
+
+
+def notes_of(model: TrainedModel) -> Notes:
+    return Notes.read(model.path, clap_of(model).concepts)
+
+
+def concept_kinds(model: TrainedModel, data: Data | None = None) -> list[ConceptKind]:
+    """Whether each concept is still, moving or unused, as judged when training ended.
+
+    :param data: what to judge by, for a run that has no such record.
+    """
+    if kinds := notes_of(model).kinds:
+        return kinds
+    if data is None:
+        raise InputError(f"{model.path} does not record its concepts' kinds. Give some data.")
+    feed = model.feed(data)
+    return measure_kinds(model.network, feed, feed.data.observed)
+
+
+def still_concepts(model: TrainedModel, data: Data | None = None) -> np.ndarray:
+    """``(A,)``: true for each concept that does not move, however little it does."""
+    return np.array([concept.kind != "moving" for concept in concept_kinds(model, data)])
+
+
+def concept_names(model: TrainedModel) -> dict[int, ConceptName]:
+    """The names that :func:`name_concepts` gave, by concept."""
+    return {name.concept: name for name in notes_of(model).names}
+
+
+def concept_titles(model: TrainedModel) -> list[str]:
+    """Each concept's name, or else "concept 3"."""
+    names = concept_names(model)
+    return [names[a].name if a in names else f"concept {a}" for a in range(clap_of(model).concepts)]
+
+
+def angle_concepts(model: TrainedModel) -> tuple[int, ...]:
+    """The concepts that are angles, in half turns of the picture's own period."""
+    return tuple(getattr(getattr(model.network, "autoencoder", None), "angles", ()))
+
+
+def find_concepts(model: TrainedModel, concepts: Concepts, data: Data | None = None) -> list[int]:
+    """The numbers of these concepts, in order. ``data`` is as for :func:`concept_kinds`."""
+    named = {name.name: a for a, name in concept_names(model).items()}
+    found: list[int] = []
+    for item in concepts.split(",") if isinstance(concepts, str) else concepts:
+        word = str(item).strip()
+        if not isinstance(item, str) or word.lstrip("-").isdecimal():
+            found.append(int(item))
+        elif word in named:
+            found.append(named[word])
+        elif word in GROUPS:
+            group = np.flatnonzero(still_concepts(model, data) == (word == "still")).tolist()
+            if not group:
+                raise InputError(
+                    f"--concepts {word}: none of this model's concepts is {word}. Give their "
+                    "numbers; `clap-pyro report` shows what each one does."
+                )
+            found += group
+        else:
+            raise InputError(
+                f"--concepts: no concept is called {word!r}. Give numbers or "
+                f"{', '.join([*GROUPS, *named])}; `clap-pyro name` gives concepts names."
+            )
+    return sorted(check_concepts(found, clap_of(model).concepts))
+
+
+def check_concepts(concepts: Iterable[int], count: int) -> set[int]:
+    chosen = set(concepts)
+    for concept in chosen - set(range(count)):
+        raise InputError(f"--concepts: there is no concept {concept}. Use 0 to {count - 1}.")
+    return chosen

@@ -1,0 +1,87 @@
+"""Swaps of laws between neighbouring sequences, scored against the scene truly rendered."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+import torch
+
+from clap_pyro.analysis.concepts import clap_of
+from clap_pyro.analysis.editing import parse_laws, render_laws, swap_laws
+from clap_pyro.data import Sequences
+from clap_pyro.laws import Law
+from clap_pyro.nets.base import to_uint8
+from clap_pyro.runtime.build import build
+from clap_pyro.runtime.devices import private_randomness
+from clap_pyro.runtime.trained import TrainedModel
+from clap_pyro.runtime.windows import in_chunks
+from clap_pyro.scores import sse
+
+_CALIBRATION_SEQUENCES = 64
+
+
+def frame_error(frames: np.ndarray, truth: np.ndarray) -> float:
+    """The squared error a frame between two uint8 ``(S, N, H, W, C)``."""
+    pairs = zip(torch.from_numpy(frames), torch.from_numpy(truth), strict=True)
+    return float(np.mean([sse(*pair).mean().item() for pair in pairs]))
+
+
+class EditScorer:
+    """Gives each sequence some concepts' laws from the next one. No frame may be missing."""
+
+    def __init__(self, model: TrainedModel, data: Sequences) -> None:
+        self.model, self.data = model, data
+        self.donors = np.roll(np.arange(len(data)), -1)
+        self.inputs = model.domain.inputs_for(data)
+        self.hidden = list(range(1, data.shape[1], 2))
+        self.laws = parse_laws(model, data)
+
+    def errors(
+        self, concepts: Sequence[int], own: np.ndarray, truth: np.ndarray
+    ) -> dict[str, float]:
+        """With every frame shown. ``own`` is the frames unedited, and ``truth`` truly edited."""
+        edited = self._edited(self.model, self.laws, concepts, self.inputs)
+        return {"edit_error": frame_error(edited, truth), "no_edit_error": frame_error(own, truth)}
+
+    def hidden_errors(
+        self, concepts: Sequence[int], own: np.ndarray, truth: np.ndarray
+    ) -> dict[str, float]:
+        """On every second frame, which neither the donor nor the receiver shows."""
+        inputs = self.inputs[:, self.hidden]
+        frames = {
+            name: self._edited(*parsed, concepts, inputs) for name, parsed in self._parsed.items()
+        }
+        frames |= {"no_law": self._copied(concepts), "no_edit": own[:, self.hidden]}
+        return {name: frame_error(drawn, truth[:, self.hidden]) for name, drawn in frames.items()}
+
+    @cached_property
+    def _parsed(self) -> dict[str, tuple[TrainedModel, list[Law]]]:
+        models = {"model": self.model, "untrained": _untrained(self.model, self.data)}
+        return {name: (m, parse_laws(m, self.data, self.hidden)) for name, m in models.items()}
+
+    def _edited(
+        self, model: TrainedModel, laws: list[Law], concepts: Sequence[int], inputs: np.ndarray
+    ) -> np.ndarray:
+        given = [law[self.donors.tolist()] for law in laws]
+        return render_laws(model, swap_laws(laws, given, concepts), inputs)
+
+    @torch.no_grad()
+    def _copied(self, concepts: Sequence[int]) -> np.ndarray:
+        """No law at all: a hidden frame copies the concepts of the nearest one that is shown."""
+        codes = torch.stack([law.z for law in self.laws], 2)[:, ::2]
+        gaps = np.linalg.norm(self.inputs[:, 1::2, None] - self.inputs[:, None, ::2], axis=-1)
+        copied = codes[np.arange(len(codes))[:, None], gaps.round(9).argmin(-1)]
+        copied[:, :, list(concepts)] = copied[self.donors][:, :, list(concepts)]
+        decode, shape = clap_of(self.model).decode, self.model.domain.shape
+        return np.stack([to_uint8(in_chunks(decode, sequence, shape)) for sequence in copied])
+
+
+def _untrained(model: TrainedModel, data: Sequences) -> TrainedModel:
+    """The same networks as they stand before the first step: fresh, and calibrated on frames."""
+    domain, families = model.domain, [type(g.function) for g in clap_of(model).law_groups()]
+    with private_randomness(model.device, model.config.training.seed):
+        network = build(model.config.model, domain.shape, domain.scaling.feature_size, families)
+        frames = torch.from_numpy(data[:_CALIBRATION_SEQUENCES].to_array()).flatten(0, 1)
+        network.to(model.device).calibrate(frames.to(model.device))
+    return replace(model, network=network.eval())

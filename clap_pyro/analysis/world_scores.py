@@ -1,0 +1,121 @@
+"""The score of a recipe on a world whose looks and moving factors are known."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import torch
+
+from clap_pyro.analysis.blending import blends
+from clap_pyro.analysis.concepts import angle_concepts, still_concepts
+from clap_pyro.analysis.edit_scores import EditScorer
+from clap_pyro.analysis.tracking import own_concepts, tracking
+from clap_pyro.data import WORLDS, Sequences, World
+from clap_pyro.errors import ClapWarning, InputError
+from clap_pyro.runtime.abilities import HasLaws
+from clap_pyro.runtime.trained import Data, TrainedModel
+from clap_pyro.scores import sse
+
+_HIDDEN = {"gap": [6, 7, 8], "forecast": [12, 13, 14, 15]}
+
+
+def world_of(data: Sequences, world: World | None = None) -> World | None:
+    """The built-in world that made ``data``, or the given one, if the data can be scored on it."""
+    world = world or WORLDS.get(str(data.source))
+    is_whole = len(data) > 1 and data.shape[1] == 16 and data.observed.all()
+    return world if world and is_whole and data.factor_names == world.info.factor_names else None
+
+
+@torch.no_grad()
+def score_world(
+    model: TrainedModel,
+    world: str | World | None = None,
+    data: Data | None = None,
+    *,
+    controls: bool = False,
+) -> dict[str, Any]:
+    """Score predictions, concepts and swaps. The truth is always drawn without camera noise.
+
+    ``gap`` and ``forecast`` are the errors on frames 6 to 8 and 12 to 15, given the rest, over the
+    mean image's; ``gap_blend`` and ``forecast_blend`` are a blend's of the neighbouring frames.
+    ``factors`` gives each moving factor a concept of its own, and ``correlation`` is the worst.
+    ``swap`` is the error of giving each sequence the next one's still concepts, over no edit's.
+
+    :param world: by default, the one that the model was trained on.
+    :param data: sequences of that world; by default, its test split.
+    :param controls: add ``hidden_swap``: the same with every second frame hidden, for the
+        ``model``, for it ``untrained``, and with ``no_law``.
+    """
+    known = world if isinstance(world, World) else WORLDS.get(str(world or model.domain.source))
+    if known is None:
+        raise InputError(f"Name the world to score on: a World, or one of {', '.join(WORLDS)}.")
+    sequences = model.prepare(known.sequences("test") if data is None else data)
+    if sequences.factors is None or not world_of(sequences, known):
+        raise InputError(f"Give two or more whole sequences of {known.name}, with their factors.")
+    truth = _rendered(model, known, sequences.factors)
+    scores: dict[str, Any] = {}
+    with warnings.catch_warnings():
+        # Times are random, so a test's first or last may fall just outside those of training.
+        warnings.filterwarnings("ignore", "Some inputs lie outside", ClapWarning)
+        for name, hidden in _HIDDEN.items():
+            scores[name], scores[f"{name}_blend"] = _filling(model, sequences, truth, hidden)
+        if isinstance(model.network, HasLaws):
+            scores |= _correlations(model, known, sequences)
+            scores |= _swaps(model, known, sequences, truth, controls)
+    return scores
+
+
+def _rendered(model: TrainedModel, world: World, factors: np.ndarray) -> np.ndarray:
+    return model.prepare(Sequences(world.info.render(factors))).to_array()
+
+
+def _filling(
+    model: TrainedModel, data: Sequences, truth: np.ndarray, hidden: list[int]
+) -> tuple[float, float]:
+    def error(frames: torch.Tensor, at: Any) -> float:
+        return sse(frames.cpu(), torch.from_numpy(truth[at])).sum().item()
+
+    feed, context = model.feed(data), data.hide(hidden).observed
+    pieces = feed.pieces(context, ~context, model.network)
+    predicted = sum(error(piece.frames(model.network), piece.at) for piece in pieces)
+    blended = sum(error(frames, at) for at, frames in blends(feed, context, ~context))
+    unit = error(model.network.mean_image, ~context)
+    return predicted / unit, blended / unit
+
+
+def _correlations(model: TrainedModel, world: World, data: Sequences) -> dict[str, Any]:
+    assert data.factors is not None
+    concepts, angles = model.encode(data)[data.observed].swapaxes(0, 1), angle_concepts(model)
+    factors = dict(zip(data.factor_names, data.factors[data.observed].T, strict=True))
+    periods = world.info.periods
+    table = np.array(
+        [
+            [
+                tracking(z, factors[name], periods.get(name), a in angles)
+                for a, z in enumerate(concepts)
+            ]
+            for name in world.moving
+        ]
+    )
+    own = own_concepts(table)
+    matches: dict[str, Any] = {
+        name: {"concept": own.get(k), "correlation": float(table[k, own[k]]) if k in own else 0.0}
+        for k, name in enumerate(world.moving)
+    }
+    return {"correlation": min(m["correlation"] for m in matches.values()), "factors": matches}
+
+
+def _swaps(
+    model: TrainedModel, world: World, data: Sequences, own: np.ndarray, controls: bool
+) -> dict[str, Any]:
+    assert data.factors is not None
+    scorer, still = EditScorer(model, data), np.flatnonzero(still_concepts(model, data)).tolist()
+    is_look = np.isin(data.factor_names, list(world.looks))
+    truth = _rendered(model, world, np.where(is_look, data.factors[scorer.donors], data.factors))
+    errors = scorer.errors(still, own, truth)
+    scores: dict[str, Any] = {"swap": errors["edit_error"] / (errors["no_edit_error"] or np.nan)}
+    if controls:
+        hidden = scorer.hidden_errors(still, own, truth)
+        unit = hidden.pop("no_edit") or np.nan
+        scores["hidden_swap"] = {name: error / unit for name, error in hidden.items()}
+    return scores

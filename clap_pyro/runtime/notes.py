@@ -1,0 +1,86 @@
+"""What a run knows of its concepts beyond its weights: their kinds, and the user's names."""
+
+import warnings
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from pydantic import Field, ValidationError
+
+from clap_pyro.conditional import ConditionalModel
+from clap_pyro.errors import ClapWarning
+from clap_pyro.files import write_atomically
+from clap_pyro.runtime.abilities import HasLaws
+from clap_pyro.runtime.config import Section
+from clap_pyro.runtime.feed import Feed
+from clap_pyro.runtime.kinds import ConceptKind, measure_kinds
+
+_FILE = "concepts.json"
+
+
+class Scale(Section):
+    """From a concept's numbers to the user's unit: a weighted sum, then a polynomial of it."""
+
+    weights: list[float]
+    coefficients: list[float]
+    """From the constant term up."""
+    span: tuple[float, float] | None = None
+    """The sums that the labels covered. Beyond them, the polynomial goes on straight."""
+    wrap: tuple[float, float] | None = None
+    """For an angle, its least value and its period."""
+
+    def __call__(self, concept: np.ndarray) -> np.ndarray:
+        total, curve = concept @ self.weights, np.polynomial.Polynomial(self.coefficients)
+        inside = total.clip(*self.span) if self.span else total
+        values = curve(inside) + curve.deriv()(inside) * (total - inside)
+        return self.wrap[0] + (values - self.wrap[0]) % self.wrap[1] if self.wrap else values
+
+
+class ConceptName(Section):
+    """A name, with how well its concept tracked the labels: 1 is perfectly."""
+
+    concept: int = Field(ge=0)
+    name: str
+    unit: str = ""
+    score: float
+    scale: Scale | None = None
+    """None where the labels were words."""
+    error: float | None = None
+    """The root mean square error, in the unit, on each label when it was left out of the fit."""
+
+
+class Notes(Section):
+    format_version: int = Field(1, le=1)
+    kinds: list[ConceptKind] = Field(default_factory=list)
+    names: list[ConceptName] = Field(default_factory=list)
+
+    @classmethod
+    def read(cls, folder: Path, concepts: int) -> Self:
+        file = folder / _FILE
+        if not file.is_file():
+            return cls()
+        try:
+            notes = cls.model_validate_json(file.read_bytes())
+            if len(notes.kinds) in (0, concepts) and all(n.concept < concepts for n in notes.names):
+                return notes
+        except (OSError, ValidationError):
+            pass
+        message = f"{file} is damaged or from another run, so its kinds and names are ignored."
+        warnings.warn(f"{message} Restore it from a copy, or delete it.", ClapWarning, stacklevel=2)
+        return cls()
+
+    def write(self, folder: Path) -> None:
+        write_atomically(folder / _FILE, self.model_dump_json(indent=2) + "\n")
+
+
+def record_kinds(folder: Path, network: ConditionalModel, feed: Feed, usable: np.ndarray) -> None:
+    """Judge the concepts on the training data, so that they keep their kinds on any other."""
+    if not isinstance(network, HasLaws):
+        return
+    names = Notes.read(folder, network.concepts).names
+    Notes(kinds=measure_kinds(network, feed, usable), names=names).write(folder)
+    if names:
+        message = (
+            "The concepts were named before this training. Name them again, in case they moved."
+        )
+        warnings.warn(message, ClapWarning, stacklevel=3)
