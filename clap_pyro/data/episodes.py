@@ -9,6 +9,8 @@ from torch import Tensor
 
 __all__ = ["Episode", "FrameSet"]
 
+_CANDIDATES = 8
+
 Fetch = Callable[[np.ndarray, np.ndarray], Tensor]
 """Maps paired sequence and frame indices to one row for each pair."""
 
@@ -95,7 +97,7 @@ def blurred(episode: Episode, pixels: float) -> Episode:
 
 
 def in_between(frames: FrameSet, count: int, rng: np.random.Generator) -> FrameSet:
-    """Made-up targets on the straight lines between neighbouring encoded points.
+    """Made-up targets on the straight lines between points with neighbouring inputs.
 
     Frames at fixed steps say nothing of a law between them, so these keep slow motion smooth.
     """
@@ -103,20 +105,51 @@ def in_between(frames: FrameSet, count: int, rng: np.random.Generator) -> FrameS
     batch, device = len(frames.mask), frames.mask.device
     draws = torch.from_numpy(rng.random((2, batch, count), np.float32)).to(device)
     last = frames.mask.sum(1, keepdim=True) - 1
-    left = (draws[0] * last).long()
-    rows, right = torch.arange(batch, device=device)[:, None], torch.minimum(left + 1, last)
+    rows = torch.arange(batch, device=device)[:, None]
+    if frames.x.shape[-1] == 1:
+        order = frames.x[..., 0].masked_fill(~frames.mask, torch.inf).argsort(dim=1, stable=True)
+        place = (draws[0] * last).long()
+        left, right = order[rows, place], order[rows, torch.minimum(place + 1, last)]
+    else:
+        left = (draws[0] * (last + 1)).long()
+        right = _a_neighbour(frames, left, rng)
     x = frames.x[rows, left].lerp(frames.x[rows, right], draws[1, ..., None])
     loc = frames.loc[rows, left].lerp(frames.loc[rows, right], draws[1, ..., None, None])
     mask = torch.ones(batch, count, dtype=torch.bool, device=device)
     return FrameSet(x, mask, torch.arange(batch * count, device=device), loc=loc)
 
 
+def _a_neighbour(frames: FrameSet, points: Tensor, rng: np.random.Generator) -> Tensor:
+    """For each of ``points``, a random other such that no third is nearer to both."""
+    rows = torch.arange(len(points), device=points.device)[:, None]
+    gaps = (frames.x[rows, points].unsqueeze(2) - frames.x.unsqueeze(1)).norm(dim=-1)
+    gaps = gaps.masked_fill(~frames.mask.unsqueeze(1), torch.inf)
+    gaps, near = gaps.topk(min(_CANDIDATES + 1, gaps.shape[-1]), largest=False)
+    x = frames.x[rows.unsqueeze(-1), near]
+    detours = torch.maximum((x.unsqueeze(2) - x.unsqueeze(3)).norm(dim=-1), gaps.unsqueeze(2))
+    fits = (detours.amin(-1) >= 0.999 * gaps) & (gaps > 0) & gaps.isfinite()
+    keys = torch.from_numpy(1 + rng.random(fits.shape, np.float32)).to(fits.device)
+    # Where none fits, the first candidate is taken, which is the point itself.
+    return near.take_along_dim((keys * fits).argmax(-1, keepdim=True), -1).squeeze(-1)
+
+
+def ranks(available: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """Each frame's place among its row's available frames, by ``keys``. Ties keep their order."""
+    order = np.where(available, keys, np.inf).argsort(1, kind="stable")
+    places = np.empty(available.shape, int)
+    np.put_along_axis(places, order, np.arange(available.shape[1])[None], 1)
+    return places
+
+
+def nearness(available: np.ndarray, x: np.ndarray, frames: np.ndarray) -> np.ndarray:
+    """The :func:`ranks` by distance, in scaled inputs, from one of each row's ``frames``."""
+    gaps = np.linalg.norm(x - x[np.arange(len(x)), frames, None], axis=-1)
+    return ranks(available, gaps.round(5))
+
+
 def choose(available: np.ndarray, counts: np.ndarray | int, rng: np.random.Generator) -> np.ndarray:
     """Pick ``counts`` of each row's available frames uniformly, or all where there are fewer."""
-    keys = np.where(available, rng.random(available.shape), np.inf)
-    ranks = np.empty(available.shape, int)
-    np.put_along_axis(ranks, keys.argsort(1), np.arange(available.shape[1])[None], 1)
-    return available & (ranks < np.reshape(counts, (-1, 1)))
+    return available & (ranks(available, rng.random(available.shape)) < np.reshape(counts, (-1, 1)))
 
 
 def draw_split(
@@ -126,6 +159,7 @@ def draw_split(
     frames: int | None = None,
     window_share: float = 0.0,
     repeat_share: float = 0.0,
+    x: np.ndarray | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Split each row's observed frames at random. Returns the context's and targets' masks.
 
@@ -133,12 +167,14 @@ def draw_split(
     :param frames: the most frames to take from a sequence.
     :param window_share: how often those come from a short stretch, not the whole sequence.
     :param repeat_share: how often a target stays in the context too, as it does in an edit.
+    :param x: the scaled inputs, ``(batch, frame, input)``, by which a stretch is judged.
     """
     batch = len(observed)
     if frames is not None and observed.shape[1] > frames:
         if window_share:
             narrowed = rng.random((batch, 1)) < window_share
-            observed = np.where(narrowed, _window(observed, frames, rng), observed)
+            x = np.indices(observed.shape)[1, ..., None] if x is None else x
+            observed = np.where(narrowed, _window(observed, x, frames, rng), observed)
         observed = choose(observed, frames, rng)
     counts = rng.integers(targets[0], targets[1] + 1, batch)
     target = choose(observed, np.minimum(counts, np.maximum(observed.sum(1) - 1, 1)), rng)
@@ -146,11 +182,15 @@ def draw_split(
     return observed & (repeated | ~target), target
 
 
-def _window(observed: np.ndarray, least: int, rng: np.random.Generator) -> np.ndarray:
-    """A run of each row's observed frames, its length log-uniform from ``least`` to all."""
+def _window(
+    observed: np.ndarray, x: np.ndarray, least: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Observed frames with neighbouring inputs, log-uniform in number from ``least`` to all."""
     total = observed.sum(1, keepdims=True)
     shortest = np.minimum(least, total)
     length = np.floor(shortest * (total / shortest) ** rng.random(total.shape))
+    if x.shape[-1] > 1:
+        return observed & (nearness(observed, x, choose(observed, 1, rng).argmax(1)) < length)
     start = np.floor(rng.random(total.shape) * (total - length + 1))
-    position = observed.cumsum(1) - 1
+    position = ranks(observed, x[..., 0])
     return observed & (position >= start) & (position < start + length)

@@ -1,16 +1,25 @@
 """What a model remembers of its training data, so that users never convert theirs by hand."""
 
+import logging
 import warnings
 import zlib
+from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from pydantic import Field
 
 from clap_pyro.data import Sequences
 from clap_pyro.data.scaling import InputScaling
 from clap_pyro.errors import ClapWarning, InputError
 from clap_pyro.runtime.config import Config, Section
+
+logger = logging.getLogger(__name__)
+
+_LEAST_OVERLAP = 0.2
+_LEAST_SHARE_OF_RANGE = 0.1
+_COMPARED_SEQUENCES = 256
 
 
 class Domain(Section):
@@ -23,13 +32,18 @@ class Domain(Section):
     source: str | None
     mpi3d_split: str | None = None
     fingerprint: int
+    from_start: list[int] = Field(default_factory=list)
+    """The inputs that are counted from each sequence's own start, as Unix times must be."""
 
     @classmethod
     def of(cls, data: Sequences, config: Config, mpi3d_split: str | None = None) -> Self:
-        inputs = own_inputs(data)
-        real = within_length(data)
+        given, real = own_inputs(data), within_length(data)
+        from_start = _unshared_clocks(data, config.model.period)
+        inputs = given - _starts(data, from_start)
         longest = inputs[data.lengths.argmax()]
-        shared = bool(((inputs == longest).all(-1) | ~real).all())
+        # Subtracting a large start leaves its rounding error behind.
+        slack = 2 * np.spacing(np.abs(given[real]).max()) if from_start else 0
+        shared = bool(((np.abs(inputs - longest) <= slack).all(-1) | ~real).all())
         scaling = InputScaling.fit(inputs[real], config.model.period, config.episodes.input_jitter)
         return cls(
             shape=(data.shape[2], data.shape[3], data.shape[4]),
@@ -37,15 +51,17 @@ class Domain(Section):
             inputs=longest.tolist() if shared else None,
             indexed=data.inputs is None,
             source=data.source,
+            from_start=from_start,
             mpi3d_split=mpi3d_split,
             fingerprint=_fingerprint(data),
         )
 
     def inputs_for(self, data: Sequences) -> np.ndarray:
-        """``(sequence, frame, input)``, in the user's unit."""
+        """``(sequence, frame, input)``, in the user's unit, from the origin that the laws use."""
         count, length = data.shape[:2]
         if data.inputs is not None or self.indexed:
-            return self.checked(own_inputs(data))
+            inputs = self.checked(own_inputs(data))
+            return inputs - _starts(data, self.from_start) if self.from_start else inputs
         if self.inputs is not None and len(self.inputs) == length:
             return np.broadcast_to(self.inputs, (count, *np.shape(self.inputs)))
         trained = f"{len(self.inputs)} frames" if self.inputs else "inputs that differed"
@@ -55,13 +71,23 @@ class Domain(Section):
         )
 
     def inputs_at(self, at: ArrayLike, data: Sequences) -> np.ndarray:
-        """Inputs that a user asks for, with a row for each sequence of ``data``."""
+        """Inputs that a user asks for, with a row for each sequence of ``data``.
+
+        Where sequences count from their own starts, these may be on the data's clock or counted
+        from the start already: the reading that is nearer to the trained range holds.
+        """
         inputs = self.shaped(at)
         if len(inputs) not in (1, len(data)):
             raise InputError(
                 f"`at` is for {len(inputs)} sequences, and the data have {len(data)}. Give one "
                 "row of inputs for each, or a single one for all."
             )
+        if self.from_start:
+            counted = inputs - _starts(data, self.from_start)
+            beyond = [np.abs(self.scaling.features(x)).clip(1).max() for x in (counted, inputs)]
+            if beyond[0] <= beyond[1]:
+                return counted
+            logger.info("Counting --at from each sequence's own start.")
         return np.broadcast_to(inputs, (len(data), *inputs.shape[1:]))
 
     def shaped(self, inputs: ArrayLike) -> np.ndarray:
@@ -84,6 +110,7 @@ class Domain(Section):
         if not self.scaling.covers(inputs):
             ends = zip(self.scaling.low, self.scaling.high, strict=True)
             ranges = ", ".join(f"{low:g} to {high:g}" for low, high in ends)
+            ranges += " from each sequence's start" if self.from_start else ""
             warnings.warn(
                 f"Some inputs lie outside the trained range ({ranges}), where the laws are "
                 "extrapolated and may be poor.",
@@ -102,6 +129,34 @@ def own_inputs(data: Sequences) -> np.ndarray:
 def within_length(data: Sequences) -> np.ndarray:
     """``(sequence, frame)``: true at observed and missing frames, false in the padding."""
     return np.arange(data.shape[1]) < data.lengths[:, None]
+
+
+def _ends(data: Sequences) -> tuple[np.ndarray, np.ndarray]:
+    """Each sequence's least and greatest inputs, ``(sequence, input)``."""
+    inputs = np.where(within_length(data)[..., None], own_inputs(data), np.nan)
+    return np.nanmin(inputs, 1), np.nanmax(inputs, 1)
+
+
+def _starts(data: Sequences, columns: Sequence[int]) -> np.ndarray:
+    """``(sequence, 1, input)``: zero except in ``columns``. Subtract it before any float32."""
+    low = _ends(data)[0][:, None]
+    return np.where(np.isin(range(low.shape[-1]), columns), low, 0)
+
+
+def _unshared_clocks(data: Sequences, periods: Sequence[float]) -> list[int]:
+    """The inputs in which the sequences' ranges barely overlap, so that one scale serves none."""
+    columns = []
+    for column, (low, high) in enumerate(np.transpose(_ends(data), (2, 0, 1))):
+        moving = np.flatnonzero(high > low)
+        if len(moving) < 2 or any(periods[column : column + 1]):
+            continue
+        rows = moving[:: -(-len(moving) // _COMPARED_SEQUENCES)]
+        pairs = rows[np.array(np.triu_indices(len(rows), 1))]
+        overlap = (high[pairs].min(0) - low[pairs].max(0)).clip(0) / (high - low)[pairs].min(0)
+        share = (high - low).max() / (high.max() - low.min())
+        if overlap.mean() < _LEAST_OVERLAP or share < _LEAST_SHARE_OF_RANGE:
+            columns.append(column)
+    return columns
 
 
 def _fingerprint(data: Sequences) -> int:

@@ -110,6 +110,9 @@ def train(
                 f"--resume: {folder.path} was trained on other data. Give the same DATA and "
                 "reading flags as before, or choose another --out."
             )
+        domain = saved[1] if saved else domain
+        if domain.from_start:
+            logger.info("The sequences' inputs barely overlap, so each counts from its own start.")
         holdout = hold_out(sequences, held, chosen.episodes)
         feed = Feed(holdout.train, domain, place)
         feed.keep_on_device()

@@ -64,6 +64,7 @@ class SequenceTask(Task):
             episodes.frames,
             episodes.window_share,
             episodes.repeat_share,
+            self.feed.domain.scaling.features(self.feed.inputs[rows]),
         )
         between = laws_only and rng.random() < episodes.between_share
         episode = self.feed.episode(

@@ -7,8 +7,10 @@ import numpy as np
 
 from clap_pyro.conditional import ConditionalModel
 from clap_pyro.data import Sequences
-from clap_pyro.data.episodes import choose, draw_split
+from clap_pyro.data.episodes import choose, draw_split, nearness
+from clap_pyro.data.scaling import InputScaling
 from clap_pyro.runtime.config import EpisodeConfig
+from clap_pyro.runtime.domain import own_inputs, within_length
 from clap_pyro.runtime.feed import Feed
 from clap_pyro.scores import Predictor, nearest_frame
 
@@ -39,9 +41,8 @@ def hold_out(data: Sequences, validation: Sequences | None, episodes: EpisodeCon
         data, validation = data[np.flatnonzero(~held)], data[np.flatnonzero(held)]
     rows = np.arange(max(len(validation), _EPISODES_OF_FRAMES))[:_MOST_EPISODES] % len(validation)
     targets = (episodes.validation_targets, episodes.validation_targets)
-    masks = draw_split(
-        validation.observed[rows], rng, targets, episodes.frames, episodes.window_share
-    )
+    observed, x = validation.observed[rows], _scaled(validation[rows])
+    masks = draw_split(observed, rng, targets, episodes.frames, episodes.window_share, x=x)
     return Holdout(data, data.observed, validation[rows], *masks)
 
 
@@ -57,10 +58,15 @@ def _hold_out_frames(data: Sequences, episodes: EpisodeConfig, rng: np.random.Ge
     others |= target & ~others.any(1, keepdims=True)
     context = choose(others, max(episodes.frames - episodes.validation_targets, 1), rng)
     if episodes.window_share:  # As in use, where a missing frame's neighbours are seen.
-        gaps = np.abs(np.arange(data.shape[1]) - target.argmax(1)[:, None])
-        nearest = np.where(others, gaps, np.inf).argsort(1, kind="stable").argsort(1)
+        nearest = nearness(others, _scaled(data[rows]), target.argmax(1))
         context = others & (nearest < episodes.frames)
     return Holdout(data, usable, data[rows], context, target)
+
+
+def _scaled(data: Sequences) -> np.ndarray:
+    """Inputs whose distances can be compared within a sequence, whatever its start."""
+    inputs = own_inputs(data) - own_inputs(data)[:, :1]
+    return InputScaling.fit(inputs[within_length(data)]).features(inputs)
 
 
 class Validator:

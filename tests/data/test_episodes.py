@@ -50,3 +50,34 @@ def test_made_up_targets_lie_on_the_line_between_real_points():
     made = in_between(frames, 200, np.random.default_rng(0))
     torch.testing.assert_close(made.loc.squeeze(-1), 3 * made.x)
     assert 1 <= made.x[0].min() < 1.1 and 3.9 < made.x[0].max() <= 4 and (made.x[1] == 2).all()
+
+
+def encoded(x):
+    """One sequence, whose concept is its squared inputs."""
+    chosen = np.ones(x.shape[:2], bool)
+    return gather(x, chosen, concepts=lambda *at: torch.tensor(x[at][:, None] ** 2).float())
+
+
+def test_made_up_targets_join_neighbouring_inputs_in_any_file_order():
+    x = np.array([3.0, 0, 4, 1, 2])
+    made = in_between(encoded(x[None, :, None]), 200, np.random.default_rng(0))
+    expected = np.interp(made.x.flatten(), np.sort(x), np.sort(x) ** 2)
+    np.testing.assert_allclose(made.loc.flatten(), expected, atol=1e-5)
+
+
+def test_made_up_targets_on_a_grid_lie_on_all_its_edges_and_nowhere_else():
+    cells = np.indices((3, 3)).reshape(2, 9).T - 1.0
+    x = in_between(encoded(cells[None]), 300, np.random.default_rng(0)).x[0].numpy()
+    assert ((x == x.round()).sum(1) == 1).all()
+    assert len(np.unique(np.floor(x) + np.ceil(x), axis=0)) == 12
+
+
+def test_a_stretch_is_judged_by_the_inputs():
+    rng = np.random.default_rng(0)
+    order, observed = rng.permutation(200), np.ones((300, 200), bool)
+    angles = 2 * np.pi * order / 200
+    for x in (order[:, None], np.stack([np.cos(angles), np.sin(angles)], -1)):
+        inputs = np.broadcast_to(x, (300, *x.shape))
+        context, target = draw_split(observed, rng, (1, 1), 4, 1.0, x=inputs)
+        # A stretch holds at most 20 frames with probability log(21 / 4) / log(200 / 4) = 0.42.
+        assert np.mean([np.ptp(order[row]) < 20 for row in context | target]) > 0.35

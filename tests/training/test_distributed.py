@@ -4,6 +4,8 @@ import safetensors.torch
 import torch
 
 import clap_pyro
+from clap_pyro.runtime import devices
+from clap_pyro.training.sequence_task import SequenceTask
 
 RANK = """
 import os, sys, warnings
@@ -36,3 +38,23 @@ def test_two_ranks_end_with_the_same_weights(tmp_path, dots, python, quick_train
     # The second rank brought its own batches, so one process alone ends elsewhere.
     alone = quick_train(dots(), tmp_path / "alone", model.config.model_dump(), steps=8)
     assert not torch.equal(alone.network.autoencoder.mixing, first["autoencoder.mixing"])
+
+
+def test_schedules_follow_the_clock_that_the_ranks_agreed_on(
+    tmp_path, dots, quick_train, monkeypatch
+):
+    """The leader alone validates, so what it timed must not count until all have heard of it."""
+    agreed, gaps = [0.0, 0, 0.0], []
+
+    def largest(values, device):
+        agreed[:] = agreed[0] + 5, 0, values[2]
+        return list(agreed)
+
+    def draw(task, rng, progress, draw=SequenceTask.draw):
+        gaps.append(progress - agreed[0] / (60 - agreed[2]))
+        return draw(task, rng, progress)
+
+    monkeypatch.setattr(devices, "largest", largest)
+    monkeypatch.setattr(SequenceTask, "draw", draw)
+    quick_train(dots(), tmp_path, minutes=1)
+    assert agreed[2] > 0 and len(gaps) > 5 and not any(gaps)
