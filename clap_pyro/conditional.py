@@ -10,10 +10,12 @@ from typing import Any
 import pyro
 import torch
 from pyro import poutine
+from pyro.params import param_with_module_name
 from pyro.poutine.messenger import Messenger
 from torch import Tensor, nn
 
 from clap_pyro.data.episodes import Episode, FrameSet
+from clap_pyro.laws.values import centre
 from clap_pyro.nets.base import Autoencoder, ImageShape, as_float
 from clap_pyro.nets.likelihoods import NormalLikelihood, PixelLikelihood
 
@@ -21,7 +23,10 @@ _instances = count()
 
 
 class UseMeans(Messenger):
-    """An effect handler that gives the chosen sample sites their means."""
+    """An effect handler that gives the chosen sample sites their means.
+
+    A discrete site gets its mode, and a site without a mean gets its median.
+    """
 
     def __init__(self, chosen: Callable[[str], bool] = lambda name: True) -> None:
         super().__init__()
@@ -30,7 +35,7 @@ class UseMeans(Messenger):
     def _pyro_sample(self, msg: Any) -> None:
         is_draw = msg["value"] is None and isinstance(msg["fn"], torch.distributions.Distribution)
         if is_draw and self.chosen(msg["name"]):
-            msg["value"], msg["done"] = msg["fn"].mean, True
+            msg["value"], msg["done"] = centre(msg["fn"]), True
 
 
 def real_frames(frames: FrameSet) -> Messenger:
@@ -49,7 +54,7 @@ class ConditionalModel(nn.Module, ABC):
         self.sigma_x = sigma_x
         self.likelihood: PixelLikelihood = NormalLikelihood(shape)
         self.register_buffer("mean_image", torch.zeros(shape))
-        self.param_name: str | None = f"{type(self).__name__.lower()}_{next(_instances)}"
+        self.param_name: str | None = self._new_param_name()
         """The prefix in Pyro's param store, unique so that two models never share weights.
         None skips the store, for an optimiser that already holds the parameters."""
 
@@ -92,12 +97,35 @@ class ConditionalModel(nn.Module, ABC):
     @torch.no_grad()
     def predict(self, episode: Episode, *args: Any, sample: bool = False) -> Tensor:
         """The mean prediction or, with ``sample``, one draw without pixel noise."""
+        episode = replace(episode, target=replace(episode.target, y=None, loc=None))
         with UseMeans(lambda name: name == "y_target" or not sample):
             return self.model(episode, *args).clamp(0, 1)
 
-    def _register(self) -> None:
-        if self.param_name is not None and self.training:
-            pyro.module(self.param_name, self)
+    def __getstate__(self) -> dict[str, Any]:
+        for parameter in self.parameters():
+            vars(parameter).pop("unconstrained", None)  # Pyro's weak reference cannot be pickled.
+        return super().__getstate__()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self.param_name = self.param_name and self._new_param_name()
+
+    def _new_param_name(self) -> str:
+        return f"{type(self).__name__.lower()}_{next(_instances)}"
+
+    def _register(self, episode: Episode) -> None:
+        """Show the weights to Pyro's optimisers, if the episode can train them."""
+        answered = episode.target.y is not None or episode.target.loc is not None
+        if self.param_name is None or not (answered and torch.is_grad_enabled()):
+            return
+        store = pyro.get_param_store()
+        held = dict(store.named_parameters())
+        for name, parameter in self.named_parameters():
+            name = param_with_module_name(self.param_name, name)
+            if held.get(name, parameter) is not parameter:  # A part has been replaced.
+                del store[name]
+            if parameter.requires_grad:
+                pyro.param(name, parameter)
 
     @contextmanager
     def _each_target(self, target: FrameSet) -> Iterator[None]:

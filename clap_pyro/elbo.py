@@ -1,20 +1,20 @@
 """The paper's objective, Eq. 5: the ELBO's terms with their weights, and total correlation."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import torch
-from pyro.distributions.util import scale_and_mask
 from pyro.infer import Trace_ELBO
+from pyro.infer.enum import get_importance_trace
 from pyro.poutine import Trace
+from pyro.poutine.enum_messenger import EnumMessenger
 from torch import Tensor
-from torch.distributions import kl_divergence
+from torch.distributions import Normal
 
 from clap_pyro.errors import InputError
+from clap_pyro.laws.costs import Site, sample_sites, totals_by_role
 
 __all__ = ["ClapELBO", "total_correlation"]
-
-Site = Mapping[str, Any]
 
 
 def total_correlation(
@@ -56,6 +56,10 @@ class ClapELBO(Trace_ELBO):
 
     The first three terms are averaged over the batch; TC, of the context's and targets' concepts,
     is added once. The betas are plain attributes: set them between steps to follow a schedule.
+
+    Every site of model and guide counts, in the term that its ``infer["role"]`` names. Without a
+    role, an observed site is "reconstruction" and a latent one "function". A program's enumerated
+    sites are summed out, and any other site without ``rsample`` gets a score-function term.
 
     :param closed_form: use the paper's closed-form KLs, except for laws that ask to be sampled.
         Otherwise every term is the sampled log-ratio, as in :class:`~pyro.infer.Trace_ELBO`.
@@ -114,39 +118,32 @@ class ClapELBO(Trace_ELBO):
             self._particle(model_trace, guide_trace, with_tc)
             for model_trace, guide_trace in self._get_traces(model, guide, args, kwargs)
         ]
+        if len(particles) == 1:
+            return particles[0]
         return {name: torch.stack([p[name] for p in particles]).mean() for name in particles[0]}
 
-    def _particle(self, model_trace: Trace, guide_trace: Trace, with_tc: bool) -> dict[str, Tensor]:
-        p, q = (
-            {name: site for name, site in trace.nodes.items() if site["type"] == "sample"}
-            for trace in (model_trace, guide_trace)
-        )
-        zero = torch.zeros_like(next(iter(q.values()))["log_prob_sum"], dtype=torch.float32)
-        totals = dict.fromkeys(["reconstruction", "target", "function"], zero)
-        for name, site in p.items():
-            if site["is_observed"]:
-                totals["reconstruction"] = totals["reconstruction"] - site["log_prob_sum"]
-            elif name != "z_context":  # Its prior is its posterior.
-                term = "target" if name == "z_target" else "function"
-                totals[term] = totals[term] + self._divergence(q[name], site).sum()
-        plates = {frame.name: frame.size for s in p.values() for frame in s["cond_indep_stack"]}
-        terms = {name: total / plates["batch"] for name, total in totals.items()}
-        if with_tc and "z_target" in q:
-            terms["tc"] = self._total_correlation(q["z_context"], q["z_target"])
-        return terms
+    def _get_trace(
+        self, model: Callable, guide: Callable, args: tuple, kwargs: dict
+    ) -> tuple[Trace, Trace]:
+        nesting = self.max_plate_nesting
+        guide, model = EnumMessenger(-1 - nesting)(guide), EnumMessenger()(model)
+        return get_importance_trace("flat", nesting, model, guide, args, kwargs)
 
-    def _divergence(self, q: Site, p: Site) -> Tensor:
-        if not q["fn"].has_rsample:
-            raise InputError(f"The site {q['name']} has no rsample, so gradients would be biased.")
-        sampled = q["log_prob"] - p["log_prob"]
-        if not self.closed_form or q["infer"].get("sampled", False):
-            return sampled
-        try:
-            closed = scale_and_mask(kl_divergence(q["fn"], p["fn"]), q["scale"], q["mask"])
-        except NotImplementedError:
-            return sampled
-        by_concept = q["infer"].get("sampled_concepts")
-        return closed if by_concept is None else torch.where(by_concept, sampled, closed)
+    def _particle(self, model_trace: Trace, guide_trace: Trace, with_tc: bool) -> dict[str, Tensor]:
+        p, q = sample_sites(model_trace), sample_sites(guide_trace)
+        plates = {frame.name: frame.size for s in p.values() for frame in s["cond_indep_stack"]}
+        totals = totals_by_role(p, q, self.closed_form)
+        terms = {role: total / plates["batch"] for role, total in totals.items()}
+        concepts = [
+            {**site, "mask": p[name]["mask"]}
+            for name, site in q.items()
+            if with_tc and name in p and p[name]["infer"].get("role") == "target"
+        ]
+        if all(isinstance(getattr(site["fn"], "base_dist", None), Normal) for site in concepts):
+            return terms | ({"tc": self._total_correlation(*concepts)} if concepts else {})
+        if self.beta_tc:
+            raise InputError("Total correlation needs Clap.guide's concepts. Set beta_tc=0.")
+        return terms
 
     def _total_correlation(self, *sites: Site) -> Tensor:
         z = torch.cat([site["value"].flatten(0, 1) for site in sites])

@@ -18,6 +18,9 @@ from clap_pyro.errors import InputError
 from clap_pyro.laws import Law, Points, RandomFunction
 from clap_pyro.laws.group import LawGroup
 from clap_pyro.laws.law import stack_points
+from clap_pyro.laws.program import law_group
+from clap_pyro.laws.sites import Tag
+from clap_pyro.laws.values import side_by_side
 from clap_pyro.nets import Autoencoder
 
 __all__ = ["Clap"]
@@ -27,13 +30,13 @@ class Clap(ConditionalModel):
     """Compositional law parsing: an autoencoder, and a random function for each concept.
 
     :param autoencoder: its code is the concepts, one after another.
-    :param functions: the random functions. Function ``i`` has the sample site ``law_i``.
+    :param functions: the random functions. Function ``i`` has the site ``law_i`` or, if it is a
+        program, the sites ``law_i/name``.
     :param concepts: the concept numbers that each function serves; by default, in order.
     :param sigma_x: the standard deviation of a pixel.
     """
 
     order: Tensor
-    sampled: Tensor
 
     def __init__(
         self,
@@ -50,20 +53,20 @@ class Clap(ConditionalModel):
         if sorted(columns) != list(range(sum(sizes))) or list(map(len, concepts)) != sizes:
             raise InputError("Each concept needs one law, and each law its number of concepts.")
         self.autoencoder = autoencoder
-        self.groups = nn.ModuleList(map(LawGroup, functions, map(sorted, concepts)))
+        self.groups = nn.ModuleList(map(law_group, functions, map(sorted, concepts)))
         self.concepts = sum(sizes)
         self.concept_size = functions[0].spec.concept_size
         self.sigma_z = functions[0].spec.sigma_z
-        order = torch.tensor(columns).argsort()
-        sampled = [f.estimator == "sampled" for f in functions for _ in range(f.spec.concepts)]
-        self.register_buffer("order", order, persistent=False)
-        self.register_buffer("sampled", torch.tensor(sampled)[order], persistent=False)
+        self.register_buffer("order", torch.tensor(columns).argsort(), persistent=False)
+        sampled = {a for group in self.law_groups() if group.sampled for a in group.concepts}
+        self.sampled = tuple(a in sampled for a in range(self.concepts))
 
     def model(self, episode: Episode, laws: Sequence[Law] | None = None) -> Tensor:
         """p(y_T, z, f | y_C, x): Eq. 3 and 8. Returns the targets' mean frames.
 
         :param laws: one for each concept. They take the place of the episode's context.
         """
+        self._register(episode)
         target = episode.target
         plates = batch_plate, target_plate, _ = self._plates(target)
         z_target = self._sample_concepts(episode, laws, plates)
@@ -80,46 +83,59 @@ class Clap(ConditionalModel):
         self, episode: Episode, laws: Sequence[Law] | None, plates: tuple[pyro.plate, ...]
     ) -> Tensor:
         batch_plate, target_plate, concept_plate = plates
-        target = episode.target
         with batch_plate:
             if laws is None:
-                context = self._sample_context(self.encoded(episode).context, concept_plate)
+                episode = self.encoded(episode)
+                context = self._sample_context(episode.context, concept_plate)
             else:
                 context = stack_points(laws)
-            latents = self._sample_laws(context, target.x, laws)
-            with target_plate, concept_plate, real_frames(target):
-                return pyro.sample("z_target", self.target_dist(latents, context, target.x))
+            target = episode.target
+            # A program's priors are p(f), so it trains on p(f) p(z_C, z_T | f).
+            training = laws is None and target.loc is not None
+            asked = _points(target, self._known_concepts(target))
+            latents = [
+                group.prior(name, context, asked)
+                if training
+                else group.model(name, context, asked, laws)
+                for name, group in self._named_groups()
+            ]
+            with target_plate, concept_plate, real_frames(target), Tag(role="target"):
+                z_target = pyro.sample("z_target", self.target_dist(latents, context, target.x))
+            for (name, group), latent in zip(self._named_groups(), latents, strict=True):
+                if training:
+                    group.observe(name, latent, context, _points(target, z_target))
+            return z_target
 
     def guide(self, episode: Episode) -> None:
         """q(z, f | y, x): Eq. 3 and 9. The laws are parsed from context and targets together."""
-        self._register()
+        self._register(episode)
         episode = self.encoded(episode)
         target = episode.target
         if target.loc is None:
             raise InputError("The guide needs the targets' frames. To predict, run the model.")
         batch_plate, target_plate, concept_plate = self._plates(target)
         with batch_plate:
-            context = self._sample_context(episode.context, concept_plate)
+            context = self._sample_context(episode.context, concept_plate, is_prior=True)
             with target_plate, concept_plate, real_frames(target):
-                infer: Any = {"sampled_concepts": self.sampled}
+                infer: Any = {"role": "target", "sampled_concepts": self.sampled}
                 z_target = pyro.sample("z_target", self.concept_dist(target.loc), infer=infer)
-            self._sample_laws(_join(context, _points(target, z_target)), target.x)
+            points = context.join(_points(target, z_target))
+            for name, group in self._named_groups():
+                group.guide(name, points, target.x)
 
     def concept_dist(self, loc: Tensor) -> TorchDistributionMixin:
         """p(z | y) = q(z | y), Eq. 6, from the encoder's means."""
         return Normal(loc, loc.new_full((), self.sigma_z)).to_event(1)
 
     def target_dist(
-        self, latents: Sequence[Tensor | None], context: Points, x_target: Tensor
+        self, latents: Sequence[Any], context: Points, x_target: Tensor
     ) -> TorchDistributionMixin:
         """p(z_t | f, z_C, x_C, x_t), each concept from its own law."""
         parts = [
             group.predict(latent, context, x_target)
             for group, latent in zip(self.law_groups(), latents, strict=True)
         ]
-        loc = torch.cat([part.loc for part in parts], -2).index_select(-2, self.order)
-        scale = torch.cat([part.scale for part in parts], -2).index_select(-2, self.order)
-        return Normal(loc, scale).to_event(1)
+        return side_by_side(parts, self.order)
 
     def encode(self, images: Tensor) -> Tensor:
         return self.autoencoder.encode(images).unflatten(-1, (self.concepts, self.concept_size))
@@ -133,8 +149,11 @@ class Clap(ConditionalModel):
 
     @property
     def law_sites(self) -> dict[str, tuple[int, ...]]:
-        """The concepts at each law site. A family without a latent never samples its site."""
-        return {f"law_{i}": group.concepts for i, group in enumerate(self.law_groups())}
+        """The concepts of each law's site or, for a program, of its sites' prefix."""
+        return {name: group.concepts for name, group in self._named_groups()}
+
+    def _named_groups(self) -> list[tuple[str, LawGroup]]:
+        return [(f"law_{i}", group) for i, group in enumerate(self.law_groups())]
 
     def _plates(self, target: FrameSet) -> tuple[pyro.plate, pyro.plate, pyro.plate]:
         batch, targets = target.mask.shape
@@ -144,37 +163,20 @@ class Clap(ConditionalModel):
             pyro.plate("concept", self.concepts, dim=-1),
         )
 
-    def _sample_context(self, frames: FrameSet, concept_plate: pyro.plate) -> Points:
+    def _sample_context(self, frames: FrameSet, concept_plate: pyro.plate, **tags: bool) -> Points:
         assert frames.loc is not None
         context_plate = pyro.plate("context", frames.mask.shape[1], dim=-2)
-        with context_plate, concept_plate, real_frames(frames):
+        with context_plate, concept_plate, real_frames(frames), Tag(role="target", **tags):
             return _points(frames, pyro.sample("z_context", self.concept_dist(frames.loc)))
 
-    def _sample_laws(
-        self, points: Points, x_target: Tensor, laws: Sequence[Law] | None = None
-    ) -> list[Tensor | None]:
-        latents: list[Tensor | None] = []
-        for site, group in zip(self.law_sites, self.law_groups(), strict=True):
-            law = group.parse(points, x_target)
-            if law is None:
-                latents.append(None)
-                continue
-            with pyro.plate(f"{site}_concept", len(group.concepts), dim=-1):
-                infer: Any = {"sampled": group.function.estimator == "sampled"}
-                latents.append(pyro.sample(site, law, obs=group.held_latent(laws), infer=infer))
-        return latents
+    def _known_concepts(self, frames: FrameSet) -> Tensor:
+        """The encoder's means, or zeros for frames that are unknown."""
+        shape = (*frames.mask.shape, self.concepts, self.concept_size)
+        return frames.x.new_zeros(shape) if frames.loc is None else frames.loc
 
 
 def _points(frames: FrameSet, z: Tensor) -> Points:
     shape = z.shape[:-1]
     return Points(
         frames.x.unsqueeze(-2).expand(*shape, -1), z, frames.mask[..., None].expand(shape)
-    )
-
-
-def _join(first: Points, second: Points) -> Points:
-    return Points(
-        torch.cat([first.x, second.x], -3),
-        torch.cat([first.z, second.z], -3),
-        torch.cat([first.mask, second.mask], -2),
     )

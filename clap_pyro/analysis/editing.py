@@ -11,6 +11,7 @@ from clap_pyro.data.episodes import gather
 from clap_pyro.errors import InputError
 from clap_pyro.laws import Law
 from clap_pyro.laws.law import stack_points
+from clap_pyro.laws.values import centre
 from clap_pyro.nets.base import to_uint8
 from clap_pyro.runtime.abilities import HasLaws
 from clap_pyro.runtime.devices import private_randomness
@@ -45,7 +46,7 @@ def parse_laws(model: TrainedModel, data: Data, hide: Iterable[int] = ()) -> lis
             group.parse(stack_points([law[rows] for law in laws]), seen.x[rows, :1])
             for rows in chunks(len(sequences), seen.x.shape[1])
         ]
-        if found := [part.mean for part in parts if part is not None]:
+        if found := [centre(part) for part in parts if part is not None]:
             for concept, latent in zip(
                 group.concepts, torch.cat(found)[:, 0].unbind(1), strict=True
             ):

@@ -28,6 +28,10 @@ def _spread(vectors: Tensor, like: Tensor) -> Tensor:
     return _channels_last(vectors[..., None, None].expand(-1, -1, *like.shape[-2:]))
 
 
+def _tiled(frames: torch.Size, *maps: Tensor) -> list[Tensor]:
+    return [each.repeat(frames.numel() // len(each), 1, 1, 1) for each in maps]
+
+
 class _PatchConv(nn.Module):
     """A convolution of centred frames whose stride is its size, as one matrix product."""
 
@@ -129,15 +133,17 @@ class GQN(ConditionalModel):
         self.paint = nn.Linear(state, stride * stride * channels)
 
     def model(self, episode: Episode) -> Tensor:
+        self._register(episode)
         target = episode.target
         with pyro.plate("batch", len(target.mask), dim=-3), self._each_target(target):
             canvas = self._unroll(self.encoded(episode), None)
+            frames, canvas = canvas.shape[:-3], canvas.flatten(0, -4)
             patches = self.paint(canvas.permute(0, 2, 3, 1).flatten(1, 2))
             logits = from_patches(patches, self.stride, self.shape) + self.mean_image.logit(0.02)
-            return self._sample_frames(logits.sigmoid(), target)
+            return self._sample_frames(logits.sigmoid().unflatten(0, frames), target)
 
     def guide(self, episode: Episode) -> None:
-        self._register()
+        self._register(episode)
         target = episode.target
         assert target.y is not None
         with pyro.plate("batch", len(target.mask), dim=-3), self._each_target(target):
@@ -173,6 +179,7 @@ class GQN(ConditionalModel):
             query = _spread(query, hidden)
         else:
             query = self.project(query).unflatten(1, (*hidden.shape[2:], -1)).permute(0, 3, 1, 2)
+        frames = query.shape[:1]
         for step in range(self.steps):
             if seen is None:
                 parameters = self.prior(hidden)
@@ -180,10 +187,15 @@ class GQN(ConditionalModel):
                 evidence = torch.cat([query, hidden, seen], 1)
                 belief, belief_cell = self.inference(evidence, belief, belief_cell)
                 parameters = self.posterior(belief)
-            loc, raw = target.pad(parameters, 3).unsqueeze(2).chunk(2, -3)
+            loc, raw = target.pad(parameters.unflatten(0, frames), 3).unsqueeze(-4).chunk(2, -3)
             z = pyro.sample(f"z_{step}", Normal(loc, F.softplus(raw) + 1e-3).to_event(3))
+            z = target.pack(z.squeeze(-4), 3)
+            if z.shape[:-3] != frames:  # An outer plate has added draws, each with its own state.
+                frames, states = z.shape[:-3], (query, hidden, cell, canvas, belief, belief_cell)
+                query, hidden, cell, canvas, belief, belief_cell = _tiled(frames, *states)
+                seen = None if seen is None else _tiled(frames, seen)[0]
             if seen is None or step < self.steps - 1:
-                drive = torch.cat([query, _channels_last(target.pack(z.squeeze(2), 3))], 1)
+                drive = torch.cat([query, _channels_last(z.flatten(0, -4))], 1)
                 hidden, cell = self.generator(drive, hidden, cell)
                 canvas = canvas + hidden
-        return canvas
+        return canvas.unflatten(0, frames)

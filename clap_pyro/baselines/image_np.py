@@ -94,6 +94,7 @@ class ImageNP(ConditionalModel):
             self.spread.copy_(codes.var(0).mean().sqrt().clamp(min=0.05))
 
     def model(self, episode: Episode) -> Tensor:
+        self._register(episode)
         episode = self.encoded(episode)
         target = episode.target
         with pyro.plate("batch", len(target.mask), dim=-3):
@@ -107,7 +108,7 @@ class ImageNP(ConditionalModel):
                 return self._sample_frames(self.painter.decode(codes), target)
 
     def guide(self, episode: Episode) -> None:
-        self._register()
+        self._register(episode)
         episode = self.encoded(episode)
         with pyro.plate("batch", len(episode.target.mask), dim=-3):
             self._sample_law(episode.context, episode.target)

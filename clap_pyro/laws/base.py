@@ -3,15 +3,20 @@
 Tensors follow one legend, ``(..., batch, point, concept, dim)``, with any leading dims.
 """
 
-from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import ClassVar, Literal
+import math
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal
 
 import torch
 from pyro.distributions import Normal
 from pyro.distributions.torch_distribution import TorchDistributionMixin
+from pyro.nn import PyroModule
 from torch import Tensor, nn
+from torch.distributions import Distribution
 from torch.nn import functional as F
+
+from clap_pyro.data.scaling import InputScaling
+from clap_pyro.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,21 @@ class Points:
         weight = self.mask.unsqueeze(-1)
         return (value * weight).sum(-3, keepdim=True) / weight.sum(-3, keepdim=True).clamp(min=1)
 
+    def join(self, other: "Points") -> "Points":
+        """These points, then the other's."""
+        leading = torch.broadcast_shapes(self.z.shape[:-3], other.z.shape[:-3])
+        first, second = self.expand(leading), other.expand(leading)
+        return Points(
+            torch.cat([first.x, second.x], -3),
+            torch.cat([first.z, second.z], -3),
+            torch.cat([first.mask, second.mask], -2),
+        )
+
+    def expand(self, leading: tuple[int, ...]) -> "Points":
+        """Broadcast to these ``(..., batch)`` dims."""
+        x, z = self.x.expand(*leading, -1, -1, -1), self.z.expand(*leading, -1, -1, -1)
+        return Points(x, z, self.mask.expand(*leading, -1, -1))
+
 
 @dataclass(frozen=True)
 class LawSpec:
@@ -44,20 +64,45 @@ class LawSpec:
     :param concept_size: the size of a concept's value ``z``.
     :param input_size: the size of an input ``x``, which is scaled to about [-1, 1].
     :param sigma_z: the standard deviation of an encoded concept.
+    :param scaling: how the user's inputs became ``x``; None if they are the same.
+    :param angles: true for each concept that is an angle in half turns, so wraps with period 2.
     """
 
     concepts: int
     concept_size: int
     input_size: int
     sigma_z: float
+    scaling: InputScaling | None = field(default=None, hash=False)
+    angles: tuple[bool, ...] = ()
+
+    @property
+    def numbers(self) -> int:
+        """How many numbers the concepts hold in all."""
+        return self.concepts * self.concept_size
+
+    def user_inputs(self, x: Tensor) -> Tensor:
+        """``x`` back in the user's unit. A periodic input lies between 0 and its period."""
+        if self.scaling is None:
+            return x
+        scaling, features, inputs = self.scaling, iter(x.unbind(-1)), []
+        for low, high, period in zip(scaling.low, scaling.high, scaling.period, strict=True):
+            if period:
+                cosine, sine = next(features), next(features)
+                inputs.append((torch.atan2(sine, cosine) * (period / math.tau)) % period)
+            else:
+                inputs.append(next(features) * ((high - low or 1.0) / 2) + (low + high) / 2)
+        return torch.stack(inputs, -1)
 
 
-class RandomFunction(nn.Module, ABC):
-    """A family of laws: subclass it, write :meth:`predict` and, for a latent, :meth:`parse`.
+class RandomFunction(nn.Module):
+    """A family of laws. Subclass it, and write one of two forms.
 
-    Neither method calls Pyro. The model parses the context, giving p(f | z_C, x_C); the guide
-    parses all points with the same weights, giving q(f | z, x). Keyword-only arguments of
-    ``__init__`` are the family's options. :func:`clap_pyro.testing.check_law` tests a subclass.
+    A Pyro program is :meth:`model` and, if you like, :meth:`guide` and :meth:`evidence`. The short
+    form is :meth:`predict` and, for a latent, :meth:`parse`: the model parses the context, giving
+    p(f | z_C, x_C), and the guide parses all points with the same weights, giving q(f | z, x).
+
+    Keyword-only arguments of ``__init__`` are the family's options.
+    :func:`clap_pyro.testing.check_law` tests a subclass.
     """
 
     estimator: ClassVar[Literal["closed", "sampled"]] = "closed"
@@ -66,17 +111,56 @@ class RandomFunction(nn.Module, ABC):
     latent_at_targets: ClassVar[bool] = False
     """True where the latent describes only ``x_target``, so new inputs need a new parse."""
 
+    whole_concepts: ClassVar[bool] = False
+    """True for a program about whole concepts, whose values have the event shape ``(dim,)``.
+    Otherwise it is about one number, and its concept axis has ``spec.numbers`` entries."""
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if PyroModule in cls.__mro__[: cls.__mro__.index(RandomFunction)]:
+            raise InputError(
+                f"Write `class {cls.__name__}(RandomFunction, PyroModule)`, so ordered."
+            )
+
     def __init__(self, spec: LawSpec) -> None:
         super().__init__()
         self.spec = spec
+
+    def model(self, x: Tensor) -> Distribution:
+        """Sample the law's sites, and return the distribution of its values at ``x``.
+
+        It runs in the batch and concept plates, so a scalar site is ``(..., batch, 1, concept)``
+        and broadcasts with ``x[..., 0]``, which is ``(..., batch, point, concept)``.
+        """
+        raise NotImplementedError
+
+    def guide(self, points: Points) -> None:
+        """Sample the sites of :meth:`model` given the points. Without it, one is computed."""
+        raise NotImplementedError
+
+    def evidence(self, points: Points) -> Tensor:
+        """The exact log marginal likelihood of the points, ``(..., batch, 1, concept)``.
+
+        A law that has it trains on it alone, and samples its sites only to predict.
+        """
+        raise NotImplementedError
 
     def parse(self, points: Points, x_target: Tensor) -> TorchDistributionMixin | None:
         """The latent's distribution, with batch shape ``(..., batch, 1, concept)``, or None."""
         return None
 
-    @abstractmethod
-    def predict(self, latent: Tensor | None, context: Points, x_target: Tensor) -> Normal:
-        """p(z_t | f, z_C, x_C, x_t): a Normal of shape ``(..., batch, target, concept, dim)``."""
+    def predict(self, latent: Tensor | None, context: Points, x_target: Tensor) -> Distribution:
+        """p(z_t | f, z_C, x_C, x_t), whose values are ``(..., batch, target, concept, dim)``."""
+        raise NotImplementedError
+
+
+def defines(law: RandomFunction, method: str) -> bool:
+    """Whether the law has its own version of this method."""
+    return getattr(type(law), method) is not getattr(RandomFunction, method)
+
+
+def mistake(law: RandomFunction, cause: str) -> InputError:
+    return InputError(f"The law {type(law).__name__}: {cause}.")
 
 
 def latent_normal(parameters: Tensor) -> TorchDistributionMixin:

@@ -1,19 +1,27 @@
-"""The concepts that share a family, and so share one sample site."""
+"""The concepts that share a family, and so share their sample sites."""
 
 from collections.abc import Sequence
+from typing import Any
 
+import pyro
 import torch
-from pyro.distributions import Independent, Normal
+from pyro import poutine
 from pyro.distributions.torch_distribution import TorchDistributionMixin
 from torch import Tensor, nn
+from torch.distributions import Distribution, Independent
 
 from clap_pyro.errors import InputError
-from clap_pyro.laws.base import Points, RandomFunction
+from clap_pyro.laws.base import Points, RandomFunction, defines, mistake
 from clap_pyro.laws.law import Law
+from clap_pyro.laws.params import Caller
+from clap_pyro.laws.sites import Tag
 
 
 class LawGroup(nn.Module):
-    """Hands a random function its own concepts, broadcast alike, and checks what it returns."""
+    """Hands a random function its own concepts, broadcast alike, and checks what it returns.
+
+    This class runs the short form. Call :meth:`model` and :meth:`guide` in the batch plate.
+    """
 
     columns: Tensor
 
@@ -23,16 +31,38 @@ class LawGroup(nn.Module):
         self.concepts = tuple(concepts)
         self._event_dim = 0
         self.register_buffer("columns", torch.tensor(self.concepts), persistent=False)
+        self.call = Caller(function)
+        points = _example(function, max(self.concepts) + 1)
+        self.columns = self.columns.to(points.x.device)
+        with self.call.discovering(), poutine.block():
+            self._rehearse(points)
+
+    @property
+    def sampled(self) -> bool:
+        """Whether the objective must avoid closed-form KLs here."""
+        return self.function.estimator == "sampled"
+
+    def model(self, name: str, context: Points, target: Points, laws: Sequence[Law] | None) -> Any:
+        """f given the context, for :meth:`predict`. The targets' values are not read."""
+        return self._sample(name, context, target.x[..., 0, :], self.held_latent(laws))
+
+    def prior(self, name: str, context: Points, target: Points) -> Any:
+        """f when training, which :meth:`observe` follows once the targets are drawn."""
+        return self.model(name, context, target, None)
+
+    def observe(self, name: str, latent: Any, context: Points, target: Points) -> None:
+        """Score whatever ``z_target`` leaves to the law."""
+
+    def guide(self, name: str, points: Points, x_target: Tensor) -> None:
+        self._sample(name, points, x_target, None)
 
     def parse(self, points: Points, x_target: Tensor) -> TorchDistributionMixin | None:
         points, x_target = self._select(points, x_target, points.z.shape[:-3])
-        law = self.function.parse(points, x_target)
+        law = self.call("parse", points, x_target)
         if law is None:
             return None
         if not isinstance(law, TorchDistributionMixin):
             raise self._mistake("parse must return one of pyro.distributions, or None")
-        if not law.has_rsample:
-            raise self._mistake("parse's distribution has no rsample, so gradients would be biased")
         expected = (*points.z.shape[:-3], 1, len(self.concepts))
         if law.batch_shape != expected:
             raise self._mistake(
@@ -42,7 +72,8 @@ class LawGroup(nn.Module):
         self._event_dim = law.event_dim
         return law
 
-    def predict(self, latent: Tensor | None, context: Points, x_target: Tensor) -> Normal:
+    def predict(self, latent: Any, context: Points, x_target: Tensor) -> Any:
+        """The targets' distribution, whose event is one number or one concept."""
         leading = context.z.shape[:-3]
         if latent is not None:
             # An outer plate, such as Predictive's, may have reached one and not the other.
@@ -50,16 +81,15 @@ class LawGroup(nn.Module):
             leading = max(leading, latent.shape[: site_dim - 2], key=len)
             latent = latent.expand(*leading, *latent.shape[site_dim - 2 :])
         context, x_target = self._select(context, x_target, leading)
-        targets = self.function.predict(latent, context, x_target)
+        targets = self.call("predict", latent, context, x_target)
         if isinstance(targets, Independent):
             targets = targets.base_dist
-        if not isinstance(targets, torch.distributions.Normal):
-            raise self._mistake("predict must return a Normal")
+        if not isinstance(targets, Distribution) or len(targets.event_shape) > 1:
+            raise self._mistake("predict must return a distribution of numbers or of concepts")
         expected = (*x_target.shape[:-1], context.z.shape[-1])
-        if targets.batch_shape != expected:
+        if (shape := (*targets.batch_shape, *targets.event_shape)) != expected:
             raise self._mistake(
-                f"predict's shape is {tuple(targets.batch_shape)}, not "
-                f"(..., batch, target, concept, dim) = {expected}"
+                f"predict's shape is {shape}, not (..., batch, target, concept, dim) = {expected}"
             )
         return targets
 
@@ -74,16 +104,51 @@ class LawGroup(nn.Module):
             )
         return torch.stack(held, 1).unsqueeze(1) if held else None
 
+    def _sample(
+        self, name: str, points: Points, x_target: Tensor, held: Tensor | None
+    ) -> Tensor | None:
+        law = self.parse(points, x_target)
+        if law is None:
+            return None
+        plate = pyro.plate(f"{name}_concept", len(self.concepts), dim=-1)
+        with plate, Tag(role="function", law=name, sampled=self.sampled):
+            return pyro.sample(name, law, obs=held)
+
+    def _rehearse(self, points: Points) -> None:
+        """Run the law once, to find its params and its mistakes."""
+        if not defines(self.function, "predict"):
+            raise self._mistake("write either model(x), or predict(latent, context, x_target)")
+        x_target = points.x[..., 0, :]
+        with poutine.trace() as tracer:
+            law = self.parse(points, x_target)
+            self.predict(None if law is None else law.sample(), points, x_target)
+        for name in tracer.trace.stochastic_nodes:
+            raise self._mistake(
+                f"parse and predict cannot sample, but {name!r} is a site. Write the law as a "
+                "Pyro program, in a method model(x)"
+            )
+
+    def _own(self, value: Tensor, leading: torch.Size) -> Tensor:
+        if value.shape[-2] > len(self.concepts):
+            value = value.index_select(-2, self.columns)
+        return value.expand(*leading, -1, len(self.concepts), -1)
+
     def _select(
         self, points: Points, x_target: Tensor, leading: torch.Size
     ) -> tuple[Points, Tensor]:
-        def own(value: Tensor) -> Tensor:
-            if value.shape[-2] > len(self.concepts):
-                value = value.index_select(-2, self.columns)
-            return value.expand(*leading, -1, len(self.concepts), -1)
-
-        mask = own(points.mask.unsqueeze(-1)).squeeze(-1)
-        return Points(own(points.x), own(points.z), mask), own(x_target.unsqueeze(-2))
+        x, z, mask, x_target = (
+            self._own(value, leading)
+            for value in (points.x, points.z, points.mask.unsqueeze(-1), x_target.unsqueeze(-2))
+        )
+        return Points(x, z, mask.squeeze(-1)), x_target
 
     def _mistake(self, cause: str) -> InputError:
-        return InputError(f"The law {type(self.function).__name__}: {cause}.")
+        return mistake(self.function, cause)
+
+
+def _example(function: RandomFunction, concepts: int) -> Points:
+    """Two sequences of seven points, on the law's device."""
+    like = next((p for p in function.parameters() if p.is_floating_point()), torch.zeros(()))
+    x = torch.linspace(-1, 1, 7).to(like)[:, None, None].expand(2, -1, concepts, -1)
+    z = x.sin().expand(-1, -1, -1, function.spec.concept_size)
+    return Points(x.expand(-1, -1, -1, function.spec.input_size), z, x[..., 0] < 2)

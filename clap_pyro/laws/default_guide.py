@@ -1,0 +1,90 @@
+"""The guide of a program that brings none: a Laplace approximation for each sequence."""
+
+from typing import Any
+
+import pyro
+import pyro.distributions as dist
+import torch
+from pyro.ops.provenance import detach_provenance
+from pyro.poutine.messenger import Messenger
+from pyro.poutine.util import site_is_subsample
+from torch import Tensor
+
+from clap_pyro.laws.base import Points
+from clap_pyro.laws.joint import Joint, Program
+from clap_pyro.laws.modes import QUICK, THOROUGH, Modes, find_modes
+from clap_pyro.laws.sites import is_latent
+
+
+class DefaultGuide:
+    """Samples a program's continuous sites near the modes of their posterior.
+
+    To predict, it searches harder, and first draws one of the modes by its mass.
+    """
+
+    def __init__(self) -> None:
+        self._last: tuple[list[Tensor], Modes] | None = None
+
+    def __call__(self, program: Program, points: Points, predicting: bool) -> None:
+        plain = (detach_provenance(value).detach() for value in (points.x, points.z, points.mask))
+        joint = Joint(program, Points(*plain))
+        if not joint.size:
+            return
+        infer: Any = {"is_auxiliary": True}
+        if predicting:
+            modes = self._remembered(joint)
+            masses = dist.Categorical(logits=modes.log_mass.movedim(0, -1).unsqueeze(-3))
+            mode = detach_provenance(pyro.sample("_mode", masses, infer=infer)).squeeze(-2)
+            loc, choice, scale_tril = (_at(field, mode, modes.choice.dim()) for field in modes[:3])
+        else:
+            loc, choice, scale_tril, _ = (field[0] for field in find_modes(joint, QUICK))
+        normal = dist.MultivariateNormal(loc.unsqueeze(-3), scale_tril=scale_tril.unsqueeze(-4))
+        u = pyro.sample("_unconstrained", normal, infer=infer).squeeze(-3)
+        with _AsDeltas(joint, u, choice):
+            program(points.x)
+
+    def _remembered(self, joint: Joint) -> Modes:
+        """Many draws from the same points and the same law need only one search."""
+
+        @torch.no_grad()
+        def key(modes: Modes) -> list[Tensor]:
+            with pyro.validation_enabled(False):
+                return [*map(torch.clone, data), joint.log_prob(modes.u, modes.choice)]
+
+        data = joint.points.x, joint.points.z, joint.points.mask
+        if self._last is not None:
+            known, modes = self._last
+            if all(map(_same, data, known)) and _same(key(modes)[-1], known[-1]):
+                return modes
+        modes = find_modes(joint, THOROUGH)
+        self._last = key(modes), modes
+        return modes
+
+
+class _AsDeltas(Messenger):
+    """Turns a program into its guide, which so has the same plates and supports."""
+
+    def __init__(self, joint: Joint, u: Tensor, choice: Tensor) -> None:
+        super().__init__()
+        self.joint, self.u, self.choice = joint, u, choice
+
+    def _pyro_sample(self, msg: Any) -> None:
+        if not is_latent(msg):
+            msg["stop"] = not site_is_subsample(msg)
+            return
+        value, log_jacobian = self.joint.value(msg, self.u, self.choice)
+        if msg["name"] in self.joint.strides:
+            msg["value"], msg["stop"] = value, True
+        else:
+            msg["fn"] = dist.Delta(value, -log_jacobian, msg["fn"].event_dim)
+
+
+def _at(field: Tensor, mode: Tensor, rank: int) -> Tensor:
+    """Each sequence's and concept's own mode, where ``mode`` may have more leading dims."""
+    index = mode.reshape(1, *mode.shape, *[1] * (field.dim() - rank))
+    field = field.reshape(len(field), *[1] * (index.dim() - field.dim()), *field.shape[1:])
+    return field.take_along_dim(index, 0)[0]
+
+
+def _same(first: Tensor, second: Tensor) -> bool:
+    return first.device == second.device and torch.equal(first, second)

@@ -1,0 +1,142 @@
+"""A program's joint density as a function of one vector, for optimisers and samplers."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from pyro.distributions.util import scale_and_mask
+from pyro.poutine.messenger import Messenger
+from pyro.poutine.util import site_is_subsample
+from torch import Tensor
+from torch.distributions import Distribution, biject_to
+
+from clap_pyro.laws.base import Points
+from clap_pyro.laws.sites import can_sum_out, is_latent
+
+Program = Callable[[Tensor], Distribution]
+Choose = Callable[[Any], tuple[Tensor, Tensor | float]]
+"""From a site to its value, and the log Jacobian that comes with it."""
+
+
+class Unseen(Messenger):
+    """Runs a program on chosen values, hidden from outer handlers, and adds up its priors."""
+
+    def __init__(self, choose: Choose) -> None:
+        super().__init__()
+        self.choose = choose
+        self.log_prior: Tensor | float = 0.0
+        self.values: dict[str, Tensor] = {}
+
+    def _process_message(self, msg: Any) -> None:
+        msg["stop"] = True
+        if msg["type"] != "sample" or site_is_subsample(msg):
+            return
+        log_jacobian: Tensor | float = 0.0
+        if is_latent(msg):
+            msg["value"], log_jacobian = self.choose(msg)
+        if is_latent(msg) or msg["infer"].get("_deterministic"):
+            self.values[msg["name"]] = msg["value"]
+        if not msg["infer"].get("_deterministic"):
+            density = scale_and_mask(msg["fn"].log_prob(msg["value"]), msg["scale"], msg["mask"])
+            density = density + log_jacobian
+            in_plate = density.dim() > 1 and density.shape[-2] > 1
+            self.log_prior = self.log_prior + (density.sum(-2, True) if in_plate else density)
+
+
+@dataclass(frozen=True)
+class _Slot:
+    """Where a continuous site lies in the vector, the size of its own plate, and its event."""
+
+    at: slice
+    plate: int
+    event: torch.Size
+
+
+class Joint:
+    """p(sites) p(z | sites, x) for each sequence and concept. Use it inside their plates.
+
+    The continuous sites are ``u``, unconstrained, ``(..., batch, concept, size)``. The discrete
+    ones are ``choice``, ``(..., batch, concept)``, which counts through their combinations.
+
+    :param given: sites that are neither, and their values.
+    """
+
+    def __init__(
+        self, program: Program, points: Points, given: Mapping[str, Tensor] | None = None
+    ) -> None:
+        self.program, self.points, self.given = program, points, given or {}
+        self.slots: dict[str, _Slot] = {}
+        self.strides: dict[str, int] = {}
+        self.size, self.choices = 0, 1
+        self.draw(1)
+
+    def draw(self, count: int) -> Tensor:
+        """``u`` from the priors: the same at every call, and for every sequence."""
+        mask, parts = self.points.mask, []
+        shape = (count, *[1] * (mask.dim() - 1), mask.shape[-1])
+
+        def choose(site: Any) -> tuple[Tensor, float]:
+            name, fn = site["name"], site["fn"]
+            if name in self.given:
+                return self.given[name], 0.0
+            value = fn.expand(torch.broadcast_shapes(shape, fn.batch_shape)).sample()
+            if not can_sum_out(site):
+                parts.append(self._packed(name, biject_to(fn.support).inv(value)))
+            elif name not in self.strides:
+                self.strides[name] = self.choices
+                self.choices *= len(fn.enumerate_support(expand=False))
+            return value, 0.0
+
+        with torch.random.fork_rng([mask.device] if mask.is_cuda else []), Unseen(choose):
+            torch.default_generator.manual_seed(0)
+            if mask.is_cuda:
+                torch.cuda.default_generators[mask.device.index].manual_seed(0)
+            self.program(self.points.x)
+        parts.append(self.points.z.new_zeros(*shape[:-2], shape[-1], 0))
+        whole = (count, *mask.shape[:-2], mask.shape[-1], -1)
+        return torch.cat([part.expand(whole) for part in parts], -1).to(self.points.z)
+
+    def value(self, site: Any, u: Tensor, choice: Tensor) -> tuple[Tensor, Tensor | float]:
+        """A site's value, and the log Jacobian of the map to it."""
+        name, fn = site["name"], site["fn"]
+        if name in self.given:
+            return self.given[name], 0.0
+        if name in self.strides:
+            support = fn.enumerate_support(expand=False).reshape(-1, *fn.event_shape)
+            return support[choice.unsqueeze(-2) // self.strides[name] % len(support)], 0.0
+        slot, transform = self.slots[name], biject_to(fn.support)
+        free = u[..., slot.at].unflatten(-1, (slot.plate, -1)).transpose(-2, -3)
+        free = free.reshape(*free.shape[:-1], *slot.event)
+        value = transform(free)
+        log_jacobian = transform.log_abs_det_jacobian(free, value)
+        return value, log_jacobian.reshape(*u.shape[:-2], slot.plate, u.shape[-2], -1).sum(-1)
+
+    def run(self, u: Tensor, choice: Tensor) -> tuple[Distribution, Unseen]:
+        with Unseen(lambda site: self.value(site, u, choice)) as seen:
+            return self.program(self.points.x), seen
+
+    def observed(self, fn: Distribution) -> Tensor:
+        return self.points.z if fn.event_shape else self.points.z.squeeze(-1)
+
+    def score(self, fn: Distribution, seen: Unseen) -> Tensor:
+        """The log density of a run, ``(..., batch, concept)``."""
+        likelihood = torch.where(self.points.mask, fn.log_prob(self.observed(fn)), 0)
+        return (likelihood.sum(-2, keepdim=True) + seen.log_prior).squeeze(-2)
+
+    def log_prob(self, u: Tensor, choice: Tensor) -> Tensor:
+        return self.score(*self.run(u, choice))
+
+    def each_choice(self, u: Tensor) -> Tensor:
+        """The log density under every combination of the discrete sites, on a new last axis."""
+        choice = torch.arange(self.choices, device=u.device).view(-1, *[1] * (u.dim() - 1))
+        return self.log_prob(u, choice).expand(self.choices, *u.shape[:-1]).movedim(0, -1)
+
+    def _packed(self, name: str, free: Tensor) -> Tensor:
+        rank = 1 + self.points.mask.dim()
+        event, plate = free.shape[rank:], free.shape[rank - 2]
+        if name not in self.slots:
+            end = self.size + plate * math.prod(event)
+            self.slots[name], self.size = _Slot(slice(self.size, end), plate, event), end
+        return free.reshape(*free.shape[:rank], -1).transpose(-2, -3).flatten(-2)

@@ -1,0 +1,184 @@
+"""The modes of a program's posterior, found for every sequence and concept at once.
+
+A period's posterior has many narrow modes, so Levenberg-Marquardt climbs from many draws of the
+prior, and the worse climbers drop out in rounds. Tensors are ``(start, ..., batch, concept)``.
+"""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import pyro
+import torch
+from torch import Tensor
+from torch.distributions import Distribution, Independent, Normal
+
+from clap_pyro.laws.joint import Joint
+from clap_pyro.laws.values import centre
+
+_STEP = 1e-3
+_SCREENED = 4
+
+
+@dataclass(frozen=True)
+class Effort:
+    """For a law of five constants: how many starts take how many steps, and how many modes stay."""
+
+    rounds: tuple[tuple[int, int], ...]
+    modes: int
+
+
+QUICK = Effort(((24, 3), (6, 3), (2, 4)), 1)
+THOROUGH = Effort(((128, 4), (32, 5), (6, 12)), 6)
+
+
+class Modes(NamedTuple):
+    """Gaussians in the unconstrained sites, each with its discrete choice and its log mass."""
+
+    u: Tensor
+    choice: Tensor
+    scale_tril: Tensor
+    log_mass: Tensor
+
+
+class _Climbers(NamedTuple):
+    u: Tensor
+    choice: Tensor
+    height: Tensor
+    slope: Tensor
+    curvature: Tensor
+    damping: Tensor
+
+    def best(self, count: int) -> "_Climbers":
+        top = self.height.topk(min(count, len(self.u)), 0).indices
+        return _Climbers(*(field.take_along_dim(_like(top, field), 0) for field in self))
+
+    def where(self, kept: Tensor, other: "_Climbers") -> "_Climbers":
+        pairs = zip(self, other, strict=True)
+        return _Climbers(*(torch.where(_like(kept, a), a, b) for a, b in pairs))
+
+
+@torch.no_grad()
+def find_modes(joint: Joint, effort: Effort) -> Modes:
+    """Laplace approximations at the highest modes. With linear Gaussian sites, they are exact."""
+    share = min(6 / (joint.size + 1), 1.0)  # A step's cost grows with the number of constants.
+    rounds = [(max(round(n * share), joint.choices), steps) for n, steps in effort.rounds]
+    with pyro.validation_enabled(False):
+        u = joint.draw(max(_SCREENED * rounds[0][0], 64))
+        ordered = u.sort(0).values
+        spread = (ordered[len(u) * 5 // 6] - ordered[len(u) // 6]).clamp(1e-6, 1e6) / 2
+        choice = torch.arange(len(u), device=u.device) % joint.choices
+        choice = _like(choice, u[..., 0]).expand(u.shape[:-1])
+        # The best of each few draws of one choice starts, so that no choice is screened out.
+        height = _finite(joint.log_prob(u, choice))
+        count = rounds[0][0] // joint.choices * joint.choices
+        groups = len(u) // count
+        top = height[: groups * count].unflatten(0, (groups, count)).argmax(0, keepdim=True)
+        u = u[: groups * count].unflatten(0, (groups, count)).take_along_dim(top[..., None], 0)[0]
+        climbers = _survey(joint, u, choice[:count], spread, torch.full_like(u[..., 0], 0.03))
+        for count, steps in rounds:
+            climbers = climbers.best(count)
+            for _ in range(steps):
+                climbers = _climb(joint, climbers, spread)
+        return _laplace(joint, climbers.best(effort.modes))
+
+
+def _climb(joint: Joint, now: _Climbers, spread: Tensor) -> _Climbers:
+    damped = now.curvature * (1 + now.damping[..., None, None] * _eye(now.u))
+    step = torch.linalg.solve_ex(damped, now.slope).result.nan_to_num(0, 0, 0)
+    tried = _survey(joint, now.u + step, now.choice, spread, now.damping / 5)
+    return tried.where(tried.height > now.height, now._replace(damping=now.damping * 10 + 0.01))
+
+
+def _survey(joint: Joint, u: Tensor, choice: Tensor, spread: Tensor, damping: Tensor) -> _Climbers:
+    """Height, slope and Gauss-Newton curvature, by finite differences in one run of the program."""
+    size, step = joint.size, _STEP * spread.clamp(max=1).maximum(0.1 * u.abs())
+    nudges = torch.cat([u.new_zeros(1, size), _eye(u)]).view(size + 1, *[1] * (u.dim() - 1), size)
+    fn, seen = joint.run(u + nudges * step, choice)
+    heights = joint.score(fn, seen).expand(size + 1, *u.shape[:-1])
+    curvature = _gauss_newton(joint, fn, heights.shape) / (step[..., None] * step[..., None, :])
+    curvature = curvature.nan_to_num(0, 0, 0) + _eye(u) / spread.square().unsqueeze(-1)
+    slope = (heights[1:] - heights[0]).movedim(0, -1) / step
+    slope = slope + step / 2 * curvature.diagonal(0, -2, -1)  # A forward difference's own bias.
+    return _Climbers(u, choice, _finite(heights[0]), slope, curvature, damping)
+
+
+def _gauss_newton(joint: Joint, fn: Any, shape: torch.Size) -> Tensor:
+    """Σ over points of the outer products of the changes in location and log scale, weighted."""
+    z, mask = joint.observed(fn), joint.points.mask
+    mask = mask.unsqueeze(-1) if fn.event_shape else mask
+    fn = fn.base_dist if isinstance(fn, Independent) else fn
+    whole = (*shape[:-1], *z.shape[joint.points.mask.dim() - 2 :])
+    loc, scale = centre(fn).expand(whole), _scale(fn).expand(whole)
+    gap = (z - loc[0]) / scale[0]
+    weight = torch.where(mask, _robust_weight(fn, loc[0], scale[0], gap), 0)
+    changes = [(loc[1:] - loc[0]) * (weight.sqrt() / scale[0])]
+    if scale.stride(0):
+        changes.append((scale[1:] / scale[0] - 1) * (mask + weight * gap.square()).sqrt())
+    total: Any = 0
+    for change in changes:
+        change = change if z.dim() > joint.points.mask.dim() else change.unsqueeze(-1)
+        rows = change.transpose(-2, -3).flatten(-2).movedim(0, -2)
+        total = total + rows @ rows.mT
+    return total
+
+
+def _scale(fn: Any) -> Tensor:
+    if hasattr(fn, "loc") and hasattr(fn, "scale"):
+        return fn.scale
+    try:
+        return fn.stddev.nan_to_num(1, 1)
+    except NotImplementedError:
+        return torch.ones(())
+
+
+def _robust_weight(fn: Distribution, loc: Tensor, scale: Tensor, gap: Tensor) -> Tensor | float:
+    """As in reweighted least squares: the log density's slope over the residual."""
+    if isinstance(fn, Normal) or fn.event_shape:
+        return 1.0
+    gap = gap.abs().clamp(min=0.5).copysign(gap)
+    near, far = (fn.log_prob(loc + scale * gap * reach) for reach in (1.0, 1.1))
+    drop = (near - far)[0] if near.dim() > loc.dim() else near - far
+    return (drop / (0.105 * gap.square())).nan_to_num(1, 1, 1).clamp(min=1e-6)
+
+
+def _laplace(joint: Joint, found: _Climbers) -> Modes:
+    """One Newton step, and the exact curvature, wherever that is positive definite."""
+    size, u = joint.size, found.u
+    with torch.inference_mode(False), torch.enable_grad():
+        copies = u.expand(size, *u.shape).clone().requires_grad_()
+        heights = joint.log_prob(copies, found.choice)
+        (slopes,) = torch.autograd.grad(heights.sum(), copies, create_graph=True)
+        (rows,) = torch.autograd.grad(slopes.diagonal(0, 0, -1).sum(), copies)
+    exact = -rows.movedim(0, -2).double()
+    rough = found.curvature.double() * (1 + 1e-6 * _eye(u).double())
+    usable = torch.linalg.cholesky_ex(exact).info == 0
+    # Far flatter than Gauss-Newton's means a shoulder, not a peak.
+    usable &= exact.slogdet().logabsdet > rough.slogdet().logabsdet - 2 * size
+    precision = torch.where(usable[..., None, None], exact, rough)
+    factor, failed = torch.linalg.cholesky_ex(precision.flip(-1, -2))
+    diagonal = rough.diagonal(0, -2, -1).flip(-1).sqrt().diag_embed()
+    root = torch.where(failed[..., None, None] > 0, diagonal, factor).flip(-1, -2).mT
+    scale_tril = torch.linalg.solve_triangular(root, _eye(root).expand_as(root), upper=False)
+    step = scale_tril @ scale_tril.mT @ slopes[0].detach().double().unsqueeze(-1)
+    moved = u + step.squeeze(-1).to(u)
+    height = _finite(joint.log_prob(moved, found.choice))
+    u = torch.where((height > found.height - 1e-3)[..., None], moved, u)
+    log_mass = height.maximum(found.height) + scale_tril.diagonal(0, -2, -1).log().sum(-1).to(u)
+    # Climbers that met on one mode count once.
+    apart = (root @ (u.unsqueeze(1) - u).double().unsqueeze(-1)).square().sum((-1, -2))
+    same = (apart < 4) & (found.choice.unsqueeze(1) == found.choice)
+    earlier = torch.ones(len(u), len(u), dtype=torch.bool, device=u.device).tril(-1)
+    log_mass = log_mass.masked_fill((same & _like(earlier, same)).any(1), -torch.inf)
+    return Modes(u, found.choice, scale_tril.to(u), log_mass)
+
+
+def _finite(height: Tensor) -> Tensor:
+    return height.nan_to_num(-1e30, -1e30, -1e30)
+
+
+def _eye(u: Tensor) -> Tensor:
+    return torch.eye(u.shape[-1], dtype=u.dtype, device=u.device)
+
+
+def _like(value: Tensor, other: Tensor) -> Tensor:
+    return value.reshape(*value.shape, *[1] * (other.dim() - value.dim()))

@@ -1,0 +1,155 @@
+"""Running a law that is a Pyro program, as one part of CLAP's model and guide."""
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import pyro
+import pyro.distributions as dist
+import torch
+from pyro import poutine
+from pyro.distributions.torch_distribution import TorchDistributionMixin
+from torch import Tensor
+from torch.distributions import Distribution
+
+from clap_pyro.laws.base import Points, RandomFunction, defines
+from clap_pyro.laws.default_guide import DefaultGuide
+from clap_pyro.laws.group import LawGroup
+from clap_pyro.laws.joint import Joint
+from clap_pyro.laws.law import Law
+from clap_pyro.laws.rehearsal import rehearse
+from clap_pyro.laws.sites import Scope, Tag
+from clap_pyro.laws.values import Values
+
+
+def law_group(function: RandomFunction, concepts: Sequence[int]) -> LawGroup:
+    return (ProgramGroup if defines(function, "model") else LawGroup)(function, concepts)
+
+
+class _Drawn(NamedTuple):
+    """A draw of the function: its values at the targets, and the plate that its sites are in."""
+
+    values: Values
+    plate: pyro.plate
+
+
+class ProgramGroup(LawGroup):
+    """The program sees context and targets as one set of points."""
+
+    @property
+    def sampled(self) -> bool:
+        return True
+
+    def model(
+        self, name: str, context: Points, target: Points, laws: Sequence[Law] | None
+    ) -> _Drawn:
+        """Each site takes its value from the context's posterior, unless a handler gives one."""
+        context, target = self.own_points(context), self.own_points(target)
+        points = context.join(replace(target, mask=torch.zeros_like(target.mask)))
+        seen = points if self.outline.has_plates else context  # A plate may be over the points.
+        plate = self.plate(name)
+        with plate:
+            values = self._posterior(name, seen)
+            with Scope(name, values):
+                fn = self.program(points.x)
+        return _Drawn(self._values(fn, context, target, fn.batch_shape[:-2], True), plate)
+
+    def prior(self, name: str, context: Points, target: Points) -> _Drawn:
+        context, target, plate = self.own_points(context), self.own_points(target), self.plate(name)
+        points = context.join(target)
+        if defines(self.function, "evidence"):  # With no sites, only a guide has values to offer.
+            fn: Distribution = dist.Normal(points.z, self.function.spec.sigma_z).to_event(1)
+        else:
+            with plate, Scope(name, sum_out=True):
+                fn = self.program(points.x)
+        return _Drawn(self._values(fn, context, target, points.z.shape[:-3], False), plate)
+
+    def observe(self, name: str, latent: _Drawn, context: Points, target: Points) -> None:
+        points = self.own_points(context.join(target))
+        with latent.plate, Tag(role="target", law=name):
+            if defines(self.function, "evidence"):
+                pyro.factor(f"{name}_evidence", self.call("evidence", points))
+                return
+            fn, mask = latent.values.fn, poutine.mask(mask=points.mask)  # type: ignore[call-overload]
+            with pyro.plate(f"{name}_point", points.mask.shape[-2], dim=-2), mask:
+                z = points.z if fn.event_shape else points.z.squeeze(-1)
+                pyro.sample(f"{name}_values", fn, obs=z)  # type: ignore[arg-type]
+
+    def guide(self, name: str, points: Points, x_target: Tensor) -> None:
+        if not defines(self.function, "evidence"):
+            with self.plate(name), Scope(name):
+                self._guide(self.own_points(points), predicting=False)
+
+    def parse(self, points: Points, x_target: Tensor) -> None:
+        """A program has no one latent, so its :class:`Law` holds points alone."""
+
+    def predict(self, latent: _Drawn, context: Points, x_target: Tensor) -> Values:
+        return latent.values
+
+    def plate(self, name: str) -> pyro.plate:
+        spec = self.function.spec
+        size = spec.concepts if self.function.whole_concepts else spec.numbers
+        return pyro.plate(f"{name}_concept", size, dim=-1)
+
+    def own_points(self, points: Points) -> Points:
+        """The group's points as the program sees them: by number, or by whole concept."""
+        points, _ = self._select(points, points.x[..., 0, :], points.z.shape[:-3])
+        size = self.function.spec.concept_size
+        if self.function.whole_concepts or size == 1:
+            return points
+        x, mask = points.x.repeat_interleave(size, -2), points.mask.repeat_interleave(size, -1)
+        return Points(x, points.z.flatten(-2).unsqueeze(-1), mask)
+
+    def program(self, x: Tensor) -> Distribution:
+        """The law's ``model``, with its result checked and broadcast to the points."""
+        with nullcontext() if x.is_cpu else x.device:  # So that Normal(0.0, 1.0) is made there.
+            fn = self.call("model", x)
+        event = (self.function.spec.concept_size,) if self.function.whole_concepts else ()
+        if not isinstance(fn, TorchDistributionMixin):
+            raise self._mistake("model must return one of pyro.distributions, of its values at x")
+        ends = zip(fn.batch_shape[::-1], x.shape[-2:-5:-1], strict=False)
+        if fn.event_shape != event or any(size not in (1, wanted) for size, wanted in ends):
+            raise self._mistake(
+                f"model's result has batch shape {tuple(fn.batch_shape)} and event shape "
+                f"{tuple(fn.event_shape)}. It needs (..., batch, point, concept) = "
+                f"{tuple(x.shape[:-1])} and {event}: x[..., 0] is the first input, and "
+                "whole_concepts = True makes the event a concept"
+            )
+        shape = torch.broadcast_shapes(fn.batch_shape, x.shape[:-1])
+        return fn if fn.batch_shape == shape else fn.expand(shape)
+
+    def _guide(self, points: Points, predicting: bool) -> None:
+        if defines(self.function, "guide"):
+            with nullcontext() if points.x.is_cpu else points.x.device:
+                self.call("guide", points)
+        else:
+            self._default_guide(self.program, points, predicting)
+
+    def _posterior(self, name: str, points: Points) -> dict[str, Tensor]:
+        """A draw of the guide's sites, then of the discrete ones from their exact posterior."""
+        with Scope(f"{name}/guide") as scope:
+            self._guide(points, predicting=True)
+            values = dict(scope.drawn)
+            if self.outline.discrete <= values.keys():
+                return values
+            ranks = self.outline.event_dims
+            shapes = [v.shape[: v.dim() - ranks[k]][:-2] for k, v in values.items() if k in ranks]
+            points = points.expand(torch.broadcast_shapes(points.z.shape[:-3], *shapes))
+            joint = Joint(self.program, points, values)
+            u = joint.draw(1)[0]
+            posterior = dist.Categorical(logits=joint.each_choice(u).unsqueeze(-3))
+            choice = pyro.sample("_choice", posterior, infer={"is_auxiliary": True})
+            drawn = joint.run(u, choice.squeeze(-2))[1].values
+            return values | {site: drawn[site] for site in joint.strides}
+
+    def _values(
+        self, fn: Distribution, context: Points, target: Points, leading: Any, scored: bool
+    ) -> Values:
+        shape = (*leading, target.z.shape[-3], len(self.concepts), self.function.spec.concept_size)
+        return Values(fn, shape, context.z, scored)
+
+    def _rehearse(self, points: Points) -> None:
+        self._default_guide = DefaultGuide()
+        with pyro.plate("batch", len(points.z), dim=-3), self.plate("law"):
+            self.outline = rehearse(self.call, self.program, self.own_points(points))
