@@ -1,7 +1,7 @@
 import copy
 import io
 
-import programs as laws
+from tests.laws import user_laws as laws
 import pyro
 import pytest
 import torch

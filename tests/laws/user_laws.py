@@ -1,7 +1,5 @@
 """Laws as users write them, for the tests."""
 
-import runpy
-from pathlib import Path
 
 import pyro
 import pyro.distributions as dist
@@ -10,9 +8,9 @@ from pyro.nn import PyroModule, PyroParam, PyroSample
 from torch import nn
 
 from clap_pyro import RandomFunction
+from examples.oscillator import Oscillator as Oscillator
 
 POSITIVE = dist.constraints.positive
-Oscillator = runpy.run_path(str(Path(__file__).parents[2] / "examples/oscillator.py"))["Oscillator"]
 
 
 class Line(RandomFunction):
