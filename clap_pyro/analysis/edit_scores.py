@@ -81,7 +81,7 @@ def _untrained(model: TrainedModel, data: Sequences) -> TrainedModel:
     """The same networks as they stand before the first step: fresh, and calibrated on frames."""
     domain, families = model.domain, [type(g.function) for g in clap_of(model).law_groups()]
     with private_randomness(model.device, model.config.training.seed):
-        network = build(model.config.model, domain.shape, domain.scaling.feature_size, families)
+        network = build(model.config.model, domain.shape, domain.scaling, families)
         frames = torch.from_numpy(data[:_CALIBRATION_SEQUENCES].to_array()).flatten(0, 1)
         network.to(model.device).calibrate(frames.to(model.device))
     return replace(model, network=network.eval())

@@ -118,9 +118,7 @@ class RandomFunction(nn.Module):
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         if PyroModule in cls.__mro__[: cls.__mro__.index(RandomFunction)]:
-            raise InputError(
-                f"Write `class {cls.__name__}(RandomFunction, PyroModule)`, so ordered."
-            )
+            raise InputError(f"In the bases of {cls.__name__}, put PyroModule last.")
 
     def __init__(self, spec: LawSpec) -> None:
         super().__init__()

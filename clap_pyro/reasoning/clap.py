@@ -30,7 +30,7 @@ def train_clap(
     rows = Sequences(_Rows(grid, study.clap.rows, study.reasoning.rules, rng))
     domain, holdout = Domain.of(rows, config), hold_out(rows, None, config.episodes)
     with private_randomness(device, seed):
-        clap = build(config.model, domain.shape, domain.scaling.feature_size)
+        clap = build(config.model, domain.shape, domain.scaling)
         assert isinstance(clap, HasLaws)
         size, kind = clap.concepts * clap.concept_size, networks_for(grid, study.networks)
         clap.autoencoder = image_networks(kind, grid.image_size, size, size)

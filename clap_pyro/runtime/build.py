@@ -6,6 +6,7 @@ from typing import Any
 
 from clap_pyro.baselines import GQN, ImageNP
 from clap_pyro.conditional import ConditionalModel
+from clap_pyro.data.scaling import InputScaling
 from clap_pyro.errors import InputError
 from clap_pyro.laws import LawSpec
 from clap_pyro.model import Clap
@@ -19,10 +20,15 @@ _BASELINES: dict[str, type[ConditionalModel]] = {"np": ImageNP, "gqn": GQN}
 
 
 def build(
-    config: ModelConfig, shape: ImageShape, input_size: int, allowed: Allowed = ()
+    config: ModelConfig, shape: ImageShape, inputs: InputScaling | int, allowed: Allowed = ()
 ) -> ConditionalModel:
-    """Make a network with fresh weights. Outside code is imported only if it is ``allowed``."""
+    """Make a network with fresh weights. Outside code is imported only if it is ``allowed``.
+
+    :param inputs: their scaling or, where they have none, their size.
+    """
     config = resolved(config, allowed)
+    scaling = None if isinstance(inputs, int) else inputs
+    input_size = inputs if isinstance(inputs, int) else inputs.feature_size
     networks = partial(_autoencoder, config, allowed, shape)
     network: ConditionalModel
     if config.kind == "np":
@@ -32,7 +38,8 @@ def build(
     else:
         autoencoder, groups = networks(config.code_size), config.law_groups
         functions = [
-            _make(config, allowed, LAWS, name, _spec(config, name, input_size)) for name in groups
+            _make(config, allowed, LAWS, name, _spec(config, name, input_size, scaling))
+            for name in groups
         ]
         network = Clap(autoencoder, functions, list(groups.values()), config.sigma_x)
     network.likelihood = _make(config, allowed, LIKELIHOODS, config.likelihood, shape)
@@ -70,8 +77,9 @@ def parts(config: ModelConfig) -> Iterator[tuple[Kind, str]]:
                 yield kind, name
 
 
-def _spec(config: ModelConfig, law: str, input_size: int) -> LawSpec:
-    return LawSpec(len(config.law_groups[law]), config.concept_size, input_size, config.sigma_z)
+def _spec(config: ModelConfig, law: str, input_size: int, scaling: InputScaling | None) -> LawSpec:
+    concepts = len(config.law_groups[law])
+    return LawSpec(concepts, config.concept_size, input_size, config.sigma_z, scaling)
 
 
 def _make(config: ModelConfig, allowed: Allowed, kind: Kind, name: str, *arguments: Any) -> Any:

@@ -132,9 +132,7 @@ def load(
     checkpoint = folder.checkpoint(latest)
     place = choose_device(device)
     with private_randomness(place, 0):
-        network = build(
-            config.model, domain.shape, domain.scaling.feature_size, joined(allow, laws)
-        )
+        network = build(config.model, domain.shape, domain.scaling, joined(allow, laws))
     checkpoint.restore(network)
     return TrainedModel(network.to(place).eval(), config, domain, folder.path)
 

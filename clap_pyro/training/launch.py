@@ -145,7 +145,7 @@ def new_network(
     """Seeded weights, calibrated on the training frames, and ready on the feed's device."""
     domain = feed.domain
     with devices.private_randomness(feed.device, config.training.seed):
-        network = build(config.model, domain.shape, domain.scaling.feature_size, allowed)
+        network = build(config.model, domain.shape, domain.scaling, allowed)
     rng = np.random.default_rng(0)
     count = min(_CALIBRATION_FRAMES, 2**24 // int(np.prod(domain.shape)))
     rows = rng.integers(len(usable), size=count)

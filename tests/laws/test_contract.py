@@ -50,9 +50,9 @@ class Forgetful(Average):
         return super().summary(points) + self.unsaved
 
 
-class Discrete(Average):
+class Unplated(Average):
     def parse(self, points, x_target):
-        return dist.Bernoulli(logits=self.summary(points)).to_event(1)
+        return dist.Normal(self.summary(points), 1.0)
 
 
 class Interpolating(Average):
@@ -67,7 +67,7 @@ class Interpolating(Average):
     [
         ("shapes", with_summary(lambda p: p.z.mean(1, keepdim=True))),
         ("shapes", with_summary(lambda p: p.average(p.z) - p.z.mean())),
-        ("shapes", Discrete),
+        ("shapes", Unplated),
         ("order", with_summary(lambda p: p.z[..., :1, :, :])),
         ("masking", with_summary(lambda p: p.z.mean(-3, keepdim=True))),
         (

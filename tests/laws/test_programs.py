@@ -1,7 +1,6 @@
 import copy
 import io
 
-from tests.laws import user_laws as laws
 import pyro
 import pytest
 import torch
@@ -11,6 +10,7 @@ from pyro.infer.autoguide import AutoNormal
 
 from clap_pyro import Clap, ClapELBO, LawSpec
 from clap_pyro.laws import NP
+from tests.laws import user_laws as laws
 
 SUMMED = ["Either", "EnumeratedEither"]
 PLAIN = ["Oscillator", "LineWithEvidence", "GuidedLine", "Robust", "Counted", "Waves", "Module"]

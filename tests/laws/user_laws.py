@@ -1,6 +1,5 @@
 """Laws as users write them, for the tests."""
 
-
 import pyro
 import pyro.distributions as dist
 import torch
