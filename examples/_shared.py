@@ -19,7 +19,7 @@ def arguments(description: str | None, path: str | None = None) -> argparse.Name
 
 def show(model: clap_pyro.TrainedModel, data: clap_pyro.Sequences, hide: list[int]) -> None:
     """Print the errors on ``data``, and draw the frames ``hide`` of its first sequences."""
-    scores = clap_pyro.evaluate(model, data, repeats=2, concepts=False)
+    scores = clap_pyro.evaluate(model, data, repeats=2, concepts=False, laws=False)
     for k, row in scores["targets"].items():
         print(f"SSE-{k}: {row['mean']:.1f} (nearest frame {row['nearest_frame']:.1f})")
     save_prediction(model, data, model.path / "prediction.png", hide)

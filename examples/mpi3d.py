@@ -15,7 +15,9 @@ options = ReadOptions(mpi3d_split="leak-free")
 model = clap_pyro.train(args.path, args.out, minutes=args.minutes, read_options=options)
 scenes = model.prepare(args.path)[:50]
 for frames, targets in ((8, [2, 5]), (40, [10, 20])):
-    scores = clap_pyro.evaluate(model, scenes, targets, frames=frames, repeats=1, concepts=False)
+    scores = clap_pyro.evaluate(
+        model, scenes, targets, frames=frames, repeats=1, concepts=False, laws=False
+    )
     for k, row in scores["targets"].items():
         print(f"Test-{k}: {row['mean']:.1f} (nearest frame {row['nearest_frame']:.1f})")
 save_prediction(model, scenes, model.path / "prediction.png", hide=range(1, 40, 2))

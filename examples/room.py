@@ -14,7 +14,9 @@ args = parser.parse_args()
 model = clap_pyro.train("room", minutes=args.minutes) if args.minutes else clap_pyro.load("room")
 scenes = model.prepare("room")
 for frames, targets in ((8, [2, 5]), (40, [10, 20])):
-    scores = clap_pyro.evaluate(model, scenes, targets, frames=frames, repeats=1, concepts=False)
+    scores = clap_pyro.evaluate(
+        model, scenes, targets, frames=frames, repeats=1, concepts=False, laws=False
+    )
     for k, row in scores["targets"].items():
         print(f"Test-{k}: {row['mean']:.1f} (nearest frame {row['nearest_frame']:.1f})")
 

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from clap_pyro.analysis.calibration import law_scores
 from clap_pyro.analysis.factors import factor_scores
 from clap_pyro.data import BUILTIN_NAMES, Sequences, builtin
 from clap_pyro.data.episodes import choose
@@ -38,6 +39,7 @@ def evaluate(
     frames: int | None = None,
     repeats: int = 10,
     concepts: bool = True,
+    laws: bool = True,
     seed: int = 0,
 ) -> dict[str, Any]:
     """Hide k random frames of each sequence and score their prediction, for each k in ``targets``.
@@ -48,6 +50,8 @@ def evaluate(
 
     :param frames: first keep only this many random frames of each sequence.
     :param concepts: where the data have factors, also score the concepts and the edits.
+    :param laws: also give the hidden concepts' ``log_likelihood``, the ``coverage`` of their 90%
+        intervals, and the ``forecast`` of each sequence's last quarter.
     """
     sequences = default_data(model, data)
     most = min(int(sequences.observed.sum(1).max()), frames or sequences.shape[1])
@@ -66,6 +70,11 @@ def evaluate(
         with private_randomness(model.device, seed):
             rng = np.random.default_rng([seed, count])
             result["targets"][str(count)] = scorer.score(count, frames, repeats, rng)
+    if laws:
+        shown = sequences.observed
+        shown = choose(shown, frames, np.random.default_rng(seed)) if frames else shown
+        with private_randomness(model.device, seed):
+            result |= law_scores(model.network, scorer.feed, scorer.codes, shown, seed)
     if concepts and sequences.factors is not None and isinstance(model.network, HasLaws):
         result |= factor_scores(model, sequences, seed)
     return result

@@ -36,7 +36,7 @@ def write_report(
     examples = sequences[np.argsort(-sequences.observed.sum(1), kind="stable")[:2]]
     hidden = _frames_to_hide(examples)
     can_score = sequences.observed.sum(1).max() > 1
-    scores = evaluate(model, sequences, repeats=3, seed=seed) if can_score else {}
+    scores = evaluate(model, sequences, repeats=3, laws=False, seed=seed) if can_score else {}
     page = {
         "name": model.path.resolve().name,
         "model": model.config.model,

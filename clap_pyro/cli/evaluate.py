@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,6 +14,7 @@ _PREDICTORS = {
     "sampled": "sampled",
     "linear_blend": "linear blend",
     "nearest_frame": "nearest frame",
+    "last_frame": "last frame",
     "mean_image": "mean image",
 }
 
@@ -41,13 +43,10 @@ def _run(args: argparse.Namespace) -> None:
     result: dict[str, Any]
     if args.hide:
         result = evaluate_held_out(model, data, args.hide, args.context, **protocol)
-        lines = ["Squared error a frame"]
-        lines += [
-            f"  {label:<16}{result[k]:>9.2f}" for k, label in _PREDICTORS.items() if k in result
-        ]
+        lines = ["Squared error a frame", *_errors(result)]
     else:
         result = evaluate(model, data, args.targets, frames=args.frames, **protocol)
-        lines = [*_error_lines(result), *_concept_lines(result)]
+        lines = [*_error_lines(result), *_law_lines(result), *_concept_lines(result)]
     print(json.dumps(result, indent=2) if args.json else "\n".join(lines).strip())
 
 
@@ -62,6 +61,24 @@ def _error_lines(result: dict[str, Any]) -> Iterator[str]:
             shares = "".join(f"{share:>10.3f}" for share in accuracy[key].values())
             yield f"  {_PREDICTORS[key]:<16}{row[key]:>9.2f}{spread:<9}{shares}".rstrip()
         yield ""
+
+
+def _errors(scores: dict[str, Any]) -> list[str]:
+    return [f"  {label:<16}{scores[k]:>9.2f}" for k, label in _PREDICTORS.items() if k in scores]
+
+
+def _law_lines(result: dict[str, Any]) -> Iterator[str]:
+    yield "Forecast of the last quarter, squared error a frame"
+    yield from _errors(result["forecast"])
+    if "coverage" in result:
+        yield "\nHidden concepts     log likelihood  with no law  in 90% band"
+        for label, row in (("a random quarter", result), ("the last quarter", result["forecast"])):
+            own, lawless = (
+                -math.inf if row[key] is None else row[key]
+                for key in ("log_likelihood", "lawless_log_likelihood")
+            )
+            yield f"  {label:<16}{own:>16.2f}{lawless:>13.2f}{row['coverage']:>13.1%}"
+    yield ""
 
 
 def _concept_lines(result: dict[str, Any]) -> Iterator[str]:

@@ -75,15 +75,17 @@ class Feed:
         *,
         inputs: np.ndarray | None = None,
         concepts: Tensor | None = None,
+        images: bool = True,
     ) -> Iterator[Piece]:
         """Cut two ``(sequence, frame)`` masks into windows, encoded for ``network``.
 
         :param inputs: the targets' own, where they are not frames of these sequences.
         :param concepts: what :meth:`encode` gave, if it is at hand.
+        :param images: false where only concepts are wanted, which allows larger batches.
         """
         x = self.domain.scaling.features(self.inputs)
         x_target = x if inputs is None else self.domain.scaling.features(inputs)
-        most, shape = context_points(network), self.domain.shape
+        most, shape = context_points(network), self.domain.shape if images else ()
         if network and isinstance(network, HasLaws) and concepts is None:
             # Windows overlap, so their frames are encoded once, beforehand.
             needed = np.zeros_like(context)
@@ -91,9 +93,9 @@ class Feed:
                 needed[seen.packed] = True
             concepts = self.encode(network, needed)
         for (seen,), wanted in windows([(x, context)], (x_target, target), most, shape):
-            given = replace(
-                gather(x[seen.padded], seen.mask, self.device), y=self.frames(*seen.packed)
-            )
+            given = gather(x[seen.padded], seen.mask, self.device)
+            if images:
+                given = replace(given, y=self.frames(*seen.packed))
             if concepts is not None and isinstance(network, HasLaws):
                 given = replace(given, loc=given.pad(concepts[seen.packed], 2))
             episode = Episode(given, gather(x_target[wanted.padded], wanted.mask, self.device))

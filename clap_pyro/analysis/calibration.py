@@ -1,0 +1,103 @@
+"""Whether the laws know how sure to be, and how well they forecast."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pyro
+import torch
+from pyro import poutine
+from torch import Tensor
+
+from clap_pyro.conditional import ConditionalModel, UseMeans
+from clap_pyro.data.episodes import choose, ranks
+from clap_pyro.runtime.abilities import HasLaws
+from clap_pyro.runtime.feed import Feed
+from clap_pyro.runtime.pieces import Piece
+from clap_pyro.runtime.windows import chunks
+from clap_pyro.scores import mean_image, sse
+
+# A calibrated law's truth takes each of the 60 places among its draws alike, so 54 are 90%.
+_DRAWS, _TAIL = 59, 3
+_MOST_FRAMES = 2000
+_MOST_WINDOWS = 8
+
+
+@torch.no_grad()
+def law_scores(
+    network: ConditionalModel, feed: Feed, codes: Tensor, shown: np.ndarray, seed: int
+) -> dict[str, Any]:
+    """Hide a random quarter of the ``shown`` frames, and then the last quarter by input."""
+    shown = shown & (shown.sum(1, keepdims=True) > 1)
+    counts = shown.sum(1, keepdims=True)
+    hidden = np.maximum(counts // 4, 1)
+    order = ranks(shown, feed.inputs[..., 0])
+    future = shown & (order >= counts - hidden)
+    past = shown & ~future
+    last = (order == counts - hidden - 1).argmax(1)
+    gaps = choose(shown, hidden, np.random.default_rng(seed))
+    forecast = {
+        "mean": feed.error(network, past, future),
+        "mean_image": feed.error(mean_image(network.mean_image), past, future),
+        "last_frame": _error_of_repeating(feed, last, future),
+    }
+    return {
+        **_calibration(network, feed, codes, shown & ~gaps, gaps),
+        "forecast": forecast | _calibration(network, feed, codes, past, future),
+    }
+
+
+def _error_of_repeating(feed: Feed, repeated: np.ndarray, target: np.ndarray) -> float:
+    rows, frames = np.nonzero(target)
+    errors = [
+        sse(feed.frames(rows[p], repeated[rows[p]]), feed.frames(rows[p], frames[p]))
+        for p in chunks(len(rows), shape=feed.domain.shape)
+    ]
+    return torch.cat(errors).mean().item()
+
+
+def _calibration(
+    network: ConditionalModel, feed: Feed, codes: Tensor, context: np.ndarray, target: np.ndarray
+) -> dict[str, float | None]:
+    if not isinstance(network, HasLaws):
+        return {}
+    sizes = (context | target).sum(1, keepdims=True)
+    target = target & (sizes.cumsum(0) - sizes < _MOST_FRAMES)
+    pieces = list(feed.pieces(context, target, network, concepts=codes, images=False))
+    pieces = pieces[:: math.ceil(len(pieces) / _MOST_WINDOWS)]
+    truths = [codes[piece.at] for piece in pieces]
+    scored = (_score(network, *pair) for pair in zip(pieces, truths, strict=True))
+    log_density, covered = map(torch.cat, zip(*scored, strict=True))
+    seen = codes[torch.from_numpy(context)]
+    lawless = torch.distributions.Normal(seen.mean(0), seen.std(0, correction=0).clamp(min=1e-6))
+    scores = {
+        "log_likelihood": log_density.sum(-1).mean().item(),
+        "lawless_log_likelihood": lawless.log_prob(torch.cat(truths)).sum((1, 2)).mean().item(),
+        "coverage": covered.float().mean().item(),
+    }
+    return {name: value if math.isfinite(value) else None for name, value in scores.items()}
+
+
+def _score(network: HasLaws, piece: Piece, truth: Tensor) -> tuple[Tensor, Tensor]:
+    """Each concept's log density, averaged over draws of its law, and which numbers are covered."""
+    target, log_densities, below = piece.episode.target, [], torch.zeros_like(truth)
+    turns = _turns(network).to(truth)
+    for _ in range(_DRAWS):
+        with pyro.validation_enabled(False):
+            with poutine.trace() as tracer, UseMeans(lambda name: name == "z_context"):
+                draw = target.pack(network.sample_concepts(piece.episode), 2)
+            nearest = truth + turns * ((draw - truth) / turns.clamp(min=1)).round()
+            site: Any = tracer.trace.nodes["z_target"]
+            log_densities.append(target.pack(site["fn"].log_prob(target.pad(nearest, 2)), 1))
+        below += draw < nearest
+    log_density = torch.stack(log_densities).logsumexp(0) - math.log(_DRAWS)
+    return log_density, (below >= _TAIL) & (below <= _DRAWS - _TAIL)
+
+
+def _turns(network: HasLaws) -> Tensor:
+    """``(concept, 1)``: the period of a concept that is an angle, and zero for any other."""
+    turns = torch.zeros(network.concepts, 1)
+    for group in network.law_groups():
+        for concept, is_angle in zip(group.concepts, group.function.spec.angles, strict=False):
+            turns[concept] = 2 * is_angle
+    return turns
