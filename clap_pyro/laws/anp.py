@@ -1,5 +1,7 @@
 """The attentive neural process."""
 
+from typing import ClassVar
+
 import torch
 from pydantic import PositiveInt
 from pyro.distributions import Normal
@@ -16,6 +18,7 @@ from clap_pyro.laws.base import (
     latent_normal,
     learned_scale,
 )
+from clap_pyro.laws.family import NEURAL_NEEDS, remembers_options
 from clap_pyro.nets import StackedLinear, StackedMLP
 
 
@@ -68,6 +71,9 @@ class ANP(RandomFunction):
     g is parsed from the mean over points, as in :class:`NP`.
     """
 
+    needs: ClassVar = NEURAL_NEEDS | {"episodes.repeat_share": (0.05, None)}
+
+    @remembers_options
     def __init__(
         self,
         spec: LawSpec,

@@ -4,6 +4,7 @@ Tensors follow one legend, ``(..., batch, point, concept, dim)``, with any leadi
 """
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
@@ -110,6 +111,10 @@ class RandomFunction(nn.Module):
 
     latent_at_targets: ClassVar[bool] = False
     """True where the latent describes only ``x_target``, so new inputs need a new parse."""
+
+    needs: ClassVar[Mapping[str, tuple[Any, Any]]] = {}
+    """(least, most) for settings such as ``"model.sigma_z"``, with None for no bound. A preset
+    that was tuned for another family is brought within them."""
 
     whole_concepts: ClassVar[bool] = False
     """True for a program about whole concepts, whose values have the event shape ``(dim,)``.

@@ -1,12 +1,14 @@
 """The conditional neural process."""
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 from pydantic import PositiveFloat, PositiveInt
 from pyro.distributions import Normal
 from torch import Tensor
 
 from clap_pyro.laws.base import LawSpec, Points, RandomFunction, beside, learned_scale
+from clap_pyro.laws.family import NEURAL_NEEDS, remembers_options
 from clap_pyro.laws.np import EMBEDDING, SetEncoder
 from clap_pyro.nets import StackedMLP
 from clap_pyro.nets.layers import scale_weights
@@ -19,6 +21,9 @@ class CNP(RandomFunction):
     independently of each other. The options are those of :class:`NP`.
     """
 
+    needs: ClassVar = NEURAL_NEEDS | {"episodes.repeat_share": (0.05, None)}
+
+    @remembers_options
     def __init__(
         self,
         spec: LawSpec,

@@ -1,11 +1,14 @@
 """The exact Gaussian process."""
 
+from typing import ClassVar
+
 import torch
 from pyro.distributions import MultivariateNormal, Normal
 from pyro.distributions.torch_distribution import TorchDistributionMixin
 from torch import Tensor, nn
 
 from clap_pyro.laws.base import LawSpec, Points, RandomFunction
+from clap_pyro.laws.family import remembers_options
 from clap_pyro.laws.kernels import Positive, named_kernel
 
 _JITTERS = (1e-10, 1e-7, 1e-4)
@@ -24,6 +27,10 @@ class GP(RandomFunction):
     estimator = "sampled"
     latent_at_targets = True
 
+    # It is exact between frames and on them, so made-up or repeated targets would only mislead it.
+    needs: ClassVar = {"episodes.repeat_share": (None, 0), "episodes.between_share": (None, 0)}
+
+    @remembers_options
     def __init__(self, spec: LawSpec, *, kernel: str | nn.Module = "matern+linear") -> None:
         super().__init__(spec)
         self.kernel = named_kernel(kernel, spec) if isinstance(kernel, str) else kernel

@@ -1,6 +1,7 @@
 """The neural process of CLAP-NP (the paper's Eq. 1 and section 4.3)."""
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 import torch
 from pydantic import PositiveFloat, PositiveInt
@@ -9,6 +10,7 @@ from pyro.distributions.torch_distribution import TorchDistributionMixin
 from torch import Tensor, nn
 
 from clap_pyro.laws.base import LawSpec, Points, RandomFunction, beside, latent_normal
+from clap_pyro.laws.family import NEURAL_NEEDS, remembers_options
 from clap_pyro.nets import StackedMLP
 from clap_pyro.nets.layers import scale_weights
 
@@ -41,6 +43,16 @@ class NP(RandomFunction):
         through the many layers, and the law is slow to start reading its context.
     """
 
+    # It predicts with the fixed deviation sigma_z. If that is small, or weighs much, its errors
+    # cost so much that the concepts are switched off.
+    needs: ClassVar = NEURAL_NEEDS | {
+        "model.sigma_z": (0.03, None),
+        "objective.beta_target": (None, 1),
+        "objective.beta_function": (None, 1),
+        "episodes.between_share": (None, 0),
+    }
+
+    @remembers_options
     def __init__(
         self,
         spec: LawSpec,

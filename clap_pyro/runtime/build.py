@@ -1,5 +1,7 @@
 """From a configuration to a network."""
 
+import copy
+import warnings
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -7,13 +9,15 @@ from typing import Any
 from clap_pyro.baselines import GQN, ImageNP
 from clap_pyro.conditional import ConditionalModel
 from clap_pyro.data.scaling import InputScaling
-from clap_pyro.errors import InputError
+from clap_pyro.errors import ClapWarning, InputError
 from clap_pyro.laws import LawSpec
 from clap_pyro.model import Clap
 from clap_pyro.nets import Autoencoder
 from clap_pyro.nets.base import ImageShape
 from clap_pyro.registry import DECODERS, ENCODERS, KINDS, LAWS, LIKELIHOODS, NETWORKS, Allowed, Kind
 from clap_pyro.runtime.config import ModelConfig
+from clap_pyro.runtime.instances import options_of, outline
+from clap_pyro.runtime.limits import check_shape, within_limits
 from clap_pyro.runtime.options import spelled_out
 
 _BASELINES: dict[str, type[ConditionalModel]] = {"np": ImageNP, "gqn": GQN}
@@ -27,14 +31,19 @@ def build(
     :param inputs: their scaling or, where they have none, their size.
     """
     config = resolved(config, allowed)
+    check_shape(shape)
     scaling = None if isinstance(inputs, int) else inputs
     input_size = inputs if isinstance(inputs, int) else inputs.feature_size
     networks = partial(_autoencoder, config, allowed, shape)
     network: ConditionalModel
     if config.kind == "np":
-        network = ImageNP(networks, input_size, config.sigma_x, **config.baseline_options["np"])
+        network = within_limits(
+            ImageNP, networks, input_size, config.sigma_x, **config.baseline_options["np"]
+        )
     elif config.kind == "gqn":
-        network = GQN(shape, input_size, config.sigma_x, **config.baseline_options["gqn"])
+        network = within_limits(
+            GQN, shape, input_size, config.sigma_x, **config.baseline_options["gqn"]
+        )
     else:
         autoencoder, groups = networks(config.code_size), config.law_groups
         functions = [
@@ -60,12 +69,36 @@ def resolved(config: ModelConfig, allowed: Allowed = ()) -> ModelConfig:
     for kind, name in parts(config):
         given = getattr(config, kind.table).get(name, {})
         cls = kind.find(name, allowed)
-        tables[kind.table][name] = spelled_out(cls, given, f"model.{kind.table}.{name}")
+        if f"{kind.key} {name}" not in config.instances and kind.instance(name, allowed) is None:
+            given = spelled_out(cls, given, f"model.{kind.table}.{name}")
+        tables[kind.table][name] = given
     for kind in KINDS:
         for name in getattr(config, kind.table):
             if ":" not in name and name not in kind.built_in:
                 raise InputError(f"Unknown key model.{kind.table}.{name}. Use {kind.choices}.")
     return config.model_copy(update={"concepts": len(config.concept_laws), **tables})
+
+
+def with_instances(
+    config: ModelConfig, shape: ImageShape, scaling: InputScaling, given: Allowed
+) -> ModelConfig:
+    """Record how to make each instance again, or else that it must be given again to load."""
+    config = config.model_copy(deep=True)
+    in_use = {f"{kind.key} {name}": (kind, name) for kind, name in parts(config)}
+    marks = {key: mark for key, mark in config.instances.items() if key in in_use}
+    for key, (kind, name) in in_use.items():
+        if (instance := kind.instance(name, given)) is None:
+            continue
+        arguments: tuple[Any, ...] = (shape,) if kind is LIKELIHOODS else (shape, config.code_size)
+        if kind is LAWS:
+            arguments = (_spec(config, name, scaling.feature_size, scaling),)
+            _check_spec(name, instance.spec, *arguments)
+        options = options_of(instance, arguments)
+        getattr(config, kind.table)[name] = options or {}
+        marks.pop(key, None)
+        if options is None:
+            marks[key] = outline(instance)
+    return config.model_copy(update={"instances": marks})
 
 
 def parts(config: ModelConfig) -> Iterator[tuple[Kind, str]]:
@@ -83,7 +116,37 @@ def _spec(config: ModelConfig, law: str, input_size: int, scaling: InputScaling 
 
 
 def _make(config: ModelConfig, allowed: Allowed, kind: Kind, name: str, *arguments: Any) -> Any:
-    return kind.find(name, allowed)(*arguments, **getattr(config, kind.table)[name])
+    instance, mark = kind.instance(name, allowed), config.instances.get(f"{kind.key} {name}")
+    if mark is None:
+        cls, options = kind.find(name, allowed), getattr(config, kind.table)[name]
+        made = (
+            within_limits(cls, *arguments, **options)
+            if name in kind.built_in
+            else cls(*arguments, **options)
+        )
+        if instance is None or outline(instance) != outline(made):
+            return made
+    elif instance is None:
+        raise InputError(
+            f"This run's {kind.key} {name} was an instance whose options could not be saved. In "
+            "Python, make it again as it was made for training, and pass allow=[instance]."
+        )
+    elif outline(instance) != mark:
+        message = f"This {kind.key} {name} seems to be made differently from the one in training."
+        warnings.warn(message, ClapWarning, stacklevel=2)
+    made = copy.deepcopy(instance).train()
+    if kind is LAWS:
+        made.spec = arguments[0]
+    return made
+
+
+def _check_spec(name: str, given: Any, wanted: LawSpec) -> None:
+    for key in ("concepts", "concept_size", "input_size", "sigma_z"):
+        if getattr(given, key) != getattr(wanted, key):
+            raise InputError(
+                f"The law {name} was made with {key} = {getattr(given, key)}, but this model and "
+                f"these data need {getattr(wanted, key)}. Change its LawSpec, or pass the class."
+            )
 
 
 def _autoencoder(

@@ -2,9 +2,9 @@
 
 import tomllib
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
+import charset_normalizer
 import numpy as np
 from pydantic import (
     BaseModel,
@@ -24,6 +24,7 @@ from clap_pyro.files import PathLike
 
 Share = Annotated[float, Field(ge=0, le=1)]
 ShareBelowOne = Annotated[float, Field(ge=0, lt=1)]
+Count = Annotated[int, Field(gt=0, le=2**16)]
 Side = Annotated[int, Field(ge=8, le=512, multiple_of=8)]
 Options = dict[str, dict[str, Any]]
 """A table of options for each name."""
@@ -57,6 +58,8 @@ class ModelConfig(Section):
     likelihood: str = "normal"
     likelihood_options: Options = {}
     baseline_options: Options = {}
+    instances: dict[str, int] = {}
+    """The parts that their options cannot make again, each with a checksum of its make-up."""
     image_size: tuple[Side, Side] | None = None
     period: list[NonNegativeFloat] = []
     sigma_z: PositiveFloat = 0.03
@@ -94,9 +97,9 @@ class ModelConfig(Section):
 
 
 class EpisodeConfig(Section):
-    targets: tuple[PositiveInt, PositiveInt] = (1, 4)
-    validation_targets: PositiveInt = 2
-    frames: Annotated[int, Field(ge=2)] = 16
+    targets: tuple[Count, Count] = (1, 4)
+    validation_targets: Count = 2
+    frames: Annotated[int, Field(ge=2, le=2**31)] = 16
     window_share: Share = 0.0
     repeat_share: Share = 0.0
     between_share: Share = 0.0
@@ -123,14 +126,16 @@ class TrainingConfig(Section):
     steps: PositiveInt | None = None
     minutes: PositiveFloat | None = None
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
-    batch_size: PositiveInt = 16
+    batch_size: Count = 16
     learning_rate: PositiveFloat = 2e-3
     warmup: Share = 0.02
     decay: bool = True
     clip_norm: NonNegativeFloat = 1000.0
     adam_betas: tuple[ShareBelowOne, ShareBelowOne] = (0.9, 0.99)
+    freeze: Literal["networks"] | None = None
+    sequences: PositiveInt | None = None
     laws_share: ShareBelowOne = 0.0
-    laws_batch_size: PositiveInt = 64
+    laws_batch_size: Count = 64
     laws_learning_rate: PositiveFloat = 3e-3
     validations: PositiveInt = 20
     checkpoint_seconds: Annotated[float, Field(ge=0, le=60)] = 20.0
@@ -143,6 +148,10 @@ class TrainingConfig(Section):
         if self.steps and self.minutes:
             raise ValueError("give steps or minutes, not both")
         return self
+
+    @property
+    def rough_minutes(self) -> float:
+        return self.minutes or (self.steps or 0) / 3000
 
 
 class Config(Section):
@@ -173,6 +182,15 @@ def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any
     return result
 
 
+def dotted(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """``{"model.law": "gp"}`` as ``{"model": {"law": "gp"}}``."""
+    tables: dict[str, Any] = {}
+    for path, value in settings.items():
+        section, _, key = path.partition(".")
+        tables.setdefault(section, {})[key] = value
+    return tables
+
+
 def explain(error: ValidationError) -> str:
     """Pydantic's first complaint, in the words of a config file."""
     problem = error.errors()[0]
@@ -186,8 +204,11 @@ def explain(error: ValidationError) -> str:
 
 def read_toml(path: PathLike) -> dict[str, Any]:
     try:
-        return tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+        text = charset_normalizer.from_path(path).best()
+        if text is None:
+            raise InputError(f"{path} is not text. Give --config a TOML file.")
+        return tomllib.loads("\n".join(str(text).splitlines()))
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check --config.") from error
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-        raise InputError(f"{path} is not UTF-8 TOML: {error}. Correct it.") from error
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not TOML: {error}. Correct it.") from error

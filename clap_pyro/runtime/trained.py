@@ -127,7 +127,7 @@ def load(
     :param laws: another name for ``allow``.
     :param latest: take the latest checkpoint in place of the best.
     """
-    folder = RunFolder(_find(model))
+    folder = RunFolder(find_model(model))
     config, domain = read_description(folder)
     checkpoint = folder.checkpoint(latest)
     place = choose_device(device)
@@ -156,7 +156,7 @@ def with_mpi3d_split(data: Data, options: ReadOptions | None, split: str | None)
     return options
 
 
-def _find(model: PathLike) -> Path:
+def find_model(model: PathLike) -> Path:
     bundled = {file.parent.name: file.parent for file in sorted(BUNDLED.glob("*/run.json"))}
     if str(model) in bundled and not os.path.exists(Path(model, "run.json")):
         return bundled[str(model)]

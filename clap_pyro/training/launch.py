@@ -1,41 +1,36 @@
 """The way in to training: from data and a few settings to a run folder."""
 
 import logging
+import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any
 
-import numpy as np
 import torch
 
-from clap_pyro.conditional import ConditionalModel
 from clap_pyro.data import ReadOptions
-from clap_pyro.errors import ClapWarning, InputError
+from clap_pyro.errors import ClapWarning
 from clap_pyro.files import PathLike
 from clap_pyro.nets import Autoencoder
-from clap_pyro.registry import LAWS
-from clap_pyro.registry import Part as LawName
+from clap_pyro.registry import Allowed, Part, joined
 from clap_pyro.runtime import devices
-from clap_pyro.runtime.build import build
-from clap_pyro.runtime.config import Config, TrainingConfig, read_toml
-from clap_pyro.runtime.domain import Domain
-from clap_pyro.runtime.feed import Feed
+from clap_pyro.runtime.config import Config
 from clap_pyro.runtime.folder import RunFolder
 from clap_pyro.runtime.notes import record_kinds
-from clap_pyro.runtime.trained import Data, TrainedModel, read_description, with_mpi3d_split
+from clap_pyro.runtime.trained import Data, TrainedModel, find_model
+from clap_pyro.training.assembly import new_task
+from clap_pyro.training.corpus import Corpus
+from clap_pyro.training.fine_tuning import FineTuned
 from clap_pyro.training.loop import fit
 from clap_pyro.training.memory import reused_memory
 from clap_pyro.training.monitor import check_tensorboard
 from clap_pyro.training.presets import preset_for
 from clap_pyro.training.request import Request
-from clap_pyro.training.sequence_task import SequenceTask
-from clap_pyro.training.sources import default_folder, own_preset, training_data
-from clap_pyro.training.validation import Validator, hold_out
+from clap_pyro.training.sources import default_folder, own_preset
+from clap_pyro.training.start import Resumed, SavedRun, Start, check_room
 
 logger = logging.getLogger(__name__)
-
-_CALIBRATION_FRAMES = 1024
 
 
 def train(
@@ -44,7 +39,14 @@ def train(
     *,
     preset: str | None = None,
     config: Config | Mapping[str, Any] | PathLike | None = None,
-    law: LawName | Sequence[LawName] | None = None,
+    law: Part | Sequence[Part] | None = None,
+    networks: Part | None = None,
+    encoder: Part | None = None,
+    decoder: Part | None = None,
+    likelihood: Part | None = None,
+    start_from: PathLike | TrainedModel | None = None,
+    freeze: str | None = None,
+    allow: Allowed = (),
     model: str | None = None,
     steps: int | None = None,
     minutes: float | None = None,
@@ -66,7 +68,11 @@ def train(
     :param out: by default, a new folder under ``runs``, named after the data.
     :param preset: by default the built-in name, or one that suits the data's shape.
     :param config: changes to the preset: a TOML file, nested dicts or a whole :class:`Config`.
-    :param law: a family's name or class for all concepts, or a list with one for each.
+    :param law: one for all concepts, or a list with one for each. Like ``networks``, ``encoder``,
+        ``decoder`` and ``likelihood``, it is a name, a class, or an instance, which is copied.
+    :param start_from: a run or a bundled model, whose weights and settings training starts from.
+    :param freeze: ``"networks"`` trains only that model's laws, which ``law`` may replace.
+    :param allow: outside code that the resumed or fine-tuned run may import, as in :func:`load`.
     :param model: ``"clap"``, or a baseline: ``"np"`` or ``"gqn"``.
     :param steps: the budget, counted from the run's start. Or give ``minutes``.
     :param hide: frame indices to keep out of training and validation.
@@ -74,53 +80,58 @@ def train(
     :param validation: by default, a built-in's own split, or a part of ``data``.
     :param resume: continue the run in ``out``, if there is one.
     """
-    laws = [law] if isinstance(law, str | type) else list(law or ())
-    settings: dict[str, dict[str, Any]] = {
-        "model": {"kind": model, "period": period, "law": ",".join(map(LAWS.name, laws)) or None},
-        "episodes": {"hide": None if hide is None else sorted(set(hide))},
-        "training": {"steps": steps, "minutes": minutes, "seed": seed}
-        | {"tensorboard": tensorboard, "bfloat16": bfloat16, "compile": compile},
+    settings = {
+        "model.kind": model,
+        "model.law": law,
+        "model.networks": networks,
+        "model.encoder": encoder,
+        "model.decoder": decoder,
+        "model.likelihood": likelihood,
+        "model.period": period,
+        "episodes.hide": None if hide is None else sorted(set(hide)),
+        "training.steps": steps,
+        "training.minutes": minutes,
+        "training.seed": seed,
+        "training.freeze": freeze,
+        "training.tensorboard": tensorboard,
+        "training.bfloat16": bfloat16,
+        "training.compile": compile,
     }
-    given = {k: {key: v for key, v in s.items() if v is not None} for k, s in settings.items()}
-    classes: list[LawName] = [law for law in laws if isinstance(law, type)]
-    request = Request([_config_layer(config), ("The arguments", given)], classes)
-    place = devices.choose_device(device)
-    # Before anything is read or written, so that a mistake here costs nothing.
-    name = preset or own_preset(data)
-    chosen = request.fresh(name or "few-sequences")
-    if chosen.training.tensorboard:
-        check_tensorboard()
+    if isinstance(start_from, TrainedModel):  # Its code is imported already.
+        start_from, allow = (
+            start_from.path,
+            joined(allow, set(map(type, start_from.network.modules()))),
+        )
+    request, place = Request.of(config, settings, allow), devices.choose_device(device)
 
     with devices.process_group(place), ExitStack() as stack:
         folder = RunFolder(out or devices.on_leader(lambda: default_folder(data, resume)))
-        devices.on_leader(lambda: stack.enter_context(folder.claimed(resume)))
-        saved = devices.on_leader(lambda: _saved_run(folder, preset))
-        if saved:
-            chosen, name = request.resumed(saved[0]), saved[2]
-        split = saved[1].mpi3d_split if saved else "paper"
-        options = with_mpi3d_split(data, read_options, split)
-        sequences, held = training_data(data, validation, chosen, options)
-        if name is None:
-            name = preset_for(sequences)
-            chosen = request.fresh(name)
+        reads = (data, validation, config, read_options and read_options.csv)
+        devices.on_leader(lambda: check_room(folder, reads))
+        if resume:
+            devices.on_leader(lambda: stack.enter_context(folder.claimed(resume)))
+        start = _start(request, folder if resume else None, data, preset, start_from)
+        if not resume:  # Only now, so that a mistake in the settings leaves no folder behind.
+            devices.on_leader(lambda: stack.enter_context(folder.claimed(resume)))
+
+        corpus = Corpus.read(
+            data, validation, read_options, start.config, start.earlier_domain, start.record
+        )
+        if start.preset is None:
+            name = preset_for(corpus.sequences)
             logger.info("Using the preset %s.", name)
-        domain = Domain.of(sequences, chosen, options.mpi3d_split)
-        if saved and saved[1].fingerprint != domain.fingerprint:
-            raise InputError(
-                f"--resume: {folder.path} was trained on other data. Give the same DATA and "
-                "reading flags as before, or choose another --out."
-            )
-        domain = saved[1] if saved else domain
-        if domain.from_start:
-            logger.info("The sequences' inputs barely overlap, so each counts from its own start.")
-        holdout = hold_out(sequences, held, chosen.episodes)
-        feed = Feed(holdout.train, domain, place)
-        feed.keep_on_device()
-        network = new_network(chosen, feed, holdout.usable, request.allowed_laws())
-        validator = Validator(Feed(holdout.data, domain, place), holdout)
-        task = SequenceTask(network, chosen, feed, holdout.usable, validator)
-        description = {"preset": name, "config": chosen.model_dump(), "domain": domain.model_dump()}
-        devices.on_leader(lambda: folder.describe(description))
+            start = Start(request.on_preset(name), name)
+        task = new_task(start, corpus, request, place)
+        network, chosen, domain = task.network, task.config, task.feed.domain
+        description = {
+            "preset": start.preset,
+            "from": start.origin,
+            "config": chosen.model_dump(),
+            "domain": domain.model_dump(),
+        }
+        devices.on_leader(
+            lambda: folder.describe(description | {"data": corpus.record.model_dump()})
+        )
 
         if chosen.model.networks == "paper" or chosen.model.kind == "gqn":
             stack.enter_context(reused_memory())
@@ -135,56 +146,34 @@ def train(
         if isinstance(module, Autoencoder):
             module.autocast = False
     if devices.rank() == 0:
-        record_kinds(folder.path, network.eval(), feed, holdout.usable)
+        record_kinds(folder.path, network.eval(), task.feed, task.usable)
     return TrainedModel(network.eval(), chosen, domain, folder.path)
 
 
-def new_network(
-    config: Config, feed: Feed, usable: np.ndarray, allowed: Sequence[LawName] = ()
-) -> ConditionalModel:
-    """Seeded weights, calibrated on the training frames, and ready on the feed's device."""
-    domain = feed.domain
-    with devices.private_randomness(feed.device, config.training.seed):
-        network = build(config.model, domain.shape, domain.scaling, allowed)
-    rng = np.random.default_rng(0)
-    count = min(_CALIBRATION_FRAMES, 2**24 // int(np.prod(domain.shape)))
-    rows = rng.integers(len(usable), size=count)
-    frames = (rng.random(usable[rows].shape) + usable[rows]).argmax(1)
-    network.to(feed.device).calibrate(feed.frames(rows, frames))
-    _accelerate(network, config.training)
-    return network
-
-
-def _accelerate(network: ConditionalModel, settings: TrainingConfig) -> None:
-    for module in network.modules():
-        if isinstance(module, Autoencoder):
-            module.autocast = settings.bfloat16
-            if settings.compile:
-                module.encoder.compile(dynamic=True)
-                module.decoder.compile(dynamic=True)
-
-
-def _config_layer(config: Config | Mapping[str, Any] | PathLike | None) -> tuple[str, Mapping]:
-    if isinstance(config, Config):
-        return "config", config.model_dump()
-    if config is None or isinstance(config, Mapping):
-        return "config", config or {}
-    return str(config), read_toml(config)
-
-
-def _saved_run(folder: RunFolder, preset: str | None) -> tuple[Config, Domain, str] | None:
-    if not folder.has_checkpoint():
-        return None
-    config, domain = read_description(folder)
-    saved_preset = str(folder.description().get("preset"))
-    if preset not in (None, saved_preset):
-        raise InputError(
-            f"--resume: the run has --preset {saved_preset}, not {preset}. Drop the flag, or "
-            "choose another --out."
-        )
-    if not folder.latest.exists():
-        logger.info("There is no latest checkpoint, so training starts over; the best is kept.")
-    return config, domain, saved_preset
+def _start(
+    request: Request,
+    own: RunFolder | None,
+    data: Data,
+    preset: str | None,
+    model: PathLike | None,
+) -> Start:
+    """From the run in ``own`` if there is one, else from ``model``, else from a preset."""
+    origin = None if model is None else os.fspath(model)
+    if origin and RunFolder(origin).has_checkpoint():  # A bundled model keeps its bare name.
+        origin = os.path.abspath(origin)
+    start: Start
+    if own and devices.on_leader(own.has_checkpoint):
+        run = devices.on_leader(lambda: SavedRun.read(own, latest=True))
+        start = Resumed.of(run, request, preset, origin)
+    elif origin is not None:
+        run = devices.on_leader(lambda: SavedRun.read(RunFolder(find_model(origin))))
+        start = FineTuned.of(run, request, preset, origin)
+    else:
+        name = preset or own_preset(data)
+        start = Start(request.on_preset(name or "few-sequences"), name)
+    if start.config.training.tensorboard:
+        check_tensorboard()
+    return start
 
 
 def _judge(best: Mapping[str, float]) -> None:

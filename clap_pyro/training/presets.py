@@ -1,11 +1,15 @@
 """Named configurations, kept as TOML files, and the defaults for data without one."""
 
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from clap_pyro.data import Sequences
 from clap_pyro.errors import InputError
+from clap_pyro.registry import LAWS, Part, listed
 from clap_pyro.runtime.config import Config, merged, read_toml
+from clap_pyro.training.needs import suited, with_inherited_options
 
 _FOLDER = Path(__file__).with_name("preset_files")
 _LARGEST_SIDE = 64
@@ -16,15 +20,26 @@ def preset_names() -> list[str]:
     return sorted(file.stem for file in _FOLDER.glob("[!_]*.toml"))
 
 
-def preset(name: str, *, model: str = "clap", law: str | None = None) -> Config:
-    """The configuration called ``name``, with its own settings for that model or law."""
+def preset(name: str, *, model: str = "clap", law: Part | None = None) -> Config:
+    """The configuration called ``name``, with its settings for that model, bent to that law."""
+    laws = [] if law is None else listed(law)
+    names, families = list(map(LAWS.name, laws)), {}
+    for law_name in names:
+        with suppress(InputError):  # Training reports a law that cannot be found.
+            families[law_name] = LAWS.find(law_name, laws)
+    config = tuned_preset(name, model, families)
+    return config.updated({"model": {"law": names}}) if names else config
+
+
+def tuned_preset(name: str, model: str, families: Mapping[str, type]) -> Config:
+    """As :func:`preset`, for classes that are at hand. It still names the preset's own law."""
     if name not in preset_names():
         raise InputError(f"Unknown --preset {name!r}. Choose from {', '.join(preset_names())}.")
     tables = _tables(name)
-    for_law, for_model = tables.pop("for_law", {}), tables.pop("for_model", {})
-    config = Config().updated(tables)
-    if law is not None:
-        config = config.updated(for_law.get(law, {})).updated({"model": {"law": law}})
+    for_model, as_published = tables.pop("for_model", {}), tables.pop("as_published", False)
+    config = with_inherited_options(Config().updated(tables), families)
+    if not as_published:
+        config = suited(config, families)
     return config.updated(for_model.get(model, {})).updated({"model": {"kind": model}})
 
 

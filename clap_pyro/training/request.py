@@ -1,54 +1,86 @@
-"""Settling a run's configuration from a preset or a saved run, a file, and single settings."""
+"""What the user asked of a training: a config file and single settings, to lay over a base."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 from clap_pyro.errors import InputError
-from clap_pyro.registry import Part as LawName
-from clap_pyro.runtime.build import resolved
-from clap_pyro.runtime.config import Config
-from clap_pyro.training.presets import preset
-
-_FREE_ON_RESUME = {
-    f"training.{key}"
-    for key in ("steps", "minutes", "checkpoint_seconds", "bfloat16", "compile", "tensorboard")
-}
+from clap_pyro.files import PathLike
+from clap_pyro.laws import RandomFunction
+from clap_pyro.registry import KINDS, LAWS, Allowed, Part, joined, listed
+from clap_pyro.runtime.build import parts, resolved
+from clap_pyro.runtime.config import Config, dotted, read_toml
+from clap_pyro.training.presets import preset, tuned_preset
 
 
 @dataclass(frozen=True)
 class Request:
-    """What the user asked for: ``layers`` of (origin, changes), the last one winning."""
+    """Changes, checked as far as they can be without the data.
+
+    :param layers: (origin, changes) pairs, the last one winning.
+    :param given: the parts that came as classes or instances.
+    :param allowed: those, and all else that the user has named, which may therefore be imported.
+    """
 
     layers: list[tuple[str, Mapping[str, Any]]]
-    classes: list[LawName]
+    given: list[Part]
+    allowed: list[Part]
+
+    @classmethod
+    def of(
+        cls,
+        config: Config | Mapping[str, Any] | PathLike | None,
+        settings: Mapping[str, Any],
+        allow: Allowed = (),
+    ) -> Self:
+        """``settings`` has keys such as ``"training.steps"``, and None for what was not given."""
+        given = {key: value for key, value in settings.items() if value is not None}
+        objects: list[Part] = []
+        for kind in KINDS:
+            if named := listed(given.pop(key := f"model.{kind.key}", [])):
+                given[key] = ",".join(map(kind.name, named))
+                instances = {kind.name(p): p for p in named if not isinstance(p, str | type)}
+                if any(instances.get(kind.name(p), p) is not p for p in named):
+                    raise InputError(
+                        f"Concepts of one family share one {kind.key}. List the same instance for "
+                        "each of them, or make the other a subclass."
+                    )
+                objects += [part for part in named if not isinstance(part, str)]
+        for law in objects:
+            if isinstance(law, RandomFunction):
+                sizes = ("concepts", "concept_size", "sigma_z")
+                given |= {f"model.{size}": getattr(law.spec, size) for size in sizes}
+        layers = [_layer(config), ("The arguments", dotted(given))]
+        names = list(parts(cls(layers, [], []).applied_to(Config()).model))
+        allowed = joined(objects, [name for _, name in names], allow)
+        for kind, name in names:  # Before anything is read or written, so a mistake costs nothing.
+            kind.find(name, allowed)
+        return cls(layers, objects, allowed)
 
     def applied_to(self, base: Config) -> Config:
         for origin, changes in self.layers:
             base = base.updated(changes, origin)
         return base
 
-    def allowed_laws(self) -> list[LawName]:
-        """The laws that the user has named, which may therefore be imported."""
-        return [*self.classes, *self.applied_to(Config()).model.law]
+    def families(self, base: Config) -> dict[str, Any]:
+        """The classes of the laws that would be used, by name."""
+        return {name: LAWS.find(name, self.allowed) for name in self.applied_to(base).model.law}
 
-    def fresh(self, preset_name: str) -> Config:
-        asked = self.applied_to(preset(preset_name)).model
-        law = asked.law[0] if len(asked.law) == 1 else None
-        return self._resolved(self.applied_to(preset(preset_name, model=asked.kind, law=law)))
+    def settled(self, base: Config) -> Config:
+        """``base`` with the user's changes, checked, and with every option spelled out."""
+        config = self.applied_to(base)
+        return config.model_copy(update={"model": resolved(config.model, self.allowed)})
 
-    def resumed(self, saved: Config) -> Config:
-        """The saved configuration, with only its budget and its conveniences changed."""
-        config = self._resolved(self.applied_to(saved))
-        before, after = self._resolved(saved).model_dump(), config.model_dump()
-        for section, values in after.items():
-            for key, value in values.items():
-                if value != before[section][key] and f"{section}.{key}" not in _FREE_ON_RESUME:
-                    raise InputError(
-                        f"--resume: the run has {section}.{key} = {before[section][key]!r}, not "
-                        f"{value!r}. Drop that setting, or choose another --out."
-                    )
-        return config
+    def on_preset(self, name: str) -> Config:
+        base = preset(name)
+        return self.settled(
+            tuned_preset(name, self.applied_to(base).model.kind, self.families(base))
+        )
 
-    def _resolved(self, config: Config) -> Config:
-        return config.model_copy(update={"model": resolved(config.model, self.allowed_laws())})
+
+def _layer(config: Config | Mapping[str, Any] | PathLike | None) -> tuple[str, Mapping]:
+    if isinstance(config, Config):
+        return "config", config.model_dump()
+    if config is None or isinstance(config, Mapping):
+        return "config", config or {}
+    return str(config), read_toml(config)

@@ -1,5 +1,6 @@
 """Training a model of sequences: its episodes, its schedules and its two phases."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,8 @@ class SequenceTask(Task):
     """Everything trains together; then, for ``laws_share`` of the budget, the laws train alone.
 
     The second phase runs the same model, guide and ELBO on cached concepts. With the autoencoder
-    frozen, the reconstruction and TC terms are constants, and are left out.
+    frozen, the reconstruction and TC terms are constants, and are left out. A run with
+    ``freeze`` has that phase alone.
     """
 
     network: ConditionalModel
@@ -43,6 +45,9 @@ class SequenceTask(Task):
         self.elbo = ClapELBO(closed_form=objective.closed_form, tc_width=objective.tc_width)
         self.laws_from = 1 - self.settings.laws_share if isinstance(network, HasLaws) else 1.0
         self._cache: Tensor | None = None
+        if self.settings.freeze:
+            self.laws_from = 0.0
+            self._cached()  # Before the clock starts, so that the laws get the whole budget.
 
     def draw(self, rng: np.random.Generator, progress: float) -> Episode:
         objective, episodes = self.config.objective, self.config.episodes
@@ -82,7 +87,9 @@ class SequenceTask(Task):
 
     def loss(self, batch: Episode) -> Tensor:
         network = self.network
-        return self.elbo.differentiable_loss(network.model, network.guide, network.encoded(batch))
+        loss = self.elbo.differentiable_loss(network.model, network.guide, network.encoded(batch))
+        # On cached concepts, a law without parameters leaves nothing to differentiate.
+        return loss if loss.requires_grad else loss.requires_grad_()
 
     def terms(self) -> dict[str, Tensor]:
         terms = dict(self.elbo.last_terms)
@@ -114,7 +121,7 @@ class SequenceTask(Task):
         """The concepts of as many sequences as the budget can afford to encode."""
         if self._cache is None:
             data = self.feed.data
-            minutes = self.settings.minutes or (self.settings.steps or 0) / 3000
+            minutes = math.inf if self.settings.freeze else self.settings.rough_minutes
             pixels = min(minutes * _CACHED_PIXELS_A_MINUTE, _CACHED_PIXELS_AT_MOST)
             count = int(np.clip(pixels // np.prod(data.shape[1:]), 1, len(data)))
             feed = Feed(data[:count], self.feed.domain, self.feed.device)

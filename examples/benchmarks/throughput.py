@@ -26,7 +26,7 @@ from clap_pyro.runtime.devices import choose_device
 from clap_pyro.runtime.domain import Domain
 from clap_pyro.runtime.feed import Feed
 from clap_pyro.training import preset
-from clap_pyro.training.launch import new_network
+from clap_pyro.training.assembly import new_network
 from clap_pyro.training.loop import make_svi
 from clap_pyro.training.memory import reused_memory
 from clap_pyro.training.sequence_task import SequenceTask

@@ -76,7 +76,7 @@ def test_a_signal_saves_and_resuming_is_exact(
         "validation": dots(1, 2),
     }
     monkeypatch.setattr("clap_pyro.training.validation._EPISODES_OF_FRAMES", 2)
-    monkeypatch.setattr("clap_pyro.training.launch._CALIBRATION_FRAMES", 8)
+    monkeypatch.setattr("clap_pyro.training.assembly._CALIBRATION_FRAMES", 8)
     alone = quick_train(dots(4), tmp_path / "alone", **settings)
     draw = SequenceTask.draw
 
