@@ -29,11 +29,13 @@ class Kind:
     :param key: its flag, and its key in the configuration's ``model`` table.
     :param table: the key of its options, which holds a table for each name.
     :param base: the class that every such part inherits.
+    :param arguments: what the model passes to its ``__init__``, before the options.
     """
 
     key: str
     table: str
     base: str
+    arguments: str
     built_in: Mapping[str, str]
 
     def name(self, part: Part) -> str:
@@ -96,6 +98,7 @@ LAWS = Kind(
     "law",
     "law_options",
     "clap_pyro.laws:RandomFunction",
+    "spec",
     {
         "np": "clap_pyro.laws.np:NP",
         "cnp": "clap_pyro.laws.cnp:CNP",
@@ -107,6 +110,7 @@ NETWORKS = Kind(
     "networks",
     "network_options",
     "clap_pyro.nets:Autoencoder",
+    "shape, code_size",
     {
         "patch": "clap_pyro.nets.patch:PatchAutoencoder",
         "sprite": "clap_pyro.nets.sprite:SpriteAutoencoder",
@@ -116,12 +120,17 @@ NETWORKS = Kind(
     },
 )
 # Named as an encoder or a decoder, an Autoencoder gives that half of itself.
-ENCODERS = Kind("encoder", "encoder_options", "torch.nn:Module", NETWORKS.built_in)
-DECODERS = Kind("decoder", "decoder_options", "torch.nn:Module", NETWORKS.built_in)
+ENCODERS = Kind(
+    "encoder", "encoder_options", "torch.nn:Module", NETWORKS.arguments, NETWORKS.built_in
+)
+DECODERS = Kind(
+    "decoder", "decoder_options", "torch.nn:Module", NETWORKS.arguments, NETWORKS.built_in
+)
 LIKELIHOODS = Kind(
     "likelihood",
     "likelihood_options",
     "clap_pyro.nets:PixelLikelihood",
+    "shape",
     {
         "normal": "clap_pyro.nets.likelihoods:NormalLikelihood",
         "bernoulli": "clap_pyro.nets.likelihoods:BernoulliLikelihood",

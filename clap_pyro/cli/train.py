@@ -34,7 +34,6 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
         "--hide",
         metavar="5,6",
         type=listed(int),
-        action="extend",
         help="frame indices to keep out of training",
     )
     add("--period", metavar="P", type=listed(float), help="each input's period, or 0 for none")

@@ -1,6 +1,7 @@
 """From a configuration to a network."""
 
 import copy
+import inspect
 import warnings
 from collections.abc import Iterator
 from functools import partial
@@ -119,6 +120,7 @@ def _make(config: ModelConfig, allowed: Allowed, kind: Kind, name: str, *argumen
     instance, mark = kind.instance(name, allowed), config.instances.get(f"{kind.key} {name}")
     if mark is None:
         cls, options = kind.find(name, allowed), getattr(config, kind.table)[name]
+        _check_arguments(kind, name, cls, arguments, options)
         made = (
             within_limits(cls, *arguments, **options)
             if name in kind.built_in
@@ -138,6 +140,16 @@ def _make(config: ModelConfig, allowed: Allowed, kind: Kind, name: str, *argumen
     if kind is LAWS:
         made.spec = arguments[0]
     return made
+
+
+def _check_arguments(kind: Kind, name: str, cls: type, arguments: tuple, options: dict) -> None:
+    try:
+        inspect.signature(cls).bind(*arguments, **options)
+    except TypeError as error:
+        raise InputError(
+            f"The {kind.key} {name} cannot be made: {error}. Its __init__ must take "
+            f"({kind.arguments}), and then options by keyword."
+        ) from None
 
 
 def _check_spec(name: str, given: Any, wanted: LawSpec) -> None:

@@ -19,11 +19,11 @@ _REMEDY = "Correct the configuration or, if this is a run's, restore its run.jso
 
 
 def check_shape(shape: Sequence[int]) -> None:
-    height, width, channels = shape
-    if not (0 < min(height, width) <= max(height, width) <= _LARGEST_SIDE and channels in (1, 3)):
+    *sides, channels = shape
+    if channels not in (1, 3) or not all(side in range(8, _LARGEST_SIDE + 1, 8) for side in sides):
         raise InputError(
-            f"A model's frames have sides of up to {_LARGEST_SIDE} pixels and 1 or 3 channels, so "
-            f"their shape cannot be {tuple(shape)}. {_REMEDY}"
+            f"A model's frames have 1 or 3 channels, and sides that are multiples of 8 up to "
+            f"{_LARGEST_SIDE}, so their shape cannot be {tuple(shape)}. {_REMEDY}"
         )
 
 

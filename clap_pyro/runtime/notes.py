@@ -15,7 +15,7 @@ from clap_pyro.runtime.config import Section
 from clap_pyro.runtime.feed import Feed
 from clap_pyro.runtime.kinds import ConceptKind, measure_kinds
 
-_FILE = "concepts.json"
+NOTES_FILE = "concepts.json"
 
 
 class Scale(Section):
@@ -56,7 +56,7 @@ class Notes(Section):
 
     @classmethod
     def read(cls, folder: Path, concepts: int) -> Self:
-        file = folder / _FILE
+        file = folder / NOTES_FILE
         if not file.is_file():
             return cls()
         try:
@@ -70,7 +70,7 @@ class Notes(Section):
         return cls()
 
     def write(self, folder: Path) -> None:
-        write_atomically(folder / _FILE, self.model_dump_json(indent=2) + "\n")
+        write_atomically(folder / NOTES_FILE, self.model_dump_json(indent=2) + "\n")
 
 
 def record_kinds(folder: Path, network: ConditionalModel, feed: Feed, usable: np.ndarray) -> None:

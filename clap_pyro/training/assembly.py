@@ -28,9 +28,7 @@ def new_task(start: Start, corpus: Corpus, request: Request, device: torch.devic
     config, domain = start.config, start.domain(corpus)
     if not isinstance(start, Resumed):
         with devices.private_randomness(device, 0):
-            model = with_instances(
-                config.model, domain.shape, domain.scaling, request.given
-            )
+            model = with_instances(config.model, domain.shape, domain.scaling, request.given)
         config = config.model_copy(update={"model": model})
     if domain.from_start:
         logger.info("The sequences' inputs barely overlap, so each counts from its own start.")

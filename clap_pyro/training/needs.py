@@ -46,4 +46,5 @@ def with_inherited_options(config: Config, families: Mapping[str, Any]) -> Confi
 def _bounded(value: Any, bound: np.ufunc, limit: Any) -> Any:
     if isinstance(value, list):  # A schedule.
         return [(share, bound(level, limit).item()) for share, level in value]
-    return limit if value is None else bound(value, limit).tolist()
+    bounded = limit if value is None else bound(value, limit).tolist()
+    return tuple(bounded) if isinstance(bounded, list) else bounded

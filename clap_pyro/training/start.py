@@ -14,6 +14,7 @@ from clap_pyro.runtime.checkpoints import Checkpoint
 from clap_pyro.runtime.config import Config
 from clap_pyro.runtime.domain import Domain
 from clap_pyro.runtime.folder import RunFolder
+from clap_pyro.runtime.notes import NOTES_FILE
 from clap_pyro.runtime.trained import read_description
 from clap_pyro.training.corpus import Corpus, DataRecord
 from clap_pyro.training.request import Request
@@ -126,9 +127,8 @@ class Resumed(Start):
 
 def check_room(folder: RunFolder, reads: Iterable[object]) -> None:
     """Refuse a folder in which training would write over what it reads, or a stranger's file."""
-    own = (folder.description_file, folder.best, folder.latest, folder.log_file)
     paths = [path for path in reads if isinstance(path, str | os.PathLike) and os.path.isfile(path)]
-    for file in filter(os.path.exists, own):
+    for file in filter(os.path.exists, (*folder.files, folder.path / NOTES_FILE)):
         if any(os.path.samefile(file, path) for path in paths):
             raise InputError(f"--out would overwrite the input {file}. Choose another folder.")
         # A run writes its description first. Without a valid one, these are someone else's.

@@ -2,10 +2,12 @@ import pytest
 
 from clap_pyro import Config, InputError
 from clap_pyro.data import BUILTIN_NAMES
+from clap_pyro.laws import NP
 from clap_pyro.runtime.build import build, resolved
 from clap_pyro.runtime.config import read_toml, scheduled
 from clap_pyro.training import preset, preset_names
 from clap_pyro.training.presets import fitting_size
+from clap_pyro.training.request import Request
 
 
 def test_every_built_in_name_is_a_preset():
@@ -67,3 +69,47 @@ def test_the_default_size_keeps_the_aspect():
         (32, 32),
         (8, 64),
     ]
+
+
+class Narrow(NP):
+    pass
+
+
+class Wide(NP):
+    def __init__(self, spec, *, gain: float = 5.0):
+        super().__init__(spec, gain=gain)
+
+
+@pytest.mark.parametrize("law", ["np", "np,gp,anp", Narrow])
+def test_a_familys_needs_reach_mixed_lists_and_subclasses(law):
+    config = preset("crpm-triangle", law=law)
+    assert (config.model.sigma_z, config.training.laws_share) == (0.03, 0.5)
+    assert (config.episodes.targets, config.episodes.repeat_share) == ((2, 5), 0)
+    assert [scheduled(config.objective.beta_target, at) for at in (0, 1)] == [0.01, 1]
+    assert (
+        Request.of(None, {"model.law": law}).on_preset("crpm-triangle").episodes == config.episodes
+    )
+
+
+def test_needs_yield_to_the_user_the_paper_and_a_presets_own_law():
+    assert (
+        Request.of({"model": {"sigma_z": 0.001}}, {"model.law": "np"})
+        .on_preset("room")
+        .model.sigma_z
+        == 0.001
+    )
+    for name, law in [("boba-1-paper", "anp"), ("boba-1", "anp"), ("coil20", "anp")]:
+        assert preset(name, law=law) == preset(name).updated({"model": {"law": law}})
+
+
+def test_a_subclass_gets_its_familys_options_unless_it_has_its_own():
+    model = Request.of(None, {"model.law": [Narrow, Wide]}).on_preset("boba-1").model
+    assert [options["gain"] for options in model.law_options.values()] == [2, 5]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_a_config_file_reads_the_same_however_it_was_saved(tmp_path, encoding, end):
+    text = '# Größe: 360°, für André\n[model]\nlaw = "gp"\nconcepts = 3\n'
+    (file := tmp_path / "c.toml").write_bytes(text.replace("\n", end).encode(encoding))
+    assert read_toml(file) == {"model": {"law": "gp", "concepts": 3}}
