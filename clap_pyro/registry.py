@@ -104,6 +104,14 @@ LAWS = Kind(
         "cnp": "clap_pyro.laws.cnp:CNP",
         "anp": "clap_pyro.laws.anp:ANP",
         "gp": "clap_pyro.laws.gp:GP",
+        "auto": "clap_pyro.laws.readable.auto:Auto",
+        "constant": "clap_pyro.laws.readable.trends:Constant",
+        "line": "clap_pyro.laws.readable.trends:Line",
+        "parabola": "clap_pyro.laws.readable.trends:Parabola",
+        "exponential": "clap_pyro.laws.readable.trends:Exponential",
+        "oscillator": "clap_pyro.laws.readable.cycles:Oscillator",
+        "rotation": "clap_pyro.laws.readable.auto:Rotation",
+        "bounce": "clap_pyro.laws.readable.auto:Bounce",
     },
 )
 NETWORKS = Kind(

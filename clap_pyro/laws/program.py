@@ -47,7 +47,8 @@ class ProgramGroup(LawGroup):
         """Each site takes its value from the context's posterior, unless a handler gives one."""
         context, target = self.own_points(context), self.own_points(target)
         points = context.join(replace(target, mask=torch.zeros_like(target.mask)))
-        seen = points if self.outline.has_plates else context  # A plate may be over the points.
+        at_targets = self.outline.has_plates or self.function.latent_at_targets
+        seen = points if at_targets else context  # A plate may be over the points.
         plate = self.plate(name)
         with plate:
             values = self._posterior(name, seen)

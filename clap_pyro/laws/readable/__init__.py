@@ -1,0 +1,19 @@
+"""Laws with named constants, in the user's unit, and ``auto``, which chooses among them."""
+
+from clap_pyro.laws.readable.auto import Auto, Bounce, Mixture, Rotation
+from clap_pyro.laws.readable.base import Readable
+from clap_pyro.laws.readable.cycles import Oscillator
+from clap_pyro.laws.readable.trends import Constant, Exponential, Line, Parabola
+
+__all__ = [
+    "Auto",
+    "Bounce",
+    "Constant",
+    "Exponential",
+    "Line",
+    "Mixture",
+    "Oscillator",
+    "Parabola",
+    "Readable",
+    "Rotation",
+]

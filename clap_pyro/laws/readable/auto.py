@@ -1,0 +1,108 @@
+"""Laws made of other laws: mixtures, ``auto`` among them, and sums."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+import torch
+from pydantic import PositiveFloat, PositiveInt
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from clap_pyro.laws.base import LawSpec
+from clap_pyro.laws.readable.base import Readable
+from clap_pyro.laws.readable.cycles import Floor, Oscillator, Sawtooth, Turn, Walls
+from clap_pyro.laws.readable.fit import NOISE_SPREAD
+from clap_pyro.laws.readable.mixture import FormMixture, Posterior, never_zero
+from clap_pyro.laws.readable.series import Series
+from clap_pyro.laws.readable.sketch import Sketch
+from clap_pyro.laws.readable.trends import Constant, Exponential, Flexible, Line, Parabola
+
+
+class Mixture(FormMixture):
+    """Each sequence follows one of the ``choices``, whose weights each concept learns.
+
+    Forms that need time are left out where the inputs are several, or periodic.
+    """
+
+    choices: ClassVar[Sequence[type[Readable]]]
+
+    allowed: Tensor
+    weights: Tensor
+
+    def __init__(self, spec: LawSpec, *, centre: float = 0.0, unit: PositiveFloat = 1.0) -> None:
+        super().__init__(spec, centre=centre, unit=unit)
+        possible = [kind for kind in self.choices if self.clock.is_time or not kind.needs_time]
+        forms = [kind(spec, centre=centre, unit=unit) for kind in possible or self.choices]
+        self.members = nn.ModuleList(form for form in forms if form.suits(self.angles).any())
+        allowed = torch.stack([form.suits(self.angles) for form in self.forms()], -1)
+        self.register_buffer("allowed", allowed, persistent=False)
+        weights = allowed * torch.tensor([form.weight for form in self.forms()])
+        self.register_buffer("weights", F.normalize(weights, p=1, dim=-1))
+        for form in self.members:
+            del form.log_noise  # They share the mixture's.
+
+    def forms(self) -> Sequence[Readable]:
+        return list(self.members)  # type: ignore[arg-type]
+
+    def form_logits(self) -> Tensor:
+        return never_zero(self.weights).log().where(self.allowed, -1e30).log_softmax(-1)
+
+    @torch.no_grad()
+    def learn(self, series: Series, posterior: Posterior, inertia: float) -> Tensor:
+        shares = super().learn(series, posterior, inertia)
+        self.weights.copy_(F.normalize(inertia * self.weights + shares.sum(0), p=1, dim=-1))
+        return shares
+
+
+class Rotation(Mixture):
+    """A phase that wraps: a steady turn of an angle, or a sawtooth in any other concept."""
+
+    choices = (Turn, Sawtooth)
+
+
+class Bounce(Mixture):
+    """Motion reflected between two walls, or off a floor."""
+
+    choices = (Walls, Floor)
+
+
+class Auto(Mixture):
+    """Every readable form, and a mixture of Gaussian processes for none of these.
+
+    While an encoder learns too, the evidence is a :class:`Sketch`'s, and the forms themselves are
+    fitted only now and then, to tune their priors.
+
+    :param tune_every: the number of such steps from one tuning to the next.
+    """
+
+    choices = (
+        *(Constant, Line, Parabola, Exponential, Oscillator),
+        *Rotation.choices,
+        *Bounce.choices,
+        Flexible,
+    )
+
+    steps: Tensor
+
+    def __init__(
+        self,
+        spec: LawSpec,
+        *,
+        centre: float = 0.0,
+        unit: PositiveFloat = 1.0,
+        tune_every: PositiveInt = 100,
+    ) -> None:
+        super().__init__(spec, centre=centre, unit=unit)
+        kinds, self.tune_every = self.residuals.short_kinds, tune_every
+        self.sketch = Sketch(spec.numbers, kinds, self.clock.is_time, spec.sigma_z, unit)
+        self.register_buffer("steps", torch.zeros((), dtype=torch.long))
+
+    def _training_evidence(self, series: Series) -> Tensor:
+        if not series.z.requires_grad:
+            return super()._training_evidence(series)
+        if self.steps.add_(1) % self.tune_every == 0:
+            with torch.no_grad():
+                self.learn(series, self.posterior(series), inertia=len(series.z) / 2)
+        distances = self.sketch.variances.log() / 2 - self.typical_noise().log().unsqueeze(-1)
+        noise_logits = ((distances / NOISE_SPREAD).square() / -2).log_softmax(-1)
+        return self.sketch(series, self.residuals, noise_logits)

@@ -1,0 +1,121 @@
+"""One form's posterior and evidence, under each kind of residual.
+
+Constants that enter linearly are integrated out exactly. The others, and the noise's level, get
+Laplace's approximation about the best mode that the search finds.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+from clap_pyro.laws.readable.curves import Curve, products, sweep
+from clap_pyro.laws.readable.residuals import Whitening
+from clap_pyro.laws.readable.series import Series
+
+if TYPE_CHECKING:
+    from clap_pyro.laws.readable.base import Readable
+
+NOISE_SPREAD = 1.5
+"""The prior deviation of the noise's logarithm."""
+
+_PSEUDO_POINTS = 0.5 / NOISE_SPREAD**2
+_CANDIDATES = 3
+
+
+@dataclass(frozen=True)
+class Fit:
+    """Tensors end in ``(batch, concept, kind)``, over the form's own ``kinds`` of residual.
+
+    :param log_joint: log p(z, kind | form).
+    :param mean: of the curve's coordinates, with their ``covariance``, given the ``noise``.
+    :param noise_spread: the deviation of the noise's logarithm.
+    """
+
+    curve: Curve
+    kinds: Tensor
+    log_joint: Tensor
+    mean: Tensor
+    covariance: Tensor
+    noise: Tensor
+    noise_spread: Tensor
+
+    @property
+    def evidence(self) -> Tensor:
+        return self.log_joint.logsumexp(-1)
+
+    @property
+    def likeliest(self) -> dict[str, Tensor]:
+        """The constants under the likeliest kind, ``(batch, concept, 1)``."""
+        best = self.log_joint.argmax(-1, keepdim=True)
+        return self.curve.constants(self.mean.take_along_dim(best.unsqueeze(0), -1))
+
+
+def fit(
+    form: "Readable", series: Series, whitening: Whitening | None, typical: Tensor, quick: bool
+) -> Fit:
+    """Fit ``form``, with white noise alone where there is no ``whitening``.
+
+    :param typical: the prior median of each concept's noise, ``(concept, 1)``.
+    :param quick: take one Gauss-Newton step from the best start, where otherwise several starts
+        are followed to their modes.
+    """
+    curve = form.tuned()
+    kinds = form.kinds[:1]
+    if whitening is not None:
+        kinds = form.kinds[form.kinds < whitening.log_det.shape[-1]]
+        whitening = whitening.only(kinds)
+    whiten = whitening or (lambda columns: columns)
+    floor = form.spec.sigma_z
+
+    with torch.no_grad():
+        start = series.z.new_zeros(len(curve.names), *series.z.shape[:2], 1)
+        if starts := form.starts(series):
+            start = curve.scan(series, starts, floor, 1 if quick else _CANDIDATES)
+            if not quick:
+                start = curve.descend(series, start, floor)
+        columns = curve.linearised(series, start)
+        columns[..., -1, :] += (columns[..., :-1, :] * start.movedim(0, -1).unsqueeze(-1)).sum(-2)
+        columns = whiten(columns)
+        gram = products(columns)
+
+        variance = typical.square().clamp(min=floor**2).expand_as(gram[0, 0])
+        for remaining in reversed(range(2 if quick else 3)):
+            system = gram / variance
+            log_det = sweep(system)
+            mean, variances = system[:-1, -1], -system.diagonal()[..., :-1].movedim(-1, 0)
+            freedom = (series.count - (1 - variances).sum(0)).clamp(min=0) + _PSEUDO_POINTS
+            if remaining:
+                squares = (system[-1, -1] - mean.square().sum(0)).clamp(min=0) * variance
+                variance = (squares + _PSEUDO_POINTS * typical.square()) / freedom
+                variance = variance.clamp(min=floor**2)
+
+        if starts and not quick:
+            # The linear step may cross a kink, so it is taken only where it really helps.
+            tried = torch.stack([mean, start.expand_as(mean)])
+            misses = [series.z.unsqueeze(2) - curve.at(series, curve.constants(u)) for u in tried]
+            errors = whiten(torch.stack(misses, -2))
+            costs = errors.square().sum(-1) / variance.unsqueeze(-1)
+            stay = (costs + tried.square().sum(1).movedim(0, -1)).argmin(-1).bool()
+            mean = start.where(stay, mean)
+            error = errors[..., 1, :].where(stay.unsqueeze(-1), errors[..., 0, :])
+        else:
+            fitted = (columns[..., :-1, :] * mean.movedim(0, -1).unsqueeze(-1)).sum(-2)
+            error = columns[..., -1, :] - fitted
+        noise, noise_spread = variance.sqrt(), (2 * freedom).rsqrt()
+        cost = mean.square().sum(0) + log_det + series.count * (2 * math.pi * variance).log()
+        cost = cost + error.square().sum(-1) / variance + (whitening.log_det if whitening else 0)
+        log_joint = (noise_spread / NOISE_SPREAD).log() - cost / 2
+
+    if series.z.requires_grad and torch.is_grad_enabled():
+        # The evidence's gradient is the posterior mean of the likelihood's, so nothing above is
+        # differentiated.
+        z = whiten(series.z[:, :, None, None]).squeeze(-2)
+        pull = (z * (error / -variance.unsqueeze(-1))).sum(-1)
+        log_joint = log_joint + (pull - pull.detach())
+    log_joint = log_joint - ((noise / typical).log() / NOISE_SPREAD).square() / 2
+    if len(kinds) > 1:
+        log_joint = log_joint + form.kind_logits()[:, : len(kinds)].log_softmax(-1)
+    return Fit(curve, kinds, log_joint, mean, -system[:-1, :-1], noise, noise_spread)

@@ -1,0 +1,219 @@
+"""The model, guide and evidence that every readable law shares. A lone form is a mixture of one."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import pyro
+import torch
+from pydantic import PositiveFloat
+from pyro import poutine
+from pyro.contrib.autoname import scope
+from pyro.distributions import LogNormal, MultivariateNormal, Normal, OneHotCategorical
+from torch import Tensor, nn
+from torch.distributions import constraints
+
+from clap_pyro.laws.base import LawSpec, Points, RandomFunction
+from clap_pyro.laws.readable.clock import Clock
+from clap_pyro.laws.readable.fit import NOISE_SPREAD, Fit, fit
+from clap_pyro.laws.readable.residuals import Residuals
+from clap_pyro.laws.readable.series import Series
+
+if TYPE_CHECKING:
+    from clap_pyro.laws.readable.base import Readable
+
+_JITTER = 1e-5
+_SPEED = 6.0  # The noise must cross orders of magnitude at a learning rate that suits networks.
+_UNSEEN_COST = 1.5
+
+
+class Choice(OneHotCategorical):
+    """A one-hot choice whose mean is a value too, so a mean prediction averages over it."""
+
+    support = constraints.simplex
+
+
+def never_zero(weights: Tensor) -> Tensor:
+    """Learnt weights with a little left on each choice, so a new kind of sequence is still read."""
+    return 0.99 * weights.double() + 0.01 / weights.shape[-1]
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """Each form's fit, and log p(z, form), ``(batch, concept, form)``."""
+
+    fits: list[Fit]
+    log_joint: Tensor
+
+
+class FormMixture(RandomFunction):
+    """z = the chosen form's curve + a residual + noise.
+
+    The sites are ``form``; each form's constants, ``kind`` of residual and ``noise``; and the
+    ``residual`` at every point.
+
+    :param centre: the middle of the concepts' values.
+    :param unit: how far they reach from it.
+    """
+
+    context_points = 512
+    latent_at_targets = True
+
+    angles: Tensor
+
+    def __init__(self, spec: LawSpec, *, centre: float = 0.0, unit: PositiveFloat = 1.0) -> None:
+        super().__init__(spec)
+        self.clock = Clock.of(spec)
+        self.residuals = Residuals(self.clock.spans, self.clock.inputs)
+        angles = torch.tensor(spec.angles or [False] * spec.concepts)
+        self.register_buffer("angles", angles.repeat_interleave(spec.concept_size), False)
+        self.centre, self.unit = centre, unit
+        self._limits = centre - 1e3 * unit, centre + 1e3 * unit  # Growth must stay finite.
+        self.log_noise = nn.Parameter(torch.zeros(spec.numbers))
+
+    @abstractmethod
+    def forms(self) -> Sequence["Readable"]: ...
+
+    def form_logits(self) -> Tensor:
+        """log p(form), ``(concept, form)``."""
+        return self.angles.new_zeros(len(self.angles), 1, dtype=torch.float64)
+
+    def typical_noise(self) -> Tensor:
+        """The prior median of each concept's noise."""
+        learnt = (_SPEED * self.log_noise.double()).clamp(-7, 5).exp()
+        return max(0.01 * self.unit, self.spec.sigma_z) * learnt
+
+    def model(self, x: Tensor) -> Normal:
+        t = self.clock(x)
+        chosen = pyro.sample("form", Choice(logits=self.form_logits()))
+        parts = []
+        for form, share in zip(self.forms(), chosen.unbind(-1), strict=True):
+            with self._sites_of(form, share):
+                constants = form.sample_constants()
+                kind = pyro.sample("kind", Choice(logits=form.kind_logits()))
+                noise = pyro.sample("noise", LogNormal(self.typical_noise().log(), NOISE_SPREAD))
+            parts.append((share, form, constants, kind, noise))
+        curve, noise, covariance = self._combine(t, parts)
+        prior = _gaussian(covariance[..., 0] * 0, covariance, noise)
+        residual = pyro.sample("residual", prior).squeeze(-3).mT
+        return Normal((curve + residual).to(x.dtype), noise.to(x.dtype))
+
+    def guide(self, points: Points) -> None:
+        with torch.no_grad():
+            series = self.series(points)
+            posterior = self.posterior(series)
+        batch = points.mask.shape[:-2]
+
+        def site(value: Tensor) -> Tensor:
+            return value.reshape(*batch, 1, *value.shape[1:])
+
+        logits = site(posterior.log_joint.log_softmax(-1))
+        chosen = pyro.sample("form", Choice(logits=logits))
+        parts = []
+        for form, found, share in zip(self.forms(), posterior.fits, chosen.unbind(-1), strict=True):
+            with self._sites_of(form, share):
+                parts.append((share, form, *form.sample_posterior(found, site)))
+        curve, noise, covariance = self._combine(self.clock(points.x), parts)
+
+        z = series.in_given_order(points.mask.shape[-2]).reshape(*batch, *series.z.shape[1:2], -1)
+        seen = points.mask.mT.unsqueeze(-3).to(covariance)
+        reach = covariance * seen.unsqueeze(-1)
+        eye = torch.eye(seen.shape[-1]).to(covariance)
+        factor = torch.linalg.cholesky_ex(reach * seen.unsqueeze(-2) + eye).L
+        misses = ((z - curve.mT).unsqueeze(-3) * seen).unsqueeze(-1)
+        reach, misses = (
+            torch.linalg.solve_triangular(factor, v, upper=False) for v in (reach, misses)
+        )
+        mean = (reach * misses).sum(-2)
+        pyro.sample("residual", _gaussian(mean, covariance - reach.mT @ reach, noise))
+
+    def evidence(self, points: Points) -> Tensor:
+        """log p(z). In training mode it also tunes the priors, as a batch norm updates itself."""
+        series = self.series(points)
+        if self.training:
+            evidence = self._training_evidence(series)
+        else:
+            evidence = self.posterior(series).log_joint.logsumexp(-1)
+        return evidence.reshape(*points.mask.shape[:-2], 1, -1).to(points.z.dtype)
+
+    def _training_evidence(self, series: Series) -> Tensor:
+        posterior = self.posterior(series, quick=series.z.requires_grad)
+        self.learn(series, posterior, inertia=2 * len(series.z))
+        return posterior.log_joint.logsumexp(-1)
+
+    @torch.no_grad()
+    def learn(self, series: Series, posterior: Posterior, inertia: float) -> Tensor:
+        """Tune each form's priors. Returns the forms' shares, ``(batch, concept, form)``.
+
+        A form yields a little where its mark is not seen, so that lines are not left to bounces.
+        """
+        shares = (posterior.log_joint - _UNSEEN_COST * ~self.shown(series, posterior)).softmax(-1)
+        shares = shares.nan_to_num(0) * (series.count > 1)
+        for form, found, share in zip(self.forms(), posterior.fits, shares.unbind(-1), strict=True):
+            form.tune(found, share, inertia)
+        return shares
+
+    def shown(self, series: Series, posterior: Posterior) -> Tensor:
+        """Whether the points hold each form's mark, ``(batch, concept, form)``."""
+        true = torch.ones_like(series.z[..., :1], dtype=torch.bool)
+        pairs = zip(self.forms(), posterior.fits, strict=True)
+        return torch.cat([true & form.shows(series, found.likeliest) for form, found in pairs], -1)
+
+    def series(self, points: Points) -> Series:
+        shape = points.mask.shape
+        t = self.clock(points.x).expand(*shape, -1).flatten(0, -4).transpose(1, 2)
+        z, mask = (v.flatten(0, -3).mT for v in (points.z.squeeze(-1).expand(shape), points.mask))
+        series = Series.of(t, z, mask)
+        return series.unwrapped(self.angles, self.clock.is_time) if self.angles.any() else series
+
+    def posterior(self, series: Series, quick: bool = False) -> Posterior:
+        """Fit every form.
+
+        :param quick: search briefly and, along time, give a named form white noise alone.
+        """
+        forms, typical = self.forms(), self.typical_noise().unsqueeze(-1)
+        white = [
+            not form.kinds.any() or bool(quick and self.clock.is_time and form.kinds[0] == 0)
+            for form in forms
+        ]
+        whitening = None if all(white) else self.residuals.whitening(series)
+        fits = [
+            fit(form, series, None if plain else whitening, typical, quick)
+            for form, plain in zip(forms, white, strict=True)
+        ]
+        evidence = torch.stack([found.evidence for found in fits], -1)
+        return Posterior(fits, evidence + self.form_logits())
+
+    def _sites_of(self, form: "Readable", share: Any) -> AbstractContextManager[Any]:
+        return nullcontext() if form is self else _named_if_chosen(type(form).__name__, share)
+
+    def _combine(self, t: Tensor, parts: list[tuple[Any, ...]]) -> tuple[Tensor, Tensor, Tensor]:
+        """The chosen curve, its noise, and its residual's covariance over the noise's variance."""
+        curve: Any = 0
+        variance: Any = 0
+        weights: Any = 0
+        for share, form, constants, kind, noise in parts:
+            values = form.curve(*t.unbind(-1), **constants)
+            curve = curve + share * values.nan_to_num(0).clamp(*self._limits)
+            own = share * noise.clamp(min=self.spec.sigma_z).square()
+            variance = variance + own
+            spread = torch.eye(len(self.residuals)).to(t)[form.kinds]
+            weights = weights + own.unsqueeze(-1) * (kind.to(t) @ spread)
+        inputs = t.transpose(-2, -3).unsqueeze(-4)
+        covariance = self.residuals.covariance(inputs, weights / variance.unsqueeze(-1))
+        return curve, variance.sqrt(), covariance
+
+
+@contextmanager
+def _named_if_chosen(name: str, share: Any) -> Iterator[None]:
+    with scope(prefix=name.lower()), poutine.mask(mask=share > 0):
+        yield
+
+
+def _gaussian(mean: Tensor, covariance: Tensor, noise: Tensor) -> MultivariateNormal:
+    """N(mean, noise² · covariance)."""
+    jitter = _JITTER * torch.eye(covariance.shape[-1]).to(covariance)
+    factor = torch.linalg.cholesky_ex(covariance + jitter).L * noise[..., None, None]
+    return MultivariateNormal(mean, scale_tril=factor, validate_args=False)

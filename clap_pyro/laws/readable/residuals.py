@@ -1,0 +1,147 @@
+"""What a curve leaves unexplained: white noise, with or without a Gaussian process.
+
+A kind of residual is a covariance in units of the noise's variance, I + ratio · k(t, t′). The
+kinds are a fixed list, so one factorisation serves every form, concept and level of noise.
+"""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from clap_pyro.laws.readable.series import LONG, Series
+
+_BLOCK = 24
+_SHARED = math.inf
+
+
+@dataclass(frozen=True)
+class _Kernel:
+    """A Matérn kernel: 1/2 if ``rough``, else 5/2. Lengths are shares of each input's range."""
+
+    lengths: tuple[float, ...]
+    ratios: tuple[float, ...]
+    rough: bool = False
+    only_if_long: bool = False
+
+
+def _kernels(inputs: Sequence[int]) -> list[_Kernel]:
+    """:param inputs: the input that each feature comes from; a periodic input gives two."""
+    if not any(inputs):
+        size = len(inputs)
+        return [
+            _Kernel((1.0,) * size, (30, 1e3, 3e4), rough=True),
+            _Kernel((1.2,) * size, (3e3, 1e5)),
+            _Kernel((0.45,) * size, (10, 300, 1e4)),
+            _Kernel((0.17,) * size, (3, 100, 3e3)),
+            _Kernel((0.05,) * size, (3, 100), rough=True, only_if_long=True),
+            _Kernel((0.05,) * size, (3, 100, 3e3), only_if_long=True),
+            _Kernel((0.012,) * size, (3, 100, 3e3), only_if_long=True),
+            _Kernel((0.003,) * size, (3, 100), only_if_long=True),
+        ]
+    # One input has one length and the others another: from independent values to shared ones.
+    pairs = itertools.product(set(inputs), *[(0.08, 0.5, _SHARED)] * 2)
+    lengths = {tuple(own if i == one else rest for i in inputs) for one, own, rest in pairs}
+    return [_Kernel(each, (30, 1e3, 3e4)) for each in sorted(lengths)[:-1]]
+
+
+class Residuals(nn.Module):
+    """The kinds of residual for inputs with these ``spans``. Kind 0 is white noise alone."""
+
+    lengths: Tensor
+    rough: Tensor
+    kernel: Tensor
+    ratio: Tensor
+
+    def __init__(self, spans: Sequence[float], inputs: Sequence[int]) -> None:
+        super().__init__()
+        kernels = _kernels(inputs)
+        kinds = [(0, 0.0)] + [(i, ratio) for i, k in enumerate(kernels) for ratio in k.ratios]
+        self._short_kernels = sum(not k.only_if_long for k in kernels)
+        self.short_kinds = sum(i < self._short_kernels for i, _ in kinds)
+        self.spans = tuple(spans)
+        buffers = {
+            "lengths": torch.tensor([k.lengths for k in kernels]),
+            "rough": torch.tensor([k.rough for k in kernels]),
+            "kernel": torch.tensor([i for i, _ in kinds]),
+            "ratio": torch.tensor([float(ratio) for _, ratio in kinds]),
+        }
+        for name, value in buffers.items():
+            self.register_buffer(name, value, persistent=False)
+
+    def __len__(self) -> int:
+        return len(self.ratio)
+
+    def covariance(self, t: Tensor, weights: Tensor) -> Tensor:
+        """Σ weight · ratio · k, of ``(..., concept, point, input)`` and ``(..., concept, kind)``."""
+        if (t == t[..., :1, :, :]).all():
+            t = t[..., :1, :, :]
+        shares = (weights * self.ratio) @ F.one_hot(self.kernel).to(weights)
+        total = t.new_zeros(*shares.shape[:-1], t.shape[-2], t.shape[-2])
+        for i in shares.flatten(0, -2).any(0).nonzero().flatten().tolist():
+            total = total + shares[..., i, None, None] * self._correlations(t, slice(i, i + 1))[0]
+        return total
+
+    def whitening(self, series: Series, brief: bool = False) -> "Whitening":
+        """Factor every kind's covariance at these points.
+
+        A long series goes in blocks, each given the block before it (Vecchia's approximation),
+        so the cost is linear in the points. Up to two blocks are exact.
+
+        :param brief: leave out the shortest length scales, as for a short series.
+        """
+        points = series.z.shape[-1]
+        brief = brief or points <= LONG
+        kernels = self._short_kernels if brief else len(self.rough)
+        kinds = self.short_kinds if brief else len(self)
+        own, before = (points, 0) if points <= 2 * _BLOCK else (_BLOCK, _BLOCK)
+        t = _blocks(series.t.movedim(-1, 0), own, before).movedim(0, -1)
+        real = _blocks(series.mask.double(), own, before)
+        masked = self._correlations(t, slice(kernels)) * (real.unsqueeze(-1) * real.unsqueeze(-2))
+        eye = torch.eye(own + before, dtype=t.dtype, device=t.device)
+        ratio = self.ratio[1:kinds].view(-1, 1, 1, 1, 1, 1)
+        factor = torch.linalg.cholesky_ex(masked[self.kernel[1:kinds]].mul_(ratio).add_(eye)).L
+        rows = torch.linalg.solve_triangular(factor, eye[before:], upper=False, left=False)
+        rows = torch.cat([eye[before:].expand_as(rows[:1]), rows]).movedim(0, 2)
+        return Whitening(rows, -2 * rows.diagonal(before, -2, -1).log().sum((-1, -2)))
+
+    def _correlations(self, t: Tensor, kernels: slice) -> Tensor:
+        """``(kernel, ..., point, point)``."""
+        t = t / t.new_tensor(self.spans)
+        squares = (t.unsqueeze(-2) - t.unsqueeze(-3)).square()
+        distance = torch.tensordot(self.lengths[kernels].to(t) ** -2, squares, ([1], [-1])).sqrt()
+        smooth = (~self.rough[kernels]).view(-1, *[1] * t.dim()) * 5**0.5
+        r = distance * smooth
+        return (1 + r + r * r / 3) * torch.exp(-r.maximum(distance))
+
+
+@dataclass(frozen=True)
+class Whitening:
+    """The maps that turn each kind of residual into white noise.
+
+    :param rows: ``(batch, concept, kind, block, own point, own and earlier point)``.
+    :param log_det: of each kind's covariance, ``(batch, concept, kind)``.
+    """
+
+    rows: Tensor
+    log_det: Tensor
+
+    def only(self, kinds: Tensor) -> "Whitening":
+        return Whitening(self.rows[:, :, kinds], self.log_det[:, :, kinds])
+
+    def __call__(self, columns: Tensor) -> Tensor:
+        """``(batch, concept, kind or 1, column, point)`` to the same with every kind, whitened."""
+        own, width = self.rows.shape[-2:]
+        blocks = _blocks(columns, own, width - own)
+        return torch.einsum("bcknij,bckpnj->bckpni", self.rows, blocks).flatten(-2)
+
+
+def _blocks(values: Tensor, own: int, before: int) -> Tensor:
+    """``(..., point)`` to ``(..., block, before + own)``, padded with zeros."""
+    if not before:
+        return values.unsqueeze(-2)
+    return F.pad(values, (before, -values.shape[-1] % own)).unfold(-1, before + own, own)

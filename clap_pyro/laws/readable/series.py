@@ -1,0 +1,140 @@
+"""Points laid out for fitting: float64, in order of input, and with angles unwrapped."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+LONG = 32
+"""Past this many points, frequencies come from a spectrum too, and outliers are set aside."""
+
+_MOST_CYCLES = 8
+_TURN_RATES = 49
+
+
+@dataclass(frozen=True)
+class Series:
+    """Each concept's points in each sequence, real ones first.
+
+    ``t`` and ``mask`` have one entry on the concept axis where the concepts share them, so that
+    whatever depends on the inputs alone is computed once.
+
+    :param t: inputs, ``(batch, concept, point, input)``.
+    :param z: values, zero where masked, ``(batch, concept, point)``.
+    :param mask: ``(batch, concept, point)``.
+    :param order: where each point stood as it was given.
+    """
+
+    t: Tensor
+    z: Tensor
+    mask: Tensor
+    order: Tensor
+
+    @classmethod
+    def of(cls, t: Tensor, z: Tensor, mask: Tensor) -> Self:
+        """Sort the points, and drop the columns that are all padding."""
+        t = t.where(mask.unsqueeze(-1), 0)
+        if (t == t[:, :1]).all() and (mask == mask[:, :1]).all():
+            t, mask = t[:, :1], mask[:, :1]
+        order = t[..., 0].where(mask, math.inf).argsort(stable=True)
+        order = order[..., : max(int(mask.sum(-1).max()), 1)]
+        mask = mask.take_along_dim(order, -1)
+        z = z.take_along_dim(order, -1).double().where(mask, 0)
+        return cls(t.take_along_dim(order.unsqueeze(-1), -2), z, mask, order)
+
+    def __getitem__(self, rows: slice | Tensor) -> Self:
+        return type(self)(self.t[rows], self.z[rows], self.mask[rows], self.order[rows])
+
+    def in_given_order(self, points: int) -> Tensor:
+        given = self.z.new_zeros(*self.z.shape[:2], points)
+        return given.scatter(-1, self.order.expand_as(self.z), self.z)
+
+    @cached_property
+    def count(self) -> Tensor:
+        """How many points are real. This and the other summaries keep a point axis of 1."""
+        return self.mask.sum(-1, keepdim=True).double()
+
+    @property
+    def first(self) -> Tensor:
+        return self.t[..., :1, 0]
+
+    @cached_property
+    def last(self) -> Tensor:
+        return self.t[..., 0].gather(-1, (self.count.long() - 1).clamp(min=0))
+
+    def average(self, values: Tensor) -> Tensor:
+        return (values * self.mask).sum(-1, keepdim=True) / self.count.clamp(min=1)
+
+    def variance(self, values: Tensor) -> Tensor:
+        return self.average((values - self.average(values)).square())
+
+    def thinned(self, most: int) -> Self:
+        """At most this many points, unevenly spaced, so that no frequency has an alias."""
+        if self.z.shape[-1] <= most:
+            return self
+        steps = torch.arange(most, device=self.z.device)
+        wobble = (steps.square() * (math.sqrt(5) - 1) / 2) % 1
+        picks = ((steps + wobble) * (self.count / most).clamp(min=1)).long()
+        t = self.t.take_along_dim(picks.unsqueeze(-1), -2)
+        z, mask = self.z.take_along_dim(picks, -1), self.mask.take_along_dim(picks, -1)
+        return replace(self, t=t, z=z, mask=mask)
+
+    def periods(
+        self, count: int, span: float, least: float = 0.25, most: float = _MOST_CYCLES
+    ) -> Tensor:
+        """Periods worth trying: from ``least`` to ``most`` cycles over the points, evenly.
+
+        A long series adds the peak of its spectrum. A lone point is taken to cover ``span``.
+        """
+        seen = (self.last - self.first).where(self.last > self.first, span)
+        fastest = (self.count / 2 - 0.5).clamp(1, most)
+        cycles = least + (fastest - least) * torch.linspace(0, 1, count).to(seen)
+        if self.z.shape[-1] > LONG / 2 + 4:
+            peak = self._peak(seen)
+            cycles = torch.cat([cycles.expand(*peak.shape[:2], -1), peak], -1)
+        return seen / cycles
+
+    def _peak(self, seen: Tensor) -> Tensor:
+        """The strongest number of cycles above three, from an FFT over fine bins of time."""
+        bins, padding = 4 << self.z.shape[-1].bit_length(), 8
+        z = self.z.detach()
+        places = ((self.t[..., 0] - self.first) / seen * bins * self.mask).round().long()
+        even = z.new_zeros(*z.shape[:2], bins * padding)
+        even.scatter_add_(-1, places.expand_as(z), (z - self.average(z)) * self.mask)
+        power = torch.fft.rfft(even).abs()
+        cycles = torch.arange(power.shape[-1]).to(z) / padding
+        power = power.where((cycles >= 3) & (cycles < self.count / 2), 0)
+        return cycles[power.argmax(-1, keepdim=True)].clamp(min=3)
+
+    def unwrapped(self, angles: Tensor, along_time: bool) -> Self:
+        """Add whole turns, of 2 each, so that the ``angles`` among the concepts never jump."""
+        with torch.no_grad():
+            if along_time and self.z.shape[-1] > 1:
+                turns = self._turns_along_time()
+            else:
+                sine, cosine = (self.average(f(math.pi * self.z)) for f in (torch.sin, torch.cos))
+                turns = ((sine.atan2(cosine) / math.pi - self.z) / 2).round()
+        return replace(self, z=self.z + 2 * turns * (angles.unsqueeze(-1) & self.mask))
+
+    def _turns_along_time(self) -> Tensor:
+        """Find the steady rate that best explains the steps, which carries a turn over a gap."""
+        real = self.mask[..., 1:]
+        steps, waits = self.z.diff() * real, self.t[..., 0].diff() * real
+        usual = waits.where(waits > 0, math.nan).nanmedian(-1, keepdim=True).values.nan_to_num(1)
+        rates = torch.linspace(-1, 1, _TURN_RATES).to(steps).unsqueeze(-1)
+        expected = rates * (waits / usual).unsqueeze(-2)
+        agreement = (math.pi * (steps.unsqueeze(-2) - expected)).cos().sum(-1)
+        best = (agreement - 0.1 * rates.squeeze(-1).abs()).argmax(-1, keepdim=True)
+        jumps = ((rates[best, 0] * waits / usual - steps) / 2).round()
+        return F.pad(jumps.cumsum(-1), (1, 0)) - (self.z[..., :1] / 2).round()
+
+
+def grid(**axes: Tensor) -> dict[str, Tensor]:
+    """Every combination of the values on these tensors' last axes, flattened onto that axis."""
+    sizes = [values.shape[-1] for values in axes.values()]
+    picks = torch.cartesian_prod(*map(torch.arange, sizes)).view(-1, len(sizes))
+    return {name: values[..., picks[:, i]] for i, (name, values) in enumerate(axes.items())}
