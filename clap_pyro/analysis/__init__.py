@@ -1,7 +1,7 @@
 """What to do with a trained model: score it, edit its laws, and look at it."""
 
 import clap_pyro.training  # noqa: F401  runtime still imports it, so it must load first
-from clap_pyro.analysis.concepts import concept_kinds, find_concepts, still_concepts
+from clap_pyro.analysis.concepts import concept_kinds, concept_names, find_concepts, still_concepts
 from clap_pyro.analysis.editing import (
     Curves,
     edit,
@@ -14,21 +14,28 @@ from clap_pyro.analysis.editing import (
 from clap_pyro.analysis.evaluation import evaluate
 from clap_pyro.analysis.factors import concept_usage
 from clap_pyro.analysis.held_out import evaluate_held_out
+from clap_pyro.analysis.naming import name_concepts, named_values
 from clap_pyro.analysis.outputs import save_edit, save_encoding, save_prediction
 from clap_pyro.analysis.pictures import Strip, save_picture
 from clap_pyro.analysis.report import write_report
+from clap_pyro.analysis.verdict import Verdict, judge
 from clap_pyro.analysis.world_scores import score_world
 
 __all__ = [
     "Curves",
     "Strip",
+    "Verdict",
     "concept_kinds",
+    "concept_names",
     "concept_usage",
     "edit",
     "evaluate",
     "evaluate_held_out",
     "find_concepts",
+    "judge",
     "law_curves",
+    "name_concepts",
+    "named_values",
     "parse_laws",
     "render_laws",
     "save_edit",

@@ -18,14 +18,16 @@ def blends(
     for row in np.flatnonzero(target.any(1)):
         seen, wanted = np.flatnonzero(context[row]), np.flatnonzero(target[row])
         x = feed.inputs[row, :, 0]
+        x = x % period if period else x
         seen = seen[x[seen].argsort()]
-        for part in chunks(len(wanted), 2, feed.domain.shape):
-            frames = wanted[part]
-            # Interpolating each context frame's indicator gives its weight at each target.
-            weights = np.array(
-                [np.interp(x[frames], x[seen], seen == n, period=period) for n in seen]
-            )
-            used = weights.any(1)
-            images = feed.frames(np.full(used.sum(), row), seen[used]) / 255
-            blend = torch.tensordot(torch.tensor(weights[used]).to(images).T, images, 1)
-            yield (np.full_like(frames, row), frames), blend
+        knots = x[seen]
+        if period:  # The last frame comes round again before the first, and the first after it.
+            seen = np.r_[seen[-1], seen, seen[0]]
+            knots = np.r_[knots[-1] - period, knots, knots[0] + period]
+        for part in chunks(len(wanted), shape=feed.domain.shape):
+            share, left = np.modf(np.interp(x[wanted[part]], knots, np.arange(len(seen))))
+            rows = np.full(len(share), row)
+            ends = seen[left.astype(int)], seen[np.ceil(left + share).astype(int)]
+            first, second = (feed.frames(rows, frames) / 255 for frames in ends)
+            weight = torch.from_numpy(share).to(first).view(-1, 1, 1, 1)
+            yield (rows, wanted[part]), first.lerp(second, weight)

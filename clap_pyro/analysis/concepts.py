@@ -58,6 +58,15 @@ def concept_titles(model: TrainedModel) -> list[str]:
     return [names[a].name if a in names else f"concept {a}" for a in range(clap_of(model).concepts)]
 
 
+def concept_list(model: TrainedModel, concepts: Iterable[int]) -> str:
+    """These concepts in a few words, such as "height, 2, 4-47"."""
+    names, chosen = concept_names(model), sorted(concepts)
+    plain = np.array([a for a in chosen if a not in names], int)
+    runs = np.split(plain, np.flatnonzero(np.diff(plain) > 1) + 1)
+    numbers = [n for run in runs for n in ([f"{run[0]}-{run[-1]}"] if len(run) > 2 else run)]
+    return ", ".join([*(names[a].name for a in chosen if a in names), *map(str, numbers)])
+
+
 def angle_concepts(model: TrainedModel) -> tuple[int, ...]:
     """The concepts that are angles, in half turns of the picture's own period."""
     return tuple(getattr(getattr(model.network, "autoencoder", None), "angles", ()))

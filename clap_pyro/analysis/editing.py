@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
+from clap_pyro.analysis.concepts import Concepts, check_concepts, clap_of, find_concepts
 from clap_pyro.data.episodes import gather
 from clap_pyro.errors import InputError
 from clap_pyro.laws import Law
@@ -19,15 +20,6 @@ from clap_pyro.runtime.domain import within_length
 from clap_pyro.runtime.pieces import canvas, law_pieces, paint
 from clap_pyro.runtime.trained import Data, TrainedModel
 from clap_pyro.runtime.windows import chunks
-
-
-def clap_of(model: TrainedModel) -> HasLaws:
-    if not isinstance(model.network, HasLaws):
-        raise InputError(
-            f"{model.path} is a {model.config.model.kind} baseline, which has no concepts or laws. "
-            "Use a model trained with --model clap."
-        )
-    return model.network
 
 
 @torch.no_grad()
@@ -115,20 +107,18 @@ def law_curves(
     return Curves(values[0], values[1:])
 
 
-def edit(
-    model: TrainedModel, data: Data, donors: Sequence[tuple[Data, Iterable[int]]]
-) -> np.ndarray:
+def edit(model: TrainedModel, data: Data, donors: Sequence[tuple[Data, Concepts]]) -> np.ndarray:
     """Redraw sequence i of ``data`` with some laws from sequence i of each donor.
 
-    :param donors: pairs of a donor's data and the concepts that it gives. A donor of one sequence
-        serves them all.
+    :param donors: pairs of a donor's data and the concepts that it gives: numbers, names,
+        ``"still"`` or ``"moving"``. A donor of one sequence serves them all.
     """
-    count = clap_of(model).concepts
-    gifts = [(donor, check_concepts(concepts, count)) for donor, concepts in donors]
+    clap_of(model)
+    sequences = model.prepare(data)
+    gifts = [(donor, find_concepts(model, concepts, sequences)) for donor, concepts in donors]
     taken = [concept for _, concepts in gifts for concept in concepts]
     if len(set(taken)) < len(taken):
         raise InputError("--concepts gives one concept to two donors. Name each concept once.")
-    sequences = model.prepare(data)
     laws = parse_laws(model, sequences)
     for donor, concepts in gifts:
         given = model.prepare(donor)
@@ -145,25 +135,23 @@ def edit(
     return images
 
 
-@torch.no_grad()
-def traverse(model: TrainedModel, data: Data, concept: int, steps: int = 9) -> np.ndarray:
+def traverse(model: TrainedModel, data: Data, concept: int | str, steps: int = 9) -> np.ndarray:
     """Move one concept of the first frame over its range in ``data``: ``(D, steps, H, W, C)``."""
-    network = clap_of(model)
-    check_concepts([concept], network.concepts)
-    sequences = model.prepare(data)
+    network, sequences = clap_of(model), model.prepare(data)
+    number, *others = find_concepts(model, [concept], sequences)
+    if others:
+        raise InputError(f"{concept!r} stands for several concepts. Traverse one at a time.")
     means = torch.from_numpy(model.encode(sequences)[sequences.observed]).to(model.device)
+    return traversal(network, means, number, steps)
+
+
+@torch.no_grad()
+def traversal(network: HasLaws, means: torch.Tensor, concept: int, steps: int = 9) -> np.ndarray:
     low, high = np.quantile(means[:, concept].cpu().numpy(), [0.01, 0.99], axis=0)
     z = means[0].repeat(network.concept_size, steps, 1, 1)
     for dim in range(network.concept_size):
         z[dim, :, concept, dim] = torch.linspace(low[dim], high[dim], steps)
     return to_uint8(network.decode(z))
-
-
-def check_concepts(concepts: Iterable[int], count: int) -> set[int]:
-    chosen = set(concepts)
-    for concept in chosen - set(range(count)):
-        raise InputError(f"--concepts: there is no concept {concept}. Use 0 to {count - 1}.")
-    return chosen
 
 
 def _aligned(

@@ -176,10 +176,14 @@ def _neighbours(
     code: np.ndarray, factor: np.ndarray, fitted: np.ndarray, is_class: bool = False
 ) -> np.ndarray:
     """The factor in the rows that are not ``fitted``, from the five nearest that are."""
-    from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
+    from scipy.spatial import KDTree  # scikit-learn's import would be a fifth of a report's time.
 
-    kind = KNeighborsClassifier if is_class else KNeighborsRegressor
-    return kind(min(5, int(fitted.sum()))).fit(code[fitted], factor[fitted]).predict(code[~fitted])
+    ranks = list(range(1, min(5, int(fitted.sum())) + 1))
+    near = factor[fitted][KDTree(code[fitted]).query(code[~fitted], ranks)[1]]
+    if not is_class:
+        return near.mean(1)
+    votes = (near[:, None] == near[..., None]).sum(-1)
+    return near[np.arange(len(near)), votes.argmax(1)]
 
 
 def _names(data: Sequences) -> tuple[str, ...]:

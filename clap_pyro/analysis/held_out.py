@@ -5,12 +5,12 @@ from collections.abc import Iterable
 import numpy as np
 import torch
 
+from clap_pyro.analysis.blending import blends
 from clap_pyro.analysis.evaluation import default_data
 from clap_pyro.data.episodes import choose
 from clap_pyro.errors import InputError
 from clap_pyro.runtime.feed import Feed
 from clap_pyro.runtime.trained import Data, TrainedModel
-from clap_pyro.runtime.windows import chunks
 from clap_pyro.scores import mean_image, nearest_frame, sse
 
 
@@ -52,23 +52,4 @@ def evaluate_held_out(
 
 
 def _blend_error(feed: Feed, context: np.ndarray, target: np.ndarray) -> float:
-    period, total = feed.domain.scaling.period[0] or None, 0.0
-    for row in np.flatnonzero(target.any(1)):
-        seen, wanted = np.flatnonzero(context[row]), np.flatnonzero(target[row])
-        x = feed.inputs[row, :, 0]
-        x = x % period if period else x
-        seen = seen[x[seen].argsort()]
-        knots = x[seen]
-        if period:  # The last frame comes round again before the first, and the first after it.
-            seen = np.r_[seen[-1], seen, seen[0]]
-            knots = np.r_[knots[-1] - period, knots, knots[0] + period]
-        for part in chunks(len(wanted), shape=feed.domain.shape):
-            share, left = np.modf(np.interp(x[wanted[part]], knots, np.arange(len(seen))))
-            ends = seen[left.astype(int)], seen[np.ceil(left + share).astype(int)]
-            first, second, truth = (
-                feed.frames(np.full_like(frames, row), frames) / 255
-                for frames in (*ends, wanted[part])
-            )
-            blend = first.lerp(second, torch.from_numpy(share).to(first).view(-1, 1, 1, 1))
-            total += sse(blend, truth).sum().item()
-    return total
+    return sum(sse(y, feed.frames(*at)).sum().item() for at, y in blends(feed, context, target))

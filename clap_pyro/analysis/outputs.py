@@ -6,11 +6,26 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
+from clap_pyro.analysis.concepts import (
+    Concepts,
+    concept_list,
+    concept_names,
+    find_concepts,
+    still_concepts,
+)
 from clap_pyro.analysis.editing import edit
-from clap_pyro.analysis.pictures import MOST_SEQUENCES, Strip, prediction_blocks, save_picture
+from clap_pyro.analysis.naming import named_values
+from clap_pyro.analysis.pictures import (
+    MOST_SEQUENCES,
+    Strip,
+    input_titles,
+    prediction_blocks,
+    save_picture,
+)
 from clap_pyro.data import Sequences
 from clap_pyro.errors import InputError
 from clap_pyro.files import PathLike, atomic_path, check_output
+from clap_pyro.runtime.abilities import HasLaws
 from clap_pyro.runtime.trained import Data, TrainedModel
 
 FORMAT_VERSION = 1
@@ -51,19 +66,19 @@ def save_prediction(
         save_picture(out, prediction_blocks(shown.to_array(), shown.observed, context, rows))
         return
     blocks = [[Strip(name, row[s], True) for name, row in rows.items()] for s in range(len(shown))]
-    # A long number, such as a Unix time, would not fit above its frame.
-    first = at[0] - at[0, 0] * (far := np.abs(at[0]).max() >= 1e5)
-    titles = [", ".join(f"{value:{'+' * int(far)}.5g}" for value in x) for x in first]
-    save_picture(out, blocks, titles if len(at) == 1 else None)
+    save_picture(out, blocks, input_titles(at[0]) if len(at) == 1 else None)
 
 
 def save_edit(
-    model: TrainedModel, data: Data, donors: Sequence[tuple[Data, Iterable[int]]], out: PathLike
+    model: TrainedModel, data: Data, donors: Sequence[tuple[Data, Concepts]], out: PathLike
 ) -> None:
     """Write :func:`edit` as ``.npz``, or its first sequences as a ``.png`` or ``.gif``."""
     out = check_output(out, FRAME_FILES, [data, *(donor for donor, _ in donors)])
     sequences = model.prepare(data)
-    gifts = [(model.prepare(donor), sorted(concepts)) for donor, concepts in donors]
+    gifts = [
+        (model.prepare(donor), find_concepts(model, concepts, sequences))
+        for donor, concepts in donors
+    ]
     if _is_archive(out):
         _save_frames(out, sequences, edit(model, sequences, gifts))
         return
@@ -75,7 +90,7 @@ def save_edit(
     blocks = [
         [
             strip("sequence", sequences, row),
-            *(strip(f"donor of {','.join(map(str, taken))}", d, row) for d, taken in gifts),
+            *(strip(f"donor of {concept_list(model, taken)}", d, row) for d, taken in gifts),
             Strip("edit", frames[: sequences.lengths[row]], drawn=True),
         ]
         for row, frames in enumerate(edit(model, sequences[:MOST_SEQUENCES], gifts))
@@ -84,9 +99,25 @@ def save_edit(
 
 
 def save_encoding(model: TrainedModel, data: Data, out: PathLike) -> None:
-    """Write ``model.encode`` as ``concepts`` in an ``.npz``, with ``observed``."""
+    """Write ``model.encode`` as ``concepts`` in an ``.npz``, with ``observed`` and ``still``.
+
+    Each concept's name and unit, or "", are in ``names`` and ``units``. ``values``, (S, N, A), has
+    it in that unit, or NaN.
+    """
     out, sequences = check_output(out, (".npz",), [data]), model.prepare(data)
-    _save_arrays(out, concepts=model.encode(sequences), observed=sequences.observed)
+    concepts = model.encode(sequences)
+    arrays = {"concepts": concepts, "observed": sequences.observed}
+    if isinstance(model.network, HasLaws):
+        known = list(map(concept_names(model).get, range(model.network.concepts)))
+        names = [name.name if name else "" for name in known]
+        values, blank = named_values(model, concepts), np.full(concepts.shape[:2], np.nan)
+        arrays |= {
+            "still": still_concepts(model, sequences),
+            "names": np.array(names),
+            "units": np.array([name.unit if name else "" for name in known]),
+            "values": np.stack([values.get(name, blank) for name in names], -1).astype(np.float32),
+        }
+    _save_arrays(out, **arrays)
 
 
 def _is_archive(path: Path) -> bool:

@@ -139,6 +139,13 @@ def prediction_blocks(
     ]
 
 
+def input_titles(inputs: np.ndarray, digits: int = 5) -> list[str]:
+    """A heading for each frame, from its inputs ``(N, X)``."""
+    # A long number, such as a Unix time, would not fit above its frame.
+    shown = inputs - inputs[0] * (far := np.abs(inputs).max() >= 1e5)
+    return [", ".join(f"{value:{'+' * int(far)}.{digits}g}" for value in x) for x in shown]
+
+
 def _columns(strips: Sequence[Strip]) -> list[int]:
     length = max(len(strip.frames) for strip in strips)
     if length <= _MOST_COLUMNS:

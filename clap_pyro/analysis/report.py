@@ -1,26 +1,28 @@
 """One self-contained HTML page about a trained model."""
 
 import base64
+import logging
+import warnings
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from clap_pyro.analysis import pictures
-from clap_pyro.analysis.editing import edit, traverse
+from clap_pyro.analysis import pictures, report_concepts
 from clap_pyro.analysis.evaluation import default_data, evaluate
-from clap_pyro.analysis.factors import concept_usage
-from clap_pyro.analysis.law_plots import law_chart, loss_chart
-from clap_pyro.analysis.pictures import Strip
+from clap_pyro.analysis.law_plots import loss_chart
+from clap_pyro.analysis.trial import MOST_SEQUENCES, Trial
+from clap_pyro.analysis.verdict import verdict_of
 from clap_pyro.data import Sequences
+from clap_pyro.errors import ClapWarning
 from clap_pyro.files import PathLike, check_output, write_atomically
-from clap_pyro.runtime.abilities import HasLaws
-from clap_pyro.runtime.kinds import UNUSED_BELOW
+from clap_pyro.runtime.domain import fingerprint
 from clap_pyro.runtime.trained import Data, TrainedModel
 
-_SCORED_FRAMES = 2400
-_DRAWS = 3
-_MOST_SWAPS = 4
+logger = logging.getLogger(__name__)
+
+_DRAWS = 2
+_EXAMPLE_FRAMES = 96
 
 
 def write_report(
@@ -29,102 +31,79 @@ def write_report(
     """Write the page for ``data``; by default, the test split of the model's built-in set."""
     from jinja2 import Environment, PackageLoader
 
-    out = check_output(out, (".html", ".htm"))
-    sequences = default_data(model, data, count=_SCORED_FRAMES // 9)
-    sequences = sequences[: max(_SCORED_FRAMES // sequences.shape[1], 2)]
-    # Sequences with the most frames make the best examples.
-    examples = sequences[np.argsort(-sequences.observed.sum(1), kind="stable")[:2]]
-    hidden = _frames_to_hide(examples)
-    can_score = sequences.observed.sum(1).max() > 1
-    scores = evaluate(model, sequences, repeats=3, laws=False, seed=seed) if can_score else {}
-    page = {
-        "name": model.path.resolve().name,
-        "model": model.config.model,
-        "steps": max((row["step"] for row in model.history()), default=None),
-        "scores": scores,
-        "losses": _embedded(loss_chart(model.history())),
-        "predictions": _embedded(_predictions(model, examples, hidden, seed)),
-        "configuration": model.config.model_dump_json(indent=2),
-    }
-    if isinstance(model.network, HasLaws):
-        page |= _concepts(model, sequences, examples, hidden, scores)
+    out = check_output(out, (".html", ".htm"), [data])
+    sequences = default_data(model, data, MOST_SEQUENCES)
+    with warnings.catch_warnings():
+        # The page shows how well the model does at the data's own inputs, wherever they lie.
+        warnings.filterwarnings("ignore", "Some inputs lie outside", ClapWarning)
+        page = _contents(model, sequences, seed)
     templates = Environment(
-        loader=PackageLoader("clap_pyro.analysis", "templates"), autoescape=True
+        loader=PackageLoader("clap_pyro.analysis", "templates"),
+        autoescape=True,
+        finalize=lambda value: _embedded(value) if isinstance(value, bytes) else value,
     )
     write_atomically(out, templates.get_template("report.html").render(page))
+    logger.info("%s", page["verdict"].headline)
     return out
 
 
-def _frames_to_hide(examples: Sequences) -> list[int]:
+def _contents(model: TrainedModel, sequences: Sequences, seed: int) -> dict[str, Any]:
+    trial, history = Trial(model, sequences, seed), model.history()
+    verdict, counts = verdict_of(trial), trial.data.observed.sum(1)
+    # Sequences with the most frames make the best examples.
+    examples = [_excerpt(model, trial.data[row]) for row in np.argsort(-counts, kind="stable")[:2]]
+    page = {
+        "name": model.path.resolve().name,
+        "model": model.config.model,
+        "steps": max((row["step"] for row in history), default=None),
+        "verdict": verdict,
+        "judged": len(trial.data),
+        "trained_on": fingerprint(sequences) == model.domain.fingerprint,
+        "predictions": [_predictions(model, example, seed) for example in examples],
+        "losses": loss_chart(history),
+        "configuration": model.config.model_dump_json(indent=2),
+    }
+    if counts.max() > 1:
+        page["scores"] = evaluate(
+            model, trial.data, repeats=2, concepts=False, laws=False, seed=seed
+        )
+    if verdict.kinds:
+        example = examples[0]
+        page |= report_concepts.contents(trial, verdict.kinds, example, _frames_to_hide(example))
+    return page
+
+
+def _excerpt(model: TrainedModel, sequence: Sequences) -> Sequences:
+    """As much of one sequence as a picture can show, with its inputs."""
+    seen = np.flatnonzero(sequence.observed[0])
+    start = (
+        seen[max(len(seen) - _EXAMPLE_FRAMES, 0) // 2]
+        if sequence.lengths[0] > _EXAMPLE_FRAMES
+        else 0
+    )
+    frames = np.arange(start, min(start + _EXAMPLE_FRAMES, sequence.lengths[0]))
+    inputs = model.domain.inputs_for(sequence)[:, frames]
+    return Sequences(sequence.frames(0, frames)[None], inputs, sequence.observed[:, frames])
+
+
+def _frames_to_hide(example: Sequences) -> list[int]:
     """A run of frames in the middle, where uncertainty shows."""
-    seen = np.flatnonzero(examples.observed.all(0))
-    count = min(len(seen) // 3, 6)
+    seen = np.flatnonzero(example.observed[0])
+    count = min(len(seen) // 3, max(len(seen) // 6, 4))
     start = (len(seen) - count) // 2
     return seen[start : start + count].tolist()
 
 
-def _predictions(model: TrainedModel, examples: Sequences, hidden: list[int], seed: int) -> bytes:
-    draws = model.predict(examples, hidden, samples=_DRAWS, seed=seed)
-    rows = {"mean": model.predict(examples, hidden)}
+def _predictions(model: TrainedModel, example: Sequences, seed: int) -> bytes:
+    hidden = _frames_to_hide(example)
+    draws = model.predict(example, hidden, samples=_DRAWS, seed=seed)
+    rows = {"mean": model.predict(example, hidden)}
     rows |= {f"draw {number}": draw for number, draw in enumerate(draws, 1)}
-    context = examples.hide(hidden).observed
-    return pictures.sheet(
-        pictures.prediction_blocks(examples.to_array(), examples.observed, context, rows)
-    )
+    context = example.hide(hidden).observed
+    blocks = pictures.prediction_blocks(example.to_array(), example.observed, context, rows)
+    return pictures.sheet(blocks, pictures.input_titles(model.domain.inputs_for(example)[0], 4))
 
 
-def _concepts(
-    model: TrainedModel,
-    sequences: Sequences,
-    examples: Sequences,
-    hidden: list[int],
-    scores: dict[str, Any],
-) -> dict[str, Any]:
-    usage = scores.get("concept_usage") or concept_usage(model, sequences)
-    factors = scores.get("factors", {})
-    concepts = [
-        {
-            "law": law,
-            "usage": share,
-            "unused": share < UNUSED_BELOW,
-            "factors": {name: f for name, f in factors.items() if f["concept"] == number},
-        }
-        for number, (law, share) in enumerate(
-            zip(model.config.model.concept_laws, usage, strict=True)
-        )
-    ]
-    titles = [f"concept {number}" for number in range(len(concepts))]
-    traversals = [
-        [
-            Strip(title if len(rows) == 1 else f"{title}.{dim}", row)
-            for dim, row in enumerate(rows[:4])
-        ]
-        for number, title in enumerate(titles)
-        for rows in [traverse(model, sequences, number)]
-    ]
-    spans = np.nanquantile(model.encode(sequences), [0, 1], axis=(0, 1, 3)).T
-    return {
-        "concepts": concepts,
-        "traversals": _embedded(pictures.sheet(traversals)),
-        "laws": _embedded(law_chart(model, examples[0], hidden, titles, spans)),
-        "swap": _embedded(_swaps(model, sequences, usage), "gif"),
-    }
-
-
-def _swaps(model: TrainedModel, sequences: Sequences, usage: list[float]) -> bytes:
-    """The first sequence takes each well-used law in turn from a sequence that is unlike it."""
-    first = sequences[0]
-    means = np.nanmean(model.encode(sequences[:50]), 1)
-    gaps = np.linalg.norm(means - means[0], axis=-1) / (means.std(0).mean(-1) + 1e-9)
-    donor = sequences[int(gaps.min(1).argmax())]
-    concepts = sorted(np.argsort(usage)[::-1][:_MOST_SWAPS].tolist())
-    strips = [
-        Strip("sequence", first.to_array()[0], shown=first.observed[0]),
-        Strip("donor", donor.to_array()[0], shown=donor.observed[0]),
-        *(Strip(f"concept {a}", edit(model, first, [(donor, [a])])[0], True) for a in concepts),
-    ]
-    return pictures.side_by_side(strips)
-
-
-def _embedded(picture: bytes | None, kind: str = "png") -> str | None:
-    return f"data:image/{kind};base64,{base64.b64encode(picture).decode()}" if picture else None
+def _embedded(picture: bytes) -> str:
+    kind = "gif" if picture.startswith(b"GIF") else "png"
+    return f"data:image/{kind};base64,{base64.b64encode(picture).decode()}"

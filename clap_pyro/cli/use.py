@@ -49,8 +49,7 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
     parser.add_argument("--donor", metavar="DATA2", action="append", required=True)
     parser.add_argument(
         "--concepts",
-        metavar="0,2",
-        type=listed(int),
+        metavar="0,2|still|moving|NAMES",
         action="append",
         required=True,
         help="the laws that the donor gives; repeat both flags to compose",

@@ -53,7 +53,7 @@ class Domain(Section):
             source=data.source,
             from_start=from_start,
             mpi3d_split=mpi3d_split,
-            fingerprint=_fingerprint(data),
+            fingerprint=fingerprint(data),
         )
 
     def inputs_for(self, data: Sequences) -> np.ndarray:
@@ -159,7 +159,7 @@ def _unshared_clocks(data: Sequences, periods: Sequence[float]) -> list[int]:
     return columns
 
 
-def _fingerprint(data: Sequences) -> int:
+def fingerprint(data: Sequences) -> int:
     """Enough to notice that a run is being resumed on other data."""
     rows = np.linspace(0, len(data) - 1, 16).astype(int)
     frames = data.frames(rows, data.observed[rows].argmax(1))

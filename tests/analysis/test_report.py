@@ -4,6 +4,7 @@ import shutil
 import subprocess
 from html.parser import HTMLParser
 
+import numpy as np
 import pytest
 
 from clap_pyro import Sequences, write_report
@@ -36,8 +37,18 @@ def test_the_page_is_self_contained_and_text_stays_text(page):
     parsed = Tags(page.read_text(encoding="utf-8"))
     links = [a[key] for _, a in parsed.tags for key in ("src", "href") if key in a]
     assert all(link.startswith("data:") for link in links)
-    assert [tag for tag, _ in parsed.tags].count("img") == 5
+    assert [tag for tag, _ in parsed.tags].count("img") == 7
     assert parsed.text.count(MARKUP) == 3
+    assert parsed.text.index("Verdict") < parsed.text.index("Predictions")
+
+
+def test_a_weak_match_is_not_called_tracking(dot_model, dots, tmp_path):
+    data, stray = dots(12, seed=1), np.random.default_rng(0).random((12, 6))
+    page = write_report(
+        dot_model, tmp_path / "p.html", Sequences(data.images, data.inputs, None, stray)
+    )
+    text = page.read_text(encoding="utf-8")
+    assert "no one concept" in text and "<b>" not in text
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")

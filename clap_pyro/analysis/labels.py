@@ -1,0 +1,89 @@
+"""A table of a few frames' labels, as a user writes it."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from clap_pyro.analysis.concepts import GROUPS
+from clap_pyro.data import Sequences
+from clap_pyro.data.readers import cells
+from clap_pyro.data.readers.table import Table, read_table
+from clap_pyro.errors import InputError
+
+LEAST_LABELS = 8
+_MOST_LABELS = 2000
+_TITLE = re.compile(r"(.*?)\s*(?:[(\[](.*)[)\]])?", re.DOTALL)
+_LAYOUT = "Write columns sequence and frame, counted from 0, then one for each name."
+
+
+@dataclass(frozen=True)
+class Label:
+    """One column: numbers or words, at the table's rows where it is ``filled``."""
+
+    name: str
+    unit: str
+    values: np.ndarray
+    filled: np.ndarray
+
+
+def read_labels(path: Path, data: Sequences) -> tuple[tuple[np.ndarray, np.ndarray], list[Label]]:
+    """The labelled frames' two indices, and the labels."""
+    table = read_table(path)
+    try:
+        titles = [title.strip().casefold() for title in table.header]
+        if "frame" not in titles or (len(data) > 1 and "sequence" not in titles):
+            raise InputError(f"the table does not say which frames it labels. {_LAYOUT}")
+        if len(table.rows) > _MOST_LABELS:
+            raise InputError(f"there are over {_MOST_LABELS:,} rows. About 20 are enough.")
+        keys = {key: titles.index(key) for key in ("sequence", "frame") if key in titles}
+        labels = [_label(table, k) for k, title in enumerate(titles) if title and title not in keys]
+        if not labels or len({label.name for label in labels}) < len(labels):
+            raise InputError(f"the table needs names, each used once. {_LAYOUT}")
+        return _frames(table, keys, data), labels
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def _frames(table: Table, keys: dict[str, int], data: Sequences) -> tuple[np.ndarray, np.ndarray]:
+    found: list[tuple[int, int]] = []
+    for line, row in table.rows.items():
+        sequence = cells.whole_number(row[keys["sequence"]]) if "sequence" in keys else 0
+        frame = cells.whole_number(row[keys["frame"]])
+        if not (
+            sequence is not None
+            and frame is not None
+            and 0 <= sequence < len(data)
+            and 0 <= frame < data.shape[1]
+            and data.observed[sequence, frame]
+        ):
+            raise InputError(
+                f"line {line} labels no frame of the data, which have {len(data)} sequence(s) of "
+                f"{data.shape[1]} frames. Count both from 0, and leave out missing frames."
+            )
+        if (sequence, frame) in found:
+            raise InputError(f"line {line} labels a frame again. Give each frame one line.")
+        found.append((sequence, frame))
+    sequences, frames = np.array(found).T
+    return sequences, frames
+
+
+def _label(table: Table, index: int) -> Label:
+    title = _TITLE.fullmatch(table.header[index].strip())
+    assert title
+    name, column = title[1], np.array(table.column(index))
+    if not name or name in GROUPS or name.lstrip("-").isdecimal() or "," in name:
+        raise InputError(
+            f"{title[0]!r} cannot be a name, since --concepts would misread it. Avoid commas, "
+            f"bare numbers, and the words {' and '.join(GROUPS)}."
+        )
+    filled = np.array([not cells.is_blank(cell) for cell in column])
+    is_numeric = sum(map(cells.is_value, column)) > filled.sum() / 2
+    values = (np.array(table.values(index, None)) if is_numeric else column)[filled]
+    if len(values) < LEAST_LABELS or len(set(values)) < 2:
+        raise InputError(
+            f"{name} needs at least {LEAST_LABELS} labels, and they must differ. Label about 20 "
+            "frames that are unlike each other."
+        )
+    return Label(name, title[2] or "", values, filled)

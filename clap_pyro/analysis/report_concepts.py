@@ -1,0 +1,132 @@
+"""The report's tables and pictures of concepts, which stay short however many there are."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from clap_pyro.analysis import pictures
+from clap_pyro.analysis.concepts import clap_of, concept_list, concept_names, concept_titles
+from clap_pyro.analysis.editing import parse_laws, render_laws, swap_laws, traversal
+from clap_pyro.analysis.factors import factor_matches, match_score, with_edit_errors
+from clap_pyro.analysis.law_plots import law_chart
+from clap_pyro.analysis.pictures import Strip
+from clap_pyro.analysis.trial import Trial
+from clap_pyro.data import Sequences
+from clap_pyro.nets.base import to_uint8
+from clap_pyro.runtime.kinds import ConceptKind
+from clap_pyro.runtime.trained import TrainedModel
+
+_TRACKS_FROM = 0.9
+_MOST_SHOWN, _MOST_STILL, _MOST_SWAPS = 12, 3, 4
+_RECONSTRUCTIONS, _EDITED_SEQUENCES = 12, 8
+
+
+@torch.no_grad()
+def contents(
+    trial: Trial, kinds: Sequence[ConceptKind], example: Sequences, hidden: list[int]
+) -> dict[str, Any]:
+    model, titles = trial.model, concept_titles(trial.model)
+    assert trial.codes is not None
+    codes, shown = trial.codes[np.nonzero(trial.data.observed)], _shown(model, kinds)
+    traversals = [
+        [
+            Strip(titles[a] if len(rows) == 1 else f"{titles[a]}.{dim}", row)
+            for dim, row in enumerate(rows[:4])
+        ]
+        for a in shown
+        for rows in [traversal(clap_of(model), codes, a)]
+    ]
+    factors = _factors(trial, titles)
+    return {
+        "reconstructions": _reconstructions(trial),
+        "concepts": _rows(model, kinds, shown),
+        "factors": factors,
+        "has_edits": any("hidden_edit" in row for row in factors),
+        "tracks_from": _TRACKS_FROM,
+        "traversals": pictures.sheet(traversals, ["least", *[""] * 7, "most"]),
+        "laws": law_chart(model, example, hidden, shown, codes.cpu().numpy()),
+        "swap": _swaps(trial, kinds, shown, example) if len(trial.data) > 1 else None,
+    }
+
+
+def _shown(model: TrainedModel, kinds: Sequence[ConceptKind]) -> list[int]:
+    """The named and the moving concepts, and the strongest few still ones."""
+    strongest = sorted(range(len(kinds)), key=lambda a: -kinds[a].overall)
+    moving, still = ([a for a in strongest if kinds[a].kind == k] for k in ("moving", "still"))
+    wanted = dict.fromkeys([*concept_names(model), *moving, *still[:_MOST_STILL]])
+    shown = list(wanted)[:_MOST_SHOWN] or strongest[:1]
+    return sorted(shown, key=lambda a: (kinds[a].kind != "moving", a))
+
+
+def _rows(model: TrainedModel, kinds: Sequence[ConceptKind], shown: list[int]) -> list[dict]:
+    laws = model.config.model.concept_laws
+    rest = [a for a in range(len(kinds)) if a not in shown]
+    groups = [[a for a in rest if kinds[a].kind == k] for k in ("moving", "still", "unused")]
+    return [
+        {
+            "title": concept_list(model, group),
+            "kind": kinds[group[0]].kind,
+            "law": ", ".join(dict.fromkeys(laws[a] for a in group)),
+            "within": sum(kinds[a].within for a in group),
+            "overall": sum(kinds[a].overall for a in group),
+        }
+        for group in [*([a] for a in shown), *filter(None, groups)]
+    ]
+
+
+def _factors(trial: Trial, titles: list[str]) -> list[dict[str, Any]]:
+    assert trial.codes is not None
+    matches = factor_matches(trial.model, trial.data, trial.codes.cpu().numpy())
+    return [
+        {
+            **match,
+            "name": name,
+            "title": titles[match["concept"]],
+            "measure": measure,
+            "score": score,
+        }
+        for name, match in with_edit_errors(
+            trial.model, trial.data[:_EDITED_SEQUENCES], matches
+        ).items()
+        for measure, score in [match_score(match)]
+    ]
+
+
+def _reconstructions(trial: Trial) -> bytes:
+    assert trial.codes is not None
+    count = len(trial.at[0])
+    picks = np.linspace(0, count - 1, min(count, _RECONSTRUCTIONS)).round().astype(int)
+    at = trial.at[0][picks], trial.at[1][picks]
+    drawn = to_uint8(trial.decode(trial.codes[at]))
+    strips = [Strip("frame", trial.data.frames(*at)), Strip("redrawn", drawn, True)]
+    return pictures.sheet([strips], pictures.input_titles(trial.feed.inputs[at], 4))
+
+
+def _swaps(
+    trial: Trial, kinds: Sequence[ConceptKind], shown: list[int], example: Sequences
+) -> bytes:
+    """The example takes the look, then each main motion, of a sequence that is unlike it."""
+    assert trial.codes is not None
+    model, means = trial.model, trial.codes.nanmean(1).cpu().numpy()
+    gaps = np.linalg.norm(means - np.nanmean(model.encode(example)[0], 0), axis=-1)
+    donor = trial.data[int((gaps / (means.std(0).mean(-1) + 1e-9))[:, shown].min(1).argmax())]
+    still = [a for a, concept in enumerate(kinds) if concept.kind != "moving"]
+    swaps = {"still": still} if any(concept.kind == "still" for concept in kinds) else {}
+    titles = concept_titles(model)
+    swaps |= {titles[a]: [a] for a in shown[:_MOST_SWAPS] if a not in still}
+    # The donor's frames at the example's own inputs, or the nearest to them.
+    theirs, ours = (model.domain.inputs_for(sequence)[0] for sequence in (donor, example))
+    seen = np.flatnonzero(donor.observed[0])
+    nearest = seen[np.linalg.norm(ours[:, None] - theirs[seen], axis=-1).argmin(1)]
+    strips = [
+        Strip("sequence", example.to_array()[0], shown=example.observed[0]),
+        Strip("donor", donor.frames(0, nearest)),
+    ]
+    laws, given = parse_laws(model, example), parse_laws(model, donor)
+    for title, concepts in swaps.items():
+        strips.append(
+            Strip(title, render_laws(model, swap_laws(laws, given, concepts), ours)[0], True)
+        )
+    return pictures.side_by_side(strips)

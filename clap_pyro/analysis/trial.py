@@ -1,0 +1,168 @@
+"""What can be measured of a model on any frames, with no true factors."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from clap_pyro.analysis.blending import blends
+from clap_pyro.analysis.concepts import angle_concepts, clap_of
+from clap_pyro.data import Sequences
+from clap_pyro.data.episodes import choose
+from clap_pyro.nets.base import as_float
+from clap_pyro.runtime.abilities import HasLaws
+from clap_pyro.runtime.trained import TrainedModel
+from clap_pyro.runtime.windows import in_chunks
+from clap_pyro.scores import nearest_frame, sse
+
+MOST_SEQUENCES = 40
+_ENCODED_FRAMES = 640
+_SCORED_PIXELS = 240 * 64 * 64
+_HELD_BYTES = 2**26
+_LONGEST_GAP, _MOST_GAPS = 12, 6
+_HARDLY_MOVES = 0.05
+
+
+class Trial:
+    """A sample of the data, encoded once. Errors are squared and summed over a frame."""
+
+    def __init__(self, model: TrainedModel, data: Sequences, seed: int) -> None:
+        self.model, self.rng = model, np.random.default_rng(seed)
+        count = min(len(data), int(np.clip(_ENCODED_FRAMES // data.shape[1], 3, MOST_SEQUENCES)))
+        self.feed = model.feed(data[np.linspace(0, len(data) - 1, count).round().astype(int)])
+        if np.prod(self.feed.data.shape) <= _HELD_BYTES:  # Some stores draw or decode each fetch.
+            self.feed.data.images = self.feed.data.to_array()
+        self.data, self.shape = self.feed.data, model.domain.shape
+        self.codes = self.feed.encode(model.network) if isinstance(model.network, HasLaws) else None
+        each = int(np.clip(_SCORED_PIXELS // (count * self.shape[0] * self.shape[1]), 4, 32))
+        self.scored = choose(self.data.observed, each, self.rng)
+        self.at = np.nonzero(self.scored)
+        self.frames = as_float(self.feed.frames(*self.at))
+        self.noise = _noise(self.frames, self.at[0])
+
+    def gap_errors(self) -> dict[str, float]:
+        """Hide runs of ``gap_length`` frames, and fill them in. Empty if there are too few."""
+        observed, feed, network = self.data.observed, self.feed, self.model.network
+        length = int(np.clip(observed.sum(1).max() // 5, 1, _LONGEST_GAP))
+        target = np.zeros_like(observed)
+        for row, seen in enumerate(map(np.flatnonzero, observed)):
+            for part in np.array_split(seen, np.clip(len(seen) // (5 * length), 1, _MOST_GAPS)):
+                run = min(length, max(len(part) - 2, 1), len(part) - 1)
+                start = self.rng.integers(1, max(len(part) - run, 2))
+                target[row, part[start : start + run]] = True
+        if not target.any():
+            return {}
+        context = observed & ~target
+        pieces = feed.pieces(context, target, network, concepts=self.codes)
+        answers = {
+            "gap": ((piece.at, piece.frames(network)) for piece in pieces),
+            "gap_mean_image": [(np.nonzero(target), network.mean_image)],
+            "gap_blend": blends(feed, context, target)
+            if feed.inputs.shape[-1] == 1
+            else ((p.at, p.answer(nearest_frame)) for p in feed.pieces(context, target)),
+        }
+        return {"gap_length": length} | {
+            name: sum(sse(y, feed.frames(*at)).sum().item() for at, y in parts) / int(target.sum())
+            for name, parts in answers.items()
+        }
+
+    def drawing_errors(self) -> dict[str, float]:
+        assert self.codes is not None
+        return {
+            "reconstruction": _error(self.decode(self.codes[self.at]), self.frames),
+            "mean_image": _error(self.model.network.mean_image, self.frames),
+        }
+
+    def swap_errors(self, still: np.ndarray) -> dict[str, float]:
+        """Give each sequence another's still concepts, and measure what can go wrong.
+
+        ``swap_change`` is how far that changes the frames. The faults are ``swap_redraw``, of real
+        frames drawn by their own laws; ``swap_cycle``, of a swapped frame's concepts when it is
+        encoded again; ``swap_leak``, of looks that stay behind in the moving concepts; and
+        ``swap_pose``, of a motion that changes with the look.
+        """
+        network, rows = clap_of(self.model), self.at[0]
+        assert self.codes is not None
+        lawful = self.codes.clone()
+        observed = self.data.observed
+        for piece in self.feed.pieces(
+            observed, self.scored, self.model.network, concepts=self.codes
+        ):
+            lawful[piece.at] = piece.concepts(network)
+        z, order = lawful[self.at], self.rng.permutation(len(self.data))
+        donors = np.roll(order, 1)[order.argsort()]
+        looks = z[np.searchsorted(rows, np.arange(len(self.data)))]
+        is_still = torch.from_numpy(still).to(z.device).unsqueeze(-1)
+        own, given = (looks[source].where(is_still, z) for source in (rows, donors[rows]))
+        redrawn, swapped = self.decode(own), self.decode(given)
+        back = in_chunks(network.encode, swapped, self.shape)
+        return {
+            "swap_change": _error(swapped, redrawn),
+            "swap_redraw": max(_error(redrawn, self.frames) - self.noise, 0),
+            "swap_cycle": _error(self.decode(back.where(is_still, given)), swapped)
+            + _error(self.decode(own.where(is_still, back)), redrawn),
+            "swap_leak": _error(
+                self.decode(given + self._hidden_looks(still, donors)[rows]), swapped
+            ),
+            "swap_pose": _pose_error(redrawn, swapped, rows),
+        }
+
+    def decode(self, z: Tensor) -> Tensor:
+        return in_chunks(clap_of(self.model).decode, z, self.shape).clamp(0, 1)
+
+    def _hidden_looks(self, still: np.ndarray, donors: np.ndarray) -> Tensor:
+        """The step to the donor along those mixtures of moving concepts that hardly move."""
+        from scipy.linalg import eigh
+
+        assert self.codes is not None
+        step, moving = torch.zeros_like(self.codes[:, 0]), ~still
+        moving[list(angle_concepts(self.model))] = False
+        if not moving.any():
+            return step
+        codes = self.codes[:, :, moving].flatten(2).double().cpu().numpy()
+        means = np.nanmean(codes, 1)
+        within, total = (
+            part.T @ part
+            for centre in (means[:, None], means.mean(0))
+            for part in [np.nan_to_num(codes - centre)[self.data.observed]]
+        )
+        total += np.eye(len(total)) * (1e-9 * total.trace() + 1e-12)
+        shares, directions = eigh(within, total)
+        held = directions[:, shares < _HARDLY_MOVES]
+        shift = np.nan_to_num((means[donors] - means) @ held @ held.T @ total)
+        step[:, moving] = torch.from_numpy(shift).to(step).view_as(step[:, moving])
+        return step
+
+
+def _error(drawn: Tensor, truth: Tensor) -> float:
+    return sse(drawn, truth).mean().item()
+
+
+def _pose_error(redrawn: Tensor, swapped: Tensor, rows: np.ndarray) -> float:
+    """How far a swapped frame is from any other that is clearly nearer the receiver's pose."""
+    background, total = redrawn[:: max(len(redrawn) // 32, 1)].median(0).values, 0.0
+    counts = np.bincount(rows).tolist()
+    for before, after in zip(redrawn.split(counts), swapped.split(counts), strict=True):
+        # Without its colour and its mean over the sequence, a frame shows only what moves.
+        first, second = (
+            torch.nn.functional.normalize(shape - shape.mean(0), dim=1)
+            for frames in (before, after)
+            for shape in [(frames - background).abs().amax(-1).flatten(1)]
+        )
+        likeness = first @ second.T
+        best, frames = likeness.max(1)
+        is_off = likeness.diagonal() < best - 0.5
+        total += (sse(after[frames], after) * is_off).sum().item()
+    return total / len(rows)
+
+
+def _noise(frames: Tensor, rows: np.ndarray) -> float:
+    """The error that camera noise alone makes, from the finest detail of frames' differences."""
+    pairs = np.flatnonzero(rows[1:] == rows[:-1])[:32]
+    if not len(pairs):
+        return 0.0
+    detail = (frames[pairs + 1] - frames[pairs]).diff(dim=1).diff(dim=2).abs() / 8**0.5
+    # Edges that move are few and large. Noise is everywhere, within six of its median sizes.
+    return (
+        detail[detail <= 6 * detail.median()].square().mean().nan_to_num().item()
+        * frames[0].numel()
+    )
