@@ -176,10 +176,12 @@ def _neighbours(
     code: np.ndarray, factor: np.ndarray, fitted: np.ndarray, is_class: bool = False
 ) -> np.ndarray:
     """The factor in the rows that are not ``fitted``, from the five nearest that are."""
-    from scipy.spatial import KDTree  # scikit-learn's import would be a fifth of a report's time.
-
-    ranks = list(range(1, min(5, int(fitted.sum())) + 1))
-    near = factor[fitted][KDTree(code[fitted]).query(code[~fitted], ranks)[1]]
+    known, asked = torch.from_numpy(code[fitted]).double(), torch.from_numpy(code[~fitted]).double()
+    nearest = [
+        torch.cdist(part, known).topk(min(5, len(known)), largest=False).indices
+        for part in asked.split(256)
+    ]
+    near = factor[fitted][torch.cat(nearest).numpy()]
     if not is_class:
         return near.mean(1)
     votes = (near[:, None] == near[..., None]).sum(-1)

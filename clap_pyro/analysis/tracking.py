@@ -28,6 +28,8 @@ def unwrapped(half_turns: np.ndarray) -> np.ndarray:
 
 def own_concepts(table: np.ndarray) -> dict[int, int]:
     """From scores (factor, concept), a different concept for as many factors as possible."""
+    if len(set(best := table.argmax(1).tolist())) == len(table):
+        return dict(enumerate(best))  # The usual case is spared a slow import.
     from scipy.optimize import linear_sum_assignment
 
     factors, concepts = linear_sum_assignment(table, maximize=True)

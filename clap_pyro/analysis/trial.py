@@ -111,8 +111,6 @@ class Trial:
 
     def _hidden_looks(self, still: np.ndarray, donors: np.ndarray) -> Tensor:
         """The step to the donor along those mixtures of moving concepts that hardly move."""
-        from scipy.linalg import eigh
-
         assert self.codes is not None
         step, moving = torch.zeros_like(self.codes[:, 0]), ~still
         moving[list(angle_concepts(self.model))] = False
@@ -126,8 +124,9 @@ class Trial:
             for part in [np.nan_to_num(codes - centre)[self.data.observed]]
         )
         total += np.eye(len(total)) * (1e-9 * total.trace() + 1e-12)
-        shares, directions = eigh(within, total)
-        held = directions[:, shares < _HARDLY_MOVES]
+        whiten = np.linalg.inv(np.linalg.cholesky(total))
+        shares, directions = np.linalg.eigh(whiten @ within @ whiten.T)
+        held = whiten.T @ directions[:, shares < _HARDLY_MOVES]
         shift = np.nan_to_num((means[donors] - means) @ held @ held.T @ total)
         step[:, moving] = torch.from_numpy(shift).to(step).view_as(step[:, moving])
         return step
