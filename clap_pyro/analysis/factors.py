@@ -148,7 +148,10 @@ def match_concepts(
 
     found = [[scores(k, a) for a in range(len(concepts))] for k in range(len(categorical))]
     table = np.array([[match_score(match)[1] for match in row] for row in found])
-    own = own_concepts(table) if len(table) <= len(concepts) else dict(enumerate(table.argmax(1)))
+    # The power keeps two loose matches from outweighing one close one.
+    own = (
+        own_concepts(table**4) if len(table) <= len(concepts) else dict(enumerate(table.argmax(1)))
+    )
     return [{"concept": int(own[k]), **row[own[k]]} for k, row in enumerate(found)]
 
 

@@ -34,10 +34,11 @@ def loss_chart(history: Sequence[Mapping[str, float]]) -> bytes | None:
         axes.plot(steps, values, "o-" if len(steps) < 30 else "-", color=_COLOURS[0], ms=3, lw=1)
         axes.set_title(name, y=1)
         axes.set_xlabel("step")
+        axes.locator_params("x", nbins=2)
         if name == "validation":
             baseline = next(row["nearest_frame"] for row in history if "nearest_frame" in row)
             axes.axhline(baseline, color="grey", ls="--", lw=1, label="nearest frame")
-            axes.legend(frameon=False, loc="center right")
+            axes.legend(frameon=False, loc="upper right", fontsize=8)
         if values.min() > 0 and values.max() > 20 * values.min():
             axes.set_yscale("log")
             axes.yaxis.set_major_formatter("{x:g}")

@@ -87,8 +87,10 @@ def _excerpt(model: TrainedModel, sequence: Sequences) -> Sequences:
 
 
 def _frames_to_hide(example: Sequences) -> list[int]:
-    """A run of frames in the middle, where uncertainty shows."""
+    """A run of frames in the middle, where uncertainty shows. On a grid, a run would be a row."""
     seen = np.flatnonzero(example.observed[0])
+    if example.inputs is not None and example.inputs.shape[-1] > 1:
+        return seen[1::4].tolist()
     count = min(len(seen) // 3, max(len(seen) // 6, 4))
     start = (len(seen) - count) // 2
     return seen[start : start + count].tolist()

@@ -86,7 +86,8 @@ def verdict_of(trial: Trial) -> Verdict:
             *([_LONGER] if np.isfinite(_share(scores, "gap", "gap_mean_image")) else []),
         ]
     else:
-        headline = f"The model {', '.join(_claims(good)) or 'cannot be judged on these data'}."
+        *claims, last = list(_claims(good)) or ["cannot be judged on these data"]
+        headline = f"The model {', '.join(claims) + ' and ' if claims else ''}{last}."
     return Verdict(
         headline,
         learnt,
@@ -120,7 +121,7 @@ def _claims(good: dict[str, bool | None]) -> Iterator[str]:
     for name, yes, no in (
         ("blend", "fills gaps better than blending", "does not fill gaps better than blending"),
         ("draws", "draws the frames", "cannot draw the frames well"),
-        ("swaps", "and can swap looks", "and cannot swap looks"),
+        ("swaps", "can swap looks", "cannot swap looks"),
     ):
         if good.get(name) is not None:
             yield yes if good[name] else no
