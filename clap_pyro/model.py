@@ -37,6 +37,7 @@ class Clap(ConditionalModel):
     """
 
     order: Tensor
+    pooled: Tensor | None
 
     def __init__(
         self,
@@ -58,6 +59,8 @@ class Clap(ConditionalModel):
         self.concept_size = functions[0].spec.concept_size
         self.sigma_z = functions[0].spec.sigma_z
         self.register_buffer("order", torch.tensor(columns).argsort(), persistent=False)
+        pooled = torch.tensor([f.pooled for f in functions for _ in range(f.spec.concepts)])
+        self.register_buffer("pooled", pooled[self.order] if pooled.any() else None, False)
         sampled = {a for group in self.law_groups() if group.sampled for a in group.concepts}
         self.sampled = tuple(a in sampled for a in range(self.concepts))
 
@@ -116,9 +119,10 @@ class Clap(ConditionalModel):
         batch_plate, target_plate, concept_plate = self._plates(target)
         with batch_plate:
             context = self._sample_context(episode.context, concept_plate, is_prior=True)
+            loc = self._pooled(target.loc, context)
             with target_plate, concept_plate, real_frames(target):
                 infer: Any = {"role": "target", "sampled_concepts": self.sampled}
-                z_target = pyro.sample("z_target", self.concept_dist(target.loc), infer=infer)
+                z_target = pyro.sample("z_target", self.concept_dist(loc), infer=infer)
             points = context.join(_points(target, z_target))
             for name, group in self._named_groups():
                 group.guide(name, points, target.x)
@@ -168,6 +172,13 @@ class Clap(ConditionalModel):
         context_plate = pyro.plate("context", frames.mask.shape[1], dim=-2)
         with context_plate, concept_plate, real_frames(frames), Tag(role="target", **tags):
             return _points(frames, pyro.sample("z_context", self.concept_dist(frames.loc)))
+
+    def _pooled(self, loc: Tensor, context: Points) -> Tensor:
+        """The targets' means, with the context's average where a law asks for it."""
+        if self.pooled is None:
+            return loc
+        chosen = self.pooled & context.mask.any(-2, keepdim=True)
+        return context.average(context.z).where(chosen.unsqueeze(-1), loc)
 
     def _known_concepts(self, frames: FrameSet) -> Tensor:
         """The encoder's means, or zeros for frames that are unknown."""

@@ -112,6 +112,7 @@ LAWS = Kind(
         "oscillator": "clap_pyro.laws.readable.cycles:Oscillator",
         "rotation": "clap_pyro.laws.readable.auto:Rotation",
         "bounce": "clap_pyro.laws.readable.auto:Bounce",
+        "still": "clap_pyro.laws.still:Still",
     },
 )
 NETWORKS = Kind(
@@ -120,6 +121,7 @@ NETWORKS = Kind(
     "clap_pyro.nets:Autoencoder",
     "shape, code_size",
     {
+        "scene": "clap_pyro.nets.scene.networks:SceneAutoencoder",
         "patch": "clap_pyro.nets.patch:PatchAutoencoder",
         "sprite": "clap_pyro.nets.sprite:SpriteAutoencoder",
         "dial": "clap_pyro.nets.dial:DialAutoencoder",

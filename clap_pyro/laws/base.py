@@ -120,6 +120,9 @@ class RandomFunction(nn.Module):
     """True for a program about whole concepts, whose values have the event shape ``(dim,)``.
     Otherwise it is about one number, and its concept axis has ``spec.numbers`` entries."""
 
+    pooled: ClassVar[bool] = False
+    """True to have the guide give each target the context's average, not its own value."""
+
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         if PyroModule in cls.__mro__[: cls.__mro__.index(RandomFunction)]:

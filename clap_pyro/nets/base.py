@@ -45,6 +45,12 @@ class Autoencoder(nn.Module):
     float_frames = False
     """Hand the encoder floats from 0 to 1. The built-in ones take bytes too, which is faster."""
 
+    angles: tuple[int, ...] = ()
+    """The concepts that are angles in half turns, and so wrap with period 2."""
+
+    places: tuple[tuple[int, int], ...] = ()
+    """The pairs of concepts that are a place, from -1 to 1 across and down the frame."""
+
     def __init__(self, shape: ImageShape, encoder: nn.Module, decoder: nn.Module) -> None:
         super().__init__()
         self.shape = shape

@@ -4,6 +4,7 @@ import copy
 import inspect
 import warnings
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -47,10 +48,12 @@ def build(
         )
     else:
         autoencoder, groups = networks(config.code_size), config.law_groups
-        functions = [
-            _make(config, allowed, LAWS, name, _spec(config, name, input_size, scaling))
-            for name in groups
-        ]
+        functions = []
+        for name, concepts in groups.items():
+            spec = _spec(config, name, input_size, scaling)
+            if autoencoder.angles:
+                spec = replace(spec, angles=tuple(a in autoencoder.angles for a in concepts))
+            functions.append(_make(config, allowed, LAWS, name, spec))
         network = Clap(autoencoder, functions, list(groups.values()), config.sigma_x)
     network.likelihood = _make(config, allowed, LIKELIHOODS, config.likelihood, shape)
     return network
@@ -105,7 +108,7 @@ def with_instances(
 def parts(config: ModelConfig) -> Iterator[tuple[Kind, str]]:
     """Each part that the configuration names, once."""
     for kind in KINDS:
-        value = getattr(config, kind.key)
+        value = config.concept_laws if kind is LAWS else getattr(config, kind.key)
         for name in dict.fromkeys(value if isinstance(value, list) else [value]):
             if name is not None:
                 yield kind, name

@@ -45,9 +45,11 @@ class Section(BaseModel):
 
 class ModelConfig(Section):
     kind: Literal["clap", "np", "gqn"] = "clap"
-    concepts: Annotated[int, Field(ge=1, le=64)] = 4
+    concepts: Annotated[int, Field(ge=1, le=512)] = 4
     concept_size: Annotated[int, Field(ge=1, le=64)] = 1
     law: Annotated[list[str], Field(min_length=1, max_length=64)] = ["np"]
+    still: list[NonNegativeInt] = []
+    """The concepts that follow the law ``still``, where ``law`` names one family for the rest."""
     law_options: Options = {}
     networks: str = "patch"
     network_options: Options = {}
@@ -83,7 +85,10 @@ class ModelConfig(Section):
     @property
     def concept_laws(self) -> list[str]:
         """Each concept's family. A list of several sets the number of concepts."""
-        return self.law if len(self.law) > 1 else self.law * self.concepts
+        if len(self.law) > 1:
+            return self.law
+        still = set(self.still)
+        return ["still" if a in still else self.law[0] for a in range(self.concepts)]
 
     @property
     def law_groups(self) -> dict[str, list[int]]:
@@ -137,6 +142,8 @@ class TrainingConfig(Section):
     laws_share: ShareBelowOne = 0.0
     laws_batch_size: Count = 64
     laws_learning_rate: PositiveFloat = 3e-3
+    race: list[str] = []
+    """Presets to try briefly. The best by validation takes this one's place."""
     validations: PositiveInt = 20
     checkpoint_seconds: Annotated[float, Field(ge=0, le=60)] = 20.0
     bfloat16: bool = False

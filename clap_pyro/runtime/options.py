@@ -44,6 +44,8 @@ def spelled_out(cls: Callable, given: Mapping[str, Any], table: str) -> dict[str
 def is_plain(value: Any) -> bool:
     if isinstance(value, list | tuple):
         return all(map(is_plain, value))
+    if isinstance(value, dict):
+        return all(isinstance(key, str) and is_plain(item) for key, item in value.items())
     return value is None or isinstance(value, str | int | float)
 
 

@@ -27,6 +27,7 @@ from clap_pyro.training.memory import reused_memory
 from clap_pyro.training.monitor import check_tensorboard
 from clap_pyro.training.presets import preset_for
 from clap_pyro.training.request import Request
+from clap_pyro.training.search import searched
 from clap_pyro.training.sources import default_folder, own_preset
 from clap_pyro.training.start import Resumed, SavedRun, Start, check_room
 
@@ -66,7 +67,7 @@ def train(
 
     :param data: a built-in name, a path, an array or :class:`~clap_pyro.Sequences`.
     :param out: by default, a new folder under ``runs``, named after the data.
-    :param preset: by default the built-in name, or one that suits the data's shape.
+    :param preset: by default the built-in name, or ``"auto"``, which suits itself to the data.
     :param config: changes to the preset: a TOML file, nested dicts or a whole :class:`Config`.
     :param law: one for all concepts, or a list with one for each. Like ``networks``, ``encoder``,
         ``decoder`` and ``likelihood``, it is a name, a class, or an instance, which is copied.
@@ -121,6 +122,8 @@ def train(
             name = preset_for(corpus.sequences)
             logger.info("Using the preset %s.", name)
             start = Start(request.on_preset(name), name)
+        if start.earlier_domain is None:
+            start = searched(start, corpus, request, place)
         task = new_task(start, corpus, request, place)
         network, chosen, domain = task.network, task.config, task.feed.domain
         description = {
@@ -169,7 +172,7 @@ def _start(
         run = devices.on_leader(lambda: SavedRun.read(RunFolder(find_model(origin))))
         start = FineTuned.of(run, request, preset, origin)
     else:
-        name = preset or own_preset(data)
+        name = preset or own_preset(data) or (None if request.shapes_the_model else "auto")
         start = Start(request.on_preset(name or "few-sequences"), name)
     if start.config.training.tensorboard:
         check_tensorboard()

@@ -57,6 +57,14 @@ class Request:
             kind.find(name, allowed)
         return cls(layers, objects, allowed)
 
+    @property
+    def shapes_the_model(self) -> bool:
+        """Whether the user has chosen networks, concepts or a baseline, leaving nothing to find."""
+        keys = {key for _, changes in self.layers for key in changes.get("model", ())}
+        model = self.applied_to(Config()).model
+        shaping = {"concepts", "concept_size", "networks", "network_options", "encoder", "decoder"}
+        return bool(keys & shaping) or len(model.law) > 1 or model.kind != "clap"
+
     def applied_to(self, base: Config) -> Config:
         for origin, changes in self.layers:
             base = base.updated(changes, origin)

@@ -1,0 +1,116 @@
+"""The numbers of a layout, each fitted to a few frames from each of some sequences.
+
+``sources`` pairs every frame with another of its sequence.
+"""
+
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from clap_pyro.nets.scene.background import tint_of
+from clap_pyro.nets.scene.gauge import Reading
+
+_MOST_STILL = 96
+
+
+def tint(groups: Tensor, frames: Tensor) -> Literal["none", "still", "moving"]:
+    tints = tint_of(groups.flatten(0, 1), frames[:64].median(0).values).unflatten(
+        0, groups.shape[:2]
+    )
+    within, between = tints.var(1).mean(), tints.flatten(0, 1).var(0).mean()
+    return "moving" if within > 0.02**2 else "still" if between > 0.02**2 else "none"
+
+
+def pivot(middle: Tensor, covariance: Tensor, sources: Tensor) -> tuple[float, float]:
+    """The point about which a thing swings, by least squares on two clues.
+
+    Its middle keeps one distance from that point. If it is long, its own turn says more.
+    """
+    centre = middle.mean(0)
+    now = torch.view_as_complex(middle - centre)
+    before, step = now[sources], now - now[sources]
+    rows, wanted = torch.view_as_real(step), (now.abs().square() - before.abs().square()) / 2
+    found = _least_squares(rows, wanted)
+
+    (xx, xy), (_, yy) = covariance.permute(1, 2, 0)
+    axis = torch.complex(xx - yy, 2 * xy) / (xx + yy + 1e-3)
+    doubled, turn = axis * axis[sources].conj(), (now - found) * (before - found).conj()
+    # An axis is known only up to a half turn, which the first clue settles.
+    turn = torch.exp(1j * (turn.angle() + (doubled * turn.conj().square()).angle() / 2))
+    weight = doubled.abs() * (now - found).abs()
+    factor, rest = weight * (1 - turn), weight * (now - turn * before)
+    rows = torch.cat(
+        [
+            rows,
+            torch.view_as_real(factor.conj().resolve_conj()),
+            torch.view_as_real(1j * factor.conj()),
+        ]
+    )
+    found = _least_squares(rows, torch.cat([wanted, rest.real, rest.imag]))
+    across, down = (centre + torch.view_as_real(found)).tolist()
+    return round(across, 2), round(down, 2)
+
+
+def _least_squares(rows: Tensor, wanted: Tensor) -> Tensor:
+    ridge = rows.T @ rows + 1e-3 * len(rows) * torch.eye(2, device=rows.device)
+    return torch.view_as_complex(torch.linalg.solve(ridge, rows.T @ wanted))
+
+
+def symmetries(kinds: Tensor, sources: Tensor) -> tuple[int, ...]:
+    """Those that looks really have, if each keeps its own; else the highest that most share."""
+    shared = max(n for n in range(1, 7) if (kinds % n == 0).float().mean() > 0.85)
+    common = tuple(n for n in range(1, 7) if (kinds == n).float().mean() > 0.07)
+    return common if (kinds == kinds[sources]).float().mean() > 0.95 else (shared,)
+
+
+def order(found: Tensor, sources: Tensor) -> tuple[float, ...]:
+    """Weights that rank ``(frame, thing, trait)`` alike through a sequence, by a wide margin."""
+    size = found.shape[-1]
+    eye = torch.eye(size, device=found.device)
+
+    def ranked(weights: Tensor) -> Tensor:
+        return found.take_along_dim((found @ weights).argsort(1).unsqueeze(2), 1)
+
+    def refined(weights: Tensor) -> Tensor:
+        for _ in range(5):
+            steps = ranked(weights).diff(dim=1).flatten(0, 1)
+            weights = torch.linalg.solve(steps.T @ steps / len(steps) + 1e-4 * eye, steps.mean(0))
+        return weights
+
+    def cost(weights: Tensor) -> float:
+        looks = ranked(weights)[..., 2:].diff(dim=1)
+        flips = ((looks * looks[sources]).sum(-1) < -0.01).float().mean()
+        margins = (ranked(weights) @ weights).diff(dim=1)
+        return float(3 * flips - margins.quantile(0.15) / (margins.mean() + 1e-9))
+
+    # Uneven weights tell any two colours of a palette apart; place settles a tie.
+    palette = eye[-1] + eye[-2] / 2 + eye[-3] / 4 + eye[0] / 20
+    best = min([*eye, palette, *map(refined, eye)], key=cost)
+    # Later things are drawn on top, so the one that is most often partly hidden goes first.
+    sizes = ranked(best)[..., 2]
+    shrinking = (sizes - sizes[sources]).abs().mean(0)
+    best = best if shrinking[0] >= shrinking[-1] else -best
+    return tuple(round(weight, 4) for weight in (best / best.abs().max()).tolist())
+
+
+def window(cover: Tensor, reading: Reading) -> tuple[int, int, int, int]:
+    """The box that holds all but a trace of the upright covers."""
+    reach = max(cover.shape[1:])
+    cover, pose = cover[:256], reading.pose[torch.arange(min(len(cover), 256))]
+    mean = pose.upright(cover.unsqueeze(1), (-reach, -reach, reach, reach), (2 * reach,) * 2).mean(
+        (0, 1)
+    )
+    ends = []
+    for profile in (mean.sum(0), mean.sum(1)):
+        shares = profile.cumsum(0) / (profile.sum() + 1e-9)
+        ends.append([int((shares < share).sum()) - reach for share in (5e-4, 1 - 5e-4)])
+    (left, right), (top, bottom) = ends
+    return left - 2, top - 2, right + 3, bottom + 3
+
+
+def components(pictures: Tensor) -> int:
+    """How many principal components are more than a trace of a picture."""
+    count = min(_MOST_STILL, *pictures.shape)
+    strengths = torch.svd_lowrank(pictures - pictures.mean(0), count)[1].square()
+    return max(int((strengths > 6e-4 * pictures.square().sum()).sum()), 2)

@@ -1,0 +1,176 @@
+"""Measuring one thing in each frame, and writing its pose and light as concepts."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from clap_pyro.nets.base import ImageShape
+from clap_pyro.nets.scene.background import View
+from clap_pyro.nets.scene.compass import Compass
+from clap_pyro.nets.scene.layout import Thing
+from clap_pyro.nets.scene.pose import Pose, centres, moments
+
+_SIDE, _REACH, _POWERS = 20, 2.6, 5
+
+Parts = dict[str, Tensor]
+"""Concepts, ``(frame, concept)``, under the names of :meth:`Thing.parts`."""
+
+
+class Reading(NamedTuple):
+    pose: Pose
+    colour: Tensor
+    brightness: Tensor
+    symmetry: Tensor
+
+
+class _Usual(nn.Module):
+    """The usual value of a measure for things that look like this, by ridge regression.
+
+    A disc and a square of one width have different moments. Taking the usual value away leaves
+    a measure that says nothing of the look, and so survives a swap.
+    """
+
+    weight: Tensor
+    bias: Tensor
+
+    def __init__(self, features: int, measures: int) -> None:
+        super().__init__()
+        self.register_buffer("weight", torch.zeros(measures, features))
+        self.register_buffer("bias", torch.zeros(measures))
+
+    def forward(self, looks: Tensor) -> Tensor:
+        return F.linear(looks, self.weight, self.bias)
+
+    def calibrate(self, looks: Tensor, values: Tensor) -> None:
+        x, y = looks - looks.mean(0), values - values.mean(0)
+        ridge = x.T @ x + 1e-4 * len(x) * torch.eye(x.shape[1], device=x.device)
+        weight = torch.linalg.solve(ridge, x.T @ y).T
+        explained = (x @ weight.T).square().sum(0) / (y.square().sum(0) + 1e-9)
+        chance = 2 * torch.linalg.solve(ridge, x.T @ x).trace() / len(x)
+        self.weight.copy_(weight * (1 - chance / (explained + 1e-9)).clamp(min=0).unsqueeze(1))
+        self.bias.copy_(values.mean(0) - self.weight @ looks.mean(0))
+
+
+class Gauge(nn.Module):
+    """Every measure follows the thing exactly: move or turn it, and the measure moves with it."""
+
+    usual_angle: Tensor
+    dark: Tensor
+    reach: Tensor
+
+    def __init__(self, shape: ImageShape, thing: Thing) -> None:
+        super().__init__()
+        self.thing = thing
+        self.compass = Compass(thing.symmetries)
+        self.usual_size = _Usual(_POWERS**2, 2 if thing.sizing == "stretch" else 1)
+        self.usual_light = _Usual(shape[2] ** 2, 1)
+        self.register_buffer("usual_angle", torch.zeros(()))
+        self.register_buffer("dark", torch.zeros(shape[2]))
+        self.register_buffer("reach", torch.tensor([shape[1], shape[0]]) / 2, persistent=False)
+
+    def forward(self, cover: Tensor, view: View, calibrate: bool = False) -> Reading:
+        place, covariance = moments(cover)
+        angle, symmetry = torch.zeros_like(place[:, 0]), torch.ones_like(place[:, 0])
+        if self.thing.turning == "spin":
+            harmonics = self.compass.harmonics(cover, place, covariance)
+            if calibrate:
+                self.compass.calibrate(harmonics)
+            angle, symmetry = self.compass(harmonics)
+        elif self.thing.turning == "swing":
+            pivot = place.new_tensor(self.thing.pivot).expand_as(place)
+            place, arm = pivot, place - pivot
+            covariance = covariance + arm.unsqueeze(2) * arm.unsqueeze(1)
+            angle = torch.atan2(arm[:, 1], arm[:, 0])
+            if calibrate:
+                self.usual_angle.copy_(torch.atan2(angle.sin().sum(), angle.cos().sum()))
+            angle = angle - self.usual_angle
+        pose = Pose(place, angle, torch.ones_like(place))
+        if self.thing.sizing != "none":
+            pose = self._sized(pose, covariance, cover, calibrate)
+        return Reading(pose, *self._light(cover, view, calibrate), symmetry.to(angle))
+
+    def concepts(self, reading: Reading) -> Parts:
+        """Places run from -1 to 1, and so does an angle, once for each step of its symmetry."""
+        pose, colour, brightness, symmetry = reading
+        return {
+            "place": pose.place / self.reach,
+            "angle": wrapped(pose.angle * symmetry / torch.pi).unsqueeze(1),
+            "size": pose.scale[:, : 2 if self.thing.sizing == "stretch" else 1] - 1,
+            "brightness": brightness - 1,
+            "colour": (colour - self.dark) / brightness,
+            "symmetry": symmetry.unsqueeze(1) / 4,
+        }
+
+    def reading(self, parts: Parts) -> Reading:
+        """The inverse of :meth:`concepts`, given only the parts that the thing has."""
+        zero = torch.zeros_like(parts["colour"][:, :1])
+        symmetry = zero[:, 0] + (self.thing.symmetries[0] if self.thing.turning == "spin" else 1)
+        if "symmetry" in parts:
+            symmetry = (4 * parts["symmetry"][:, 0]).round().clamp(min=1)
+        pose = Pose(
+            parts["place"] * self.reach
+            if "place" in parts
+            else zero + zero.new_tensor(self.thing.pivot),
+            parts.get("angle", zero)[:, 0] * torch.pi / symmetry,
+            (1 + parts.get("size", zero)).clamp(min=0.05).expand(-1, 2),
+        )
+        brightness = 1 + parts.get("brightness", zero)
+        return Reading(pose, self.dark + brightness * parts["colour"], brightness, symmetry)
+
+    def _sized(self, pose: Pose, covariance: Tensor, cover: Tensor, calibrate: bool) -> Pose:
+        variance = (pose.turn().mT @ covariance @ pose.turn()).diagonal(dim1=1, dim2=2)
+        if self.thing.sizing == "zoom":
+            variance = variance.mean(1, keepdim=True)
+        size = variance.clamp(min=0.25).sqrt()
+        standard = Pose(pose.place, pose.angle, size.expand(-1, 2))
+        outline = standard.upright(
+            cover.unsqueeze(1), (-_REACH, -_REACH, _REACH, _REACH), (_SIDE, _SIDE)
+        )
+        line = centres(_SIDE, -1.5, 1.5, cover.device)
+        powers = line ** torch.arange(_POWERS, device=cover.device)[:, None] * (2 / _SIDE)
+        looks = (powers @ outline @ powers.T).flatten(1)
+        looks = looks / (looks[:, :1] + 1e-3) + F.pad(looks[:, :1], (0, _POWERS**2 - 1))
+        if calibrate:
+            self.usual_size.calibrate(looks, size.log())
+        return Pose(pose.place, pose.angle, (size / self.usual_size(looks).exp()).expand(-1, 2))
+
+    def _light(self, cover: Tensor, view: View, calibrate: bool) -> tuple[Tensor, Tensor]:
+        """The colour that, laid over the background, best gives the thing's solid pixels."""
+        cover = cover.flatten(1).unsqueeze(2)
+        cubed = cover**3
+        solid = cubed * cover
+        ink = view.difference.flatten(2) @ cubed + view.background.flatten(2) @ solid
+        colour = ink.squeeze(2) / (solid.sum(1) + 1e-6)
+        if self.thing.lighting in ("none", "colour"):
+            return colour, torch.ones_like(colour[:, :1])
+        if calibrate and self.thing.lighting == "contrast":
+            self.dark.copy_(view.background.mean((0, 2, 3)))
+        level = (colour - self.dark).abs().amax(1, keepdim=True).clamp(min=0.01)
+        hue = (colour - self.dark) / level
+        looks = (hue.unsqueeze(1) * F.pad(hue[:, 1:], (1, 0), value=1.0).unsqueeze(2)).flatten(1)
+        if calibrate:
+            self.usual_light.calibrate(looks, level.log())
+        return colour, level / self.usual_light(looks).exp()
+
+
+def wrapped(half_turns: Tensor) -> Tensor:
+    return (half_turns + 1) % 2 - 1
+
+
+def layers(cover: Tensor, view: View, reading: Reading) -> Tensor:
+    """A thing's cover, then what its one colour leaves unexplained."""
+    cover = cover.unsqueeze(1)
+    detail = torch.addcmul(
+        view.difference, cover, view.background - reading.colour[..., None, None]
+    )
+    detail *= (4 * cover).clamp_(max=1).div_(reading.brightness[..., None, None])
+    return torch.cat([cover, detail], 1)
+
+
+def painted(picture: Tensor, reading: Reading) -> Tensor:
+    """From :func:`layers` to the cover, then the ink that is laid over the background."""
+    cover, detail = picture[:, :1], picture[:, 1:]
+    ink = cover * reading.colour[..., None, None] + detail * reading.brightness[..., None, None]
+    return torch.cat([cover, ink], 1)

@@ -1,0 +1,201 @@
+"""Finding a scene's layout, without labels or training.
+
+A layout is good if the things of one frame, moved to their poses in another frame of the same
+sequence, reproduce that frame. The search keeps the simplest layout that does so about as well
+as any.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from clap_pyro.nets.base import as_float
+from clap_pyro.nets.scene import estimates
+from clap_pyro.nets.scene.background import Foreground, View
+from clap_pyro.nets.scene.compass import Compass
+from clap_pyro.nets.scene.figure import upright_pictures
+from clap_pyro.nets.scene.gauge import Gauge, layers, painted
+from clap_pyro.nets.scene.grouping import in_order, separate, traits
+from clap_pyro.nets.scene.layout import Layout, Thing
+from clap_pyro.nets.scene.pose import moments
+
+_MOST_THINGS = 3
+_CUTS = ((0.0, 1.0), (0.05, 0.6), (0.0, 0.25), (0.25, 0.6))
+_WAYS = {
+    "turning": ("none", "swing", "spin"),
+    "sizing": ("none", "zoom", "stretch"),
+    "lighting": ("none", "brightness", "contrast", "colour"),
+}
+_PRICE = 0.1
+"""Each moving concept must lower the logarithm of the error by this much."""
+_ASSUMPTIONS = {"none": 2, "swing": 3.2, "spin": 4}
+"""What a thing costs beyond its concepts, in the same unit."""
+_GOOD_ENOUGH = 0.015
+"""A share of the change between frames, below which a smaller error is worth little."""
+_UNEXPLAINED = 0.025
+"""Above this share, things get concepts that are learnt freely."""
+
+
+@dataclass(frozen=True)
+class Survey:
+    layout: Layout
+    unexplained: float
+    """The share of the change within sequences that the things' poses and light do not give."""
+
+
+@torch.no_grad()
+def survey(groups: Tensor, images: Tensor) -> Survey:
+    """Find the layout of uint8 frames, each ``(height, width, channel)``.
+
+    :param groups: a few frames from each of some sequences, ``(sequence, frame, ...)``.
+    :param images: frames from many sequences.
+    """
+    groups, frames = (as_float(x.movedim(-1, -3).contiguous()) for x in (groups, images))
+    judge = _Judge(groups, frames)
+    found = []
+    for count in range(1, _MOST_THINGS + 1):
+        start = found[-1] if found else Layout(tint=estimates.tint(groups, frames))
+        found.append(judge.improved(start.model_copy(update={"things": (Thing(),) * count})))
+        if (
+            judge.usually_unexplained(found[-1]) < _UNEXPLAINED
+            or min(found, key=judge.cost) is not found[-1]
+        ):
+            break
+    best = min(found, key=judge.cost)
+    unexplained = judge.usually_unexplained(best)
+    return Survey(judge.finished(best, 2 * (unexplained > _UNEXPLAINED)), unexplained)
+
+
+def _neighbours(layout: Layout) -> Iterator[list[dict]]:
+    """For each choice in turn, the changes that would make it otherwise."""
+    for index in range(len(layout.things)):
+        for way, options in _WAYS.items():
+            yield [{"thing": index, way: option} for option in options]
+    yield [{"hidden": hidden} for hidden in (False, True)]
+    yield [{"cut": cut} for cut in _CUTS]
+    yield [{"smooth": smooth} for smooth in (False, True)]
+
+
+def _changed(layout: Layout, change: dict) -> Layout:
+    change, things = dict(change), list(layout.things)
+    if (index := change.pop("thing", None)) is not None:
+        things[index], change = things[index].model_copy(update=change), {}
+    return layout.model_copy(update={"things": tuple(things), **change})
+
+
+class _Judge:
+    def __init__(self, groups: Tensor, frames: Tensor) -> None:
+        self.grid, self.frames, self.others = groups.shape[:2], groups.flatten(0, 1), frames
+        self.shape = (frames.shape[2], frames.shape[3], frames.shape[1])
+        # Each frame is to be made from the one before it in its group.
+        self.sources = (
+            torch.arange(len(self.frames), device=frames.device)
+            .view(self.grid)
+            .roll(1, 1)
+            .flatten()
+        )
+        change = F.avg_pool2d(self.frames - self.frames[self.sources], 2).square()
+        self.noise = float(change.median()) / 0.455 / 2  # A squared Gaussian's median.
+        self.change = max(float(change.mean()) / 2 - self.noise, self.noise / 10, 1e-9)
+        self._background, self._foreground, self._things, self._carried, self._errors = map(
+            cache, (self._background, self._foreground, self._things, self._carried, self._errors)
+        )
+
+    def improved(self, layout: Layout) -> Layout:
+        for _ in range(3):
+            before = layout
+            for changes in _neighbours(layout):
+                layout = min([layout, *(_changed(layout, c) for c in changes)], key=self.cost)
+            if layout == before:
+                break
+        return layout
+
+    def cost(self, layout: Layout) -> float:
+        moving = sum(moves for _, moves in layout.concepts(self.shape[2]))
+        extras = sum(_ASSUMPTIONS[thing.turning] for thing in layout.things)
+        extras += 0.2 * (layout.smooth + layout.hidden + (layout.cut != _CUTS[0]))
+        return math.log(self.unexplained(layout) + _GOOD_ENOUGH) + _PRICE * (moving + extras)
+
+    def unexplained(self, layout: Layout) -> float:
+        return max(float(self._errors(layout).mean()), 0)
+
+    def usually_unexplained(self, layout: Layout) -> float:
+        """Leaving out the few frames in which things overlap or leave the view."""
+        return max(float(self._errors(layout).median()), 0)
+
+    def _errors(self, layout: Layout) -> Tensor:
+        plain = _plain(layout)
+        drawn = sum(self._carried(plain, *pair) for pair in enumerate(layout.things))
+        error = (drawn - F.avg_pool2d(self._things(plain)[1].difference, 2)).square()
+        return (error.mean((1, 2, 3)) - self.noise) / self.change
+
+    def finished(self, layout: Layout, free: int) -> Layout:
+        """With the numbers that follow from its choices."""
+        covers, _, order = self._things(_plain(layout))
+        cover, view = self._foreground(_plain(layout))(self.others)
+        others = in_order(separate(cover, view.difference, len(layout.things)), self.others, order)
+        things = []
+        for thing, own, cover in zip(
+            layout.things, covers.unbind(1), others.unbind(1), strict=True
+        ):
+            thing = self._measured(thing, own)
+            reading = Gauge(self.shape, thing).to(cover.device)(cover, view, calibrate=True)
+            thing = thing.model_copy(
+                update={"window": estimates.window(cover, reading), "free": free}
+            )
+            pictures = upright_pictures(thing, cover, view, reading)
+            things.append(thing.model_copy(update={"picture": estimates.components(pictures)}))
+        return layout.model_copy(update={"things": tuple(things), "order": order})
+
+    def _background(self, hidden: bool, tint: str) -> Tensor:
+        foreground = Foreground(self.shape, Layout(hidden=hidden, tint=tint)).to(self.frames.device)
+        foreground.calibrate(self.others)
+        return foreground.background
+
+    def _foreground(self, layout: Layout) -> Foreground:
+        foreground = Foreground(self.shape, layout).to(self.frames.device)
+        foreground.calibrate(self.others, self._background(layout.hidden, layout.tint))
+        return foreground
+
+    def _things(self, layout: Layout) -> tuple[Tensor, View, tuple[float, ...]]:
+        cover, view = self._foreground(layout)(self.frames)
+        covers, order = separate(cover, view.difference, len(layout.things)), layout.order
+        if len(layout.things) > 1:
+            order = estimates.order(traits(covers, self.frames), self.sources)
+        return in_order(covers, self.frames, order), view, order
+
+    def _carried(self, layout: Layout, index: int, thing: Thing) -> Tensor:
+        """What a thing adds to each frame's background, if it is taken from another frame."""
+        covers, view, _ = self._things(layout)
+        cover = covers[:, index]
+        gauge = Gauge(self.shape, self._measured(thing, cover)).to(cover.device)
+        reading = gauge(cover, view, calibrate=True)
+        parts = gauge.concepts(reading)
+        if thing.lighting != "colour":
+            parts["colour"] = parts["colour"][self.sources]
+        picture = painted(layers(cover, view, reading)[self.sources], gauge.reading(parts))
+        moved = reading.pose[self.sources].moved(picture, reading.pose)
+        return F.avg_pool2d(moved[:, 1:] - moved[:, :1] * view.background, 2)
+
+    def _measured(self, thing: Thing, cover: Tensor) -> Thing:
+        middle, covariance = moments(cover)
+        if thing.turning == "swing":
+            return thing.model_copy(
+                update={"pivot": estimates.pivot(middle, covariance, self.sources)}
+            )
+        if thing.turning == "spin":
+            compass = Compass(range(1, 7)).to(cover.device)
+            kinds = 1 + compass.symmetry(compass.harmonics(cover, middle, covariance))
+            return thing.model_copy(
+                update={"symmetries": estimates.symmetries(kinds, self.sources)}
+            )
+        return thing
+
+
+def _plain(layout: Layout) -> Layout:
+    return layout.model_copy(update={"things": (Thing(),) * len(layout.things)})

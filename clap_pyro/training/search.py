@@ -1,0 +1,105 @@
+"""Letting the data settle a run's networks: a survey of the scene, then a brief race."""
+
+import logging
+import tempfile
+import time
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from clap_pyro.data.episodes import choose
+from clap_pyro.nets.scene.survey import survey
+from clap_pyro.runtime import devices
+from clap_pyro.runtime.config import Config
+from clap_pyro.runtime.folder import RunFolder
+from clap_pyro.training.assembly import new_task
+from clap_pyro.training.corpus import Corpus
+from clap_pyro.training.loop import fit
+from clap_pyro.training.request import Request
+from clap_pyro.training.start import Start
+from clap_pyro.training.validation import hold_out
+
+logger = logging.getLogger(__name__)
+
+_GROUPS, _GROUP_SIZE, _SINGLES = 40, 4, 384
+_SURVEYED_PIXELS = 64 * 64
+_CLEARLY_THINGS, _CLEARLY_NOT = 0.1, 0.6
+"""Shares of the change within sequences that the survey leaves unexplained."""
+_HEAT = 0.08
+"""Each candidate's share of the budget."""
+
+
+def searched(start: Start, corpus: Corpus, request: Request, device: torch.device) -> Start:
+    """``start``, with whatever its preset leaves to the data settled."""
+    names = [] if request.shapes_the_model else start.config.training.race
+    candidates = {name: request.on_preset(name) for name in names} or {"": start.config}
+    for name, config in list(candidates.items()):
+        if config.model.networks == "scene" and not config.model.network_options["scene"]["layout"]:
+            candidates[name], unexplained = devices.on_leader(lambda c=config: _surveyed(c, corpus))  # type: ignore[misc]
+            if unexplained < _CLEARLY_THINGS:
+                candidates = {name: candidates[name]}
+                break
+            if unexplained > _CLEARLY_NOT and len(candidates) > 1:
+                del candidates[name]
+    if len(candidates) == 1:
+        return replace(start, config=candidates.popitem()[1])
+    began = time.monotonic()
+    scores = {name: _heat(c, start, corpus, request, device) for name, c in candidates.items()}
+    winner = min(scores, key=scores.__getitem__)
+    table = ", ".join(f"{name} {score:.3g}" for name, score in scores.items())
+    logger.info("Validation errors after a brief race: %s. Going on with %s.", table, winner)
+    config = candidates[winner]
+    if minutes := config.training.minutes:  # The race is part of the budget.
+        left = devices.on_leader(
+            lambda: max(minutes - (time.monotonic() - began) / 60, minutes / 2)
+        )
+        config = config.updated({"training": {"minutes": round(left, 4)}})
+    return replace(start, config=config)
+
+
+def _surveyed(config: Config, corpus: Corpus) -> tuple[Config, float]:
+    holdout, rng = (
+        hold_out(corpus.sequences, corpus.held, config.episodes),
+        np.random.default_rng(0),
+    )
+    data, usable = holdout.train, holdout.usable
+    thinning = max(data.shape[2] * data.shape[3] / _SURVEYED_PIXELS, 1) ** 0.5
+
+    def sample(count: int, size: int) -> torch.Tensor:
+        rows = np.resize(rng.permutation(np.flatnonzero(usable.any(1))), round(count / thinning))
+        frames = np.stack(
+            [np.resize(np.flatnonzero(row), size) for row in choose(usable[rows], size, rng)]
+        )
+        return torch.from_numpy(data.frames(rows.repeat(size), frames.ravel())).unflatten(
+            0, (-1, size)
+        )
+
+    with devices.private_randomness(torch.device("cpu"), 0):
+        found = survey(sample(_GROUPS, _GROUP_SIZE), sample(_SINGLES, 1)[:, 0])
+    logger.info(
+        "The survey finds %s, which explains %.0f%% of the change.",
+        found.layout,
+        100 * max(1 - found.unexplained, 0),
+    )
+    concepts = found.layout.concepts(data.shape[4])
+    model = {
+        "concepts": len(concepts),
+        "still": [concept for concept, (_, moves) in enumerate(concepts) if not moves],
+        "network_options": {"scene": {"layout": found.layout.model_dump(mode="json")}},
+    }
+    return config.updated({"model": model}), found.unexplained
+
+
+def _heat(
+    config: Config, start: Start, corpus: Corpus, request: Request, device: torch.device
+) -> float:
+    """The validation error after a short training."""
+    steps, minutes = config.training.steps, config.training.minutes or 0
+    budget = {"steps": max(round(_HEAT * steps), 1)} if steps else {"minutes": _HEAT * minutes}
+    brief = config.updated({"training": budget | {"validations": 1, "tensorboard": False}})
+    task = new_task(replace(start, config=brief), corpus, request, device)
+    task.network.param_name = None
+    with tempfile.TemporaryDirectory() as scratch:
+        fit(task, folder := RunFolder(scratch), progress_bar=False)
+        return devices.on_leader(lambda: folder.checkpoint().note["validation"])

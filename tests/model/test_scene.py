@@ -1,0 +1,140 @@
+"""The general recipe: its measures, its survey, its law for still concepts, and whole runs."""
+
+import copy
+import logging
+
+import numpy as np
+import pytest
+import torch
+from pyro import poutine
+from torch.distributions import MultivariateNormal
+
+import clap_pyro
+from clap_pyro import InputError, LawSpec, Points
+from clap_pyro.analysis import score_world
+from clap_pyro.laws.still import Still
+from clap_pyro.nets.scene.background import Foreground
+from clap_pyro.nets.scene.layout import Layout
+from clap_pyro.nets.scene.networks import SceneAutoencoder
+from clap_pyro.nets.scene.pose import Pose, moments
+from clap_pyro.nets.scene.survey import survey
+from clap_pyro.testing import check_law
+
+
+def surveyed(name):
+    frames = torch.from_numpy(clap_pyro.generate(name, 48, seed=3).to_array())
+    return survey(frames[:16, ::5], frames[:, 3::8].flatten(0, 1)), frames
+
+
+def test_a_pose_moves_a_picture_by_what_it_says():
+    down, across = torch.meshgrid(*(torch.arange(n) - n / 2 + 0.5 for n in (32, 48)), indexing="ij")
+    blob = torch.exp(-(across**2 / 8 + down**2 / 8))[None, None]
+    rest = Pose(torch.zeros(1, 2), torch.zeros(1), torch.ones(1, 2))
+    goal = Pose(torch.tensor([[9.0, -3.0]]), torch.tensor([torch.pi / 2]), torch.tensor([[1.5, 1]]))
+    moved = rest.moved(blob, goal)
+    middle, covariance = moments(moved[:, 0])
+    torch.testing.assert_close(middle, goal.place, atol=0.01, rtol=0)
+    torch.testing.assert_close(covariance[0], torch.tensor([[4.0, 0], [0, 9]]), atol=0.45, rtol=0)
+    window = (-10, -8, 10, 8)
+    again = goal.placed(goal.upright(moved, window, (48, 60)), window, (32, 48))
+    torch.testing.assert_close(again, moved, atol=0.06, rtol=0)
+
+
+def test_the_background_keeps_no_ghost_of_what_is_usually_there():
+    background = torch.rand(3, 16, 16)
+    frames = background.repeat(60, 1, 1, 1)
+    frames[:40, :, 4:10, 4:10] = 0.5 + torch.rand(40, 3, 1, 1) / 2
+    foreground = Foreground((16, 16, 3), Layout())
+    foreground.calibrate(frames[torch.randperm(60)])
+    torch.testing.assert_close(foreground.background, background, atol=0.01, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("name", "ways"),
+    [
+        ("stretch", [("none", "stretch", "none")]),
+        ("pendulum", [("swing", "none", "none")]),
+        ("spinner", [("spin", "none", "none")]),
+        ("lamp", [("none", "none", "brightness")]),
+        ("pair", [("none", "none", "none")] * 2),
+    ],
+)
+def test_the_survey_finds_how_a_world_changes(name, ways):
+    found, _ = surveyed(name)
+    assert [(t.turning, t.sizing, t.lighting) for t in found.layout.things] == ways
+    assert found.unexplained < 0.05
+    if name == "pendulum":
+        assert found.layout.things[0].pivot == pytest.approx((0, -26), abs=1.5)
+    if name == "spinner":
+        assert found.layout.things[0].symmetries == (3,)
+
+
+@pytest.mark.parametrize("noise", [0, 255])
+def test_the_survey_explains_nothing_in_blank_or_random_frames(noise):
+    frames = torch.randint(noise + 1, (12, 4, 16, 24, 1), dtype=torch.uint8)
+    layout = survey(frames, frames.flatten(0, 1)).layout
+    networks = SceneAutoencoder((16, 24, 1), len(layout.concepts(1)), layout=layout.model_dump())
+    networks.calibrate(frames.flatten(0, 1))
+    drawn = networks.decode(networks.encode(frames))
+    assert len(layout.things) == 1
+    assert drawn.mean().item() == pytest.approx(noise / 510, abs=0.1)
+
+
+def test_a_layout_must_fit_the_concepts():
+    with pytest.raises(InputError, match="has 11 concepts"):
+        SceneAutoencoder((16, 16, 1), 4)
+    with pytest.raises(InputError, match="layout is wrong"):
+        SceneAutoencoder((16, 16, 1), 11, layout={"things": [{"turning": "twirl"}]})
+
+
+def test_the_still_law_keeps_the_contract_and_has_the_exact_evidence():
+    check_law(Still)
+    law, z = Still(LawSpec(1, 1, 1, 0.1)), torch.tensor([0.3, 0.5, 9.0, 0.4])
+    mask = torch.tensor([True, True, False, True])
+    points = Points(torch.zeros(1, 4, 1, 1), z.view(1, 4, 1, 1), mask.view(1, 4, 1))
+    exact = MultivariateNormal(torch.zeros(3), 1 + law.variance() * torch.eye(3)).log_prob(z[mask])
+    assert law.evidence(points).item() == pytest.approx(exact.item(), rel=1e-4)
+
+
+def test_the_guide_takes_still_targets_from_the_context(make_network, make_episode):
+    network = make_network("gp", still=[1], concept_size=1)
+    episode = network.encoded(make_episode("cctct"))
+    trace = poutine.trace(network.guide).get_trace(episode)
+    means, context = trace.nodes["z_target"]["fn"].mean, trace.nodes["z_context"]["value"]
+    torch.testing.assert_close(means[:, :, 0], episode.target.loc[:, :, 0])
+    torch.testing.assert_close(means[0, :, 1], context[0, :, 1].mean(0).expand(2, 1))
+
+
+@pytest.fixture(scope="module")
+def thrown(tmp_path_factory):
+    folder, data = tmp_path_factory.mktemp("thrown"), clap_pyro.generate("thrown", 60, seed=3)
+    np.savez(folder / "mine.npz", images=data.to_array(), inputs=data.inputs)
+    settings = {"steps": 20, "device": "cpu", "progress_bar": False}
+    return clap_pyro.train(folder / "mine.npz", folder / "run", **settings)
+
+
+def test_a_file_with_no_settings_gets_concepts_that_predict_and_swap(thrown):
+    model, data = clap_pyro.load(thrown.path), clap_pyro.generate("thrown", 12, seed=4)
+    assert model.config.model.concept_laws[:3] == ["auto", "auto", "still"]
+    scores = score_world(model, "thrown", data)
+    assert scores["gap"] < 0.04 and scores["swap"] < 0.06 and scores["correlation"] > 0.99
+
+
+def test_such_a_run_resumes_and_copies(thrown):
+    data = thrown.path.with_name("mine.npz")
+    model = clap_pyro.train(data, thrown.path, steps=22, resume=True, progress_bar=False)
+    assert model.history()[-1]["step"] == 22
+    twin, frames = copy.deepcopy(model.network), torch.rand(2, 64, 64, 3)
+    expected = twin.encode(frames)
+    model.network.autoencoder.scene.foreground.background.add_(0.5)
+    assert torch.equal(twin.encode(frames), expected)
+
+
+@pytest.mark.filterwarnings("ignore:The model does not beat")
+def test_a_race_goes_on_with_the_best_candidate(dots, tmp_path, caplog):
+    config = {"training": {"race": ["few-sequences", "many-sequences"]}}
+    with caplog.at_level(logging.INFO, "clap_pyro"):
+        model = clap_pyro.train(dots(), tmp_path, config=config, steps=10, progress_bar=False)
+    scores, winner = next(r.args for r in caplog.records if "brief race" in r.msg)
+    assert winner == min(scores.split(", "), key=lambda row: float(row.split()[1])).split()[0]
+    assert model.config.model.law == [{"few-sequences": "gp", "many-sequences": "anp"}[winner]]
