@@ -108,7 +108,8 @@ class ClapELBO(Trace_ELBO):
 
     def loss_and_grads(self, model: Callable, guide: Callable, *args: Any, **kwargs: Any) -> float:
         loss = self.differentiable_loss(model, guide, *args, **kwargs)
-        loss.backward()
+        if loss.requires_grad:  # Laws with no weights, on cached concepts, have nothing to learn.
+            loss.backward()
         return loss.item()
 
     def _terms(

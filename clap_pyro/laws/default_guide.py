@@ -27,7 +27,8 @@ class DefaultGuide:
 
     def __call__(self, program: Program, points: Points, predicting: bool) -> None:
         plain = (detach_provenance(value).detach() for value in (points.x, points.z, points.mask))
-        joint = Joint(program, Points(*plain))
+        with pyro.validation_enabled(False):
+            joint = Joint(program, Points(*plain), draws=(THOROUGH if predicting else QUICK).draws)
         if not joint.size:
             return
         infer: Any = {"is_auxiliary": True}

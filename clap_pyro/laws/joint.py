@@ -11,6 +11,7 @@ from pyro.poutine.messenger import Messenger
 from pyro.poutine.util import site_is_subsample
 from torch import Tensor
 from torch.distributions import Distribution, biject_to
+from torch.distributions.transforms import identity_transform
 
 from clap_pyro.laws.base import Points
 from clap_pyro.laws.sites import can_sum_out, is_latent
@@ -40,7 +41,7 @@ class Unseen(Messenger):
             self.values[msg["name"]] = msg["value"]
         if not msg["infer"].get("_deterministic"):
             density = scale_and_mask(msg["fn"].log_prob(msg["value"]), msg["scale"], msg["mask"])
-            density = density + log_jacobian
+            density = density + log_jacobian if isinstance(log_jacobian, Tensor) else density
             in_plate = density.dim() > 1 and density.shape[-2] > 1
             self.log_prior = self.log_prior + (density.sum(-2, True) if in_plate else density)
 
@@ -61,16 +62,17 @@ class Joint:
     ones are ``choice``, ``(..., batch, concept)``, which counts through their combinations.
 
     :param given: sites that are neither, and their values.
+    :param draws: how many values of ``u`` to draw from the priors.
     """
 
     def __init__(
-        self, program: Program, points: Points, given: Mapping[str, Tensor] | None = None
+        self, program: Program, points: Points, given: Mapping[str, Tensor] | None = None, draws: int = 1
     ) -> None:
         self.program, self.points, self.given = program, points, given or {}
         self.slots: dict[str, _Slot] = {}
         self.strides: dict[str, int] = {}
         self.size, self.choices = 0, 1
-        self.draw(1)
+        self.draws = self.draw(draws)
 
     def draw(self, count: int) -> Tensor:
         """``u`` from the priors: the same at every call, and for every sequence."""
@@ -107,10 +109,17 @@ class Joint:
             support = fn.enumerate_support(expand=False).reshape(-1, *fn.event_shape)
             return support[choice.unsqueeze(-2) // self.strides[name] % len(support)], 0.0
         slot, transform = self.slots[name], biject_to(fn.support)
-        free = u[..., slot.at].unflatten(-1, (slot.plate, -1)).transpose(-2, -3)
-        free = free.reshape(*free.shape[:-1], *slot.event)
+        if slot.plate == 1 and not slot.event:
+            free = u[..., None, :, slot.at.start]
+        else:
+            free = u[..., slot.at].unflatten(-1, (slot.plate, -1)).transpose(-2, -3)
+            free = free.reshape(*free.shape[:-1], *slot.event)
+        if transform is identity_transform:
+            return free, 0.0
         value = transform(free)
         log_jacobian = transform.log_abs_det_jacobian(free, value)
+        if not slot.event:
+            return value, log_jacobian
         return value, log_jacobian.reshape(*u.shape[:-2], slot.plate, u.shape[-2], -1).sum(-1)
 
     def run(self, u: Tensor, choice: Tensor) -> tuple[Distribution, Unseen]:

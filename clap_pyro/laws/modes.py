@@ -16,7 +16,6 @@ from clap_pyro.laws.joint import Joint
 from clap_pyro.laws.values import centre
 
 _STEP = 1e-3
-_SCREENED = 4
 
 
 @dataclass(frozen=True)
@@ -26,9 +25,14 @@ class Effort:
     rounds: tuple[tuple[int, int], ...]
     modes: int
 
+    @property
+    def draws(self) -> int:
+        """How many draws of the prior the starts are picked from."""
+        return max(4 * self.rounds[0][0], 64)
 
-QUICK = Effort(((24, 3), (6, 3), (2, 4)), 1)
-THOROUGH = Effort(((128, 4), (32, 5), (6, 12)), 6)
+
+QUICK = Effort(((14, 3), (2, 3)), 1)
+THOROUGH = Effort(((64, 3), (16, 3), (4, 8)), 4)
 
 
 class Modes(NamedTuple):
@@ -63,7 +67,7 @@ def find_modes(joint: Joint, effort: Effort) -> Modes:
     share = min(6 / (joint.size + 1), 1.0)  # A step's cost grows with the number of constants.
     rounds = [(max(round(n * share), joint.choices), steps) for n, steps in effort.rounds]
     with pyro.validation_enabled(False):
-        u = joint.draw(max(_SCREENED * rounds[0][0], 64))
+        u = joint.draws if len(joint.draws) >= joint.choices else joint.draw(joint.choices)
         ordered = u.sort(0).values
         spread = (ordered[len(u) * 5 // 6] - ordered[len(u) // 6]).clamp(1e-6, 1e6) / 2
         choice = torch.arange(len(u), device=u.device) % joint.choices

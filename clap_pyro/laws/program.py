@@ -117,8 +117,9 @@ class ProgramGroup(LawGroup):
                 f"{tuple(x.shape[:-1])} and {event}: x[..., 0] is the first input, and "
                 "whole_concepts = True makes the event a concept"
             )
-        shape = torch.broadcast_shapes(fn.batch_shape, x.shape[:-1])
-        return fn if fn.batch_shape == shape else fn.expand(shape)
+        if fn.batch_shape[-(x.dim() - 1) :] == x.shape[:-1]:
+            return fn
+        return fn.expand(torch.broadcast_shapes(fn.batch_shape, x.shape[:-1]))
 
     def _guide(self, points: Points, predicting: bool) -> None:
         if defines(self.function, "guide"):
@@ -138,7 +139,7 @@ class ProgramGroup(LawGroup):
             shapes = [v.shape[: v.dim() - ranks[k]][:-2] for k, v in values.items() if k in ranks]
             points = points.expand(torch.broadcast_shapes(points.z.shape[:-3], *shapes))
             joint = Joint(self.program, points, values)
-            u = joint.draw(1)[0]
+            u = joint.draws[0]
             posterior = dist.Categorical(logits=joint.each_choice(u).unsqueeze(-3))
             choice = pyro.sample("_choice", posterior, infer={"is_auxiliary": True})
             drawn = joint.run(u, choice.squeeze(-2))[1].values
