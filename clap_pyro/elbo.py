@@ -95,12 +95,14 @@ class ClapELBO(Trace_ELBO):
     ) -> Tensor:
         terms = self._terms(model, guide, args, kwargs, with_tc=self.beta_tc != 0)
         self.last_terms = {name: term.detach() for name, term in terms.items()}
-        return (
+        loss = (
             terms["reconstruction"]
             + self.beta_target * terms["target"]
             + self.beta_function * terms["function"]
             + self.beta_tc * terms.get("tc", 0.0)
         )
+        # Laws with no weights, on cached concepts, have nothing to learn, which is no error.
+        return loss.requires_grad_() if torch.is_grad_enabled() else loss
 
     @torch.no_grad()
     def loss(self, model: Callable, guide: Callable, *args: Any, **kwargs: Any) -> float:
@@ -108,8 +110,7 @@ class ClapELBO(Trace_ELBO):
 
     def loss_and_grads(self, model: Callable, guide: Callable, *args: Any, **kwargs: Any) -> float:
         loss = self.differentiable_loss(model, guide, *args, **kwargs)
-        if loss.requires_grad:  # Laws with no weights, on cached concepts, have nothing to learn.
-            loss.backward()
+        loss.backward()
         return loss.item()
 
     def _terms(

@@ -17,7 +17,14 @@ from clap_pyro.analysis.held_out import evaluate_held_out
 from clap_pyro.analysis.naming import name_concepts, named_values
 from clap_pyro.analysis.outputs import save_edit, save_encoding, save_prediction
 from clap_pyro.analysis.pictures import Strip, save_picture
+from clap_pyro.analysis.posterior import law_posterior
 from clap_pyro.analysis.report import write_report
+from clap_pyro.analysis.tables import (
+    concepts_to_pandas,
+    concepts_to_xarray,
+    curves_to_pandas,
+    curves_to_xarray,
+)
 from clap_pyro.analysis.verdict import Verdict, judge
 from clap_pyro.analysis.world_scores import score_world
 
@@ -28,12 +35,17 @@ __all__ = [
     "concept_kinds",
     "concept_names",
     "concept_usage",
+    "concepts_to_pandas",
+    "concepts_to_xarray",
+    "curves_to_pandas",
+    "curves_to_xarray",
     "edit",
     "evaluate",
     "evaluate_held_out",
     "find_concepts",
     "judge",
     "law_curves",
+    "law_posterior",
     "name_concepts",
     "named_values",
     "parse_laws",

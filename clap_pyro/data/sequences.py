@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from clap_pyro.data import pixels, stores, validation
+from clap_pyro.data.notebook import contact_sheet
 from clap_pyro.data.writing import write_sequence_file
 from clap_pyro.errors import InputError
 from clap_pyro.files import PathLike
@@ -65,6 +66,9 @@ class Sequences:
 
     def __repr__(self) -> str:
         return f"Sequences(shape={self.shape}, source={self.source!r})"
+
+    def _repr_html_(self) -> str:
+        return contact_sheet(self)
 
     def __getitem__(self, index: Any) -> "Sequences":
         """The chosen sequences, sharing these frames. An integer gives a set of one."""

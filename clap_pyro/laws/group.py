@@ -42,6 +42,11 @@ class LawGroup(nn.Module):
         """Whether the objective must avoid closed-form KLs here."""
         return self.function.estimator == "sampled"
 
+    @property
+    def site_names(self) -> list[str]:
+        """The names that the law gives its own latent sites."""
+        return []
+
     def model(self, name: str, context: Points, target: Points, laws: Sequence[Law] | None) -> Any:
         """f given the context, for :meth:`predict`. The targets' values are not read."""
         return self._sample(name, context, target.x[..., 0, :], self.held_latent(laws))

@@ -66,7 +66,11 @@ class Joint:
     """
 
     def __init__(
-        self, program: Program, points: Points, given: Mapping[str, Tensor] | None = None, draws: int = 1
+        self,
+        program: Program,
+        points: Points,
+        given: Mapping[str, Tensor] | None = None,
+        draws: int = 1,
     ) -> None:
         self.program, self.points, self.given = program, points, given or {}
         self.slots: dict[str, _Slot] = {}
@@ -99,6 +103,27 @@ class Joint:
         parts.append(self.points.z.new_zeros(*shape[:-2], shape[-1], 0))
         whole = (count, *mask.shape[:-2], mask.shape[-1], -1)
         return torch.cat([part.expand(whole) for part in parts], -1).to(self.points.z)
+
+    def locate(self, values: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
+        """The ``u`` and ``choice`` at which the sites have these values."""
+        u = self.draws[:1].clone()
+        choice = torch.zeros_like(u[..., 0], dtype=torch.long)
+
+        def choose(site: Any) -> tuple[Tensor, float]:
+            name, fn = site["name"], site["fn"]
+            value = values[name] if name in values else self.value(site, u, choice)[0][0]
+            if name in self.slots:
+                free = biject_to(fn.support).inv(value).unsqueeze(0)
+                u[..., self.slots[name].at] = self._packed(name, free)
+            else:
+                support = fn.enumerate_support(expand=False).reshape(-1, fn.event_shape.numel())
+                matches = (value.reshape(*choice.shape, 1, -1) == support).all(-1)
+                choice.add_(matches.byte().argmax(-1) * self.strides[name])
+            return value, 0.0
+
+        with Unseen(choose):
+            self.program(self.points.x)
+        return u, choice
 
     def value(self, site: Any, u: Tensor, choice: Tensor) -> tuple[Tensor, Tensor | float]:
         """A site's value, and the log Jacobian of the map to it."""

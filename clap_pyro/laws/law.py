@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from clap_pyro.data.notebook import point_chart
 from clap_pyro.laws.base import Points
 
 
@@ -30,6 +31,15 @@ class Law:
 
     def __len__(self) -> int:
         return len(self.x)
+
+    def __repr__(self) -> str:
+        latent = "" if self.latent is None else f", latent={tuple(self.latent.shape[1:])}"
+        sizes = f"sequences={len(self)}, points={self.mask.shape[1]}, dim={self.z.shape[-1]}"
+        return f"Law(concept={self.concept}, {sizes}{latent})"
+
+    def _repr_html_(self) -> str:
+        x, z, mask = (value.detach().cpu().numpy() for value in (self.x, self.z, self.mask))
+        return point_chart(repr(self), x, z, mask)
 
     def __getitem__(self, sequences: int | slice | Sequence[int]) -> Self:
         """The law in some of the sequences."""

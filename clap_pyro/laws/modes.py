@@ -4,6 +4,7 @@ A period's posterior has many narrow modes, so Levenberg-Marquardt climbs from m
 prior, and the worse climbers drop out in rounds. Tensors are ``(start, ..., batch, concept)``.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -62,28 +63,36 @@ class _Climbers(NamedTuple):
 
 
 @torch.no_grad()
-def find_modes(joint: Joint, effort: Effort) -> Modes:
-    """Laplace approximations at the highest modes. With linear Gaussian sites, they are exact."""
+def find_modes(joint: Joint, effort: Effort, hint: tuple[Tensor, Tensor] | None = None) -> Modes:
+    """Laplace approximations at the highest modes. With linear Gaussian sites, they are exact.
+
+    :param hint: one more start, as ``u`` and ``choice``.
+    """
     share = min(6 / (joint.size + 1), 1.0)  # A step's cost grows with the number of constants.
-    rounds = [(max(round(n * share), joint.choices), steps) for n, steps in effort.rounds]
+    counts = [max(round(count * share), 1) for count, _ in effort.rounds]
     with pyro.validation_enabled(False):
-        u = joint.draws if len(joint.draws) >= joint.choices else joint.draw(joint.choices)
-        ordered = u.sort(0).values
-        spread = (ordered[len(u) * 5 // 6] - ordered[len(u) // 6]).clamp(1e-6, 1e6) / 2
-        choice = torch.arange(len(u), device=u.device) % joint.choices
-        choice = _like(choice, u[..., 0]).expand(u.shape[:-1])
-        # The best of each few draws of one choice starts, so that no choice is screened out.
-        height = _finite(joint.log_prob(u, choice))
-        count = rounds[0][0] // joint.choices * joint.choices
-        groups = len(u) // count
-        top = height[: groups * count].unflatten(0, (groups, count)).argmax(0, keepdim=True)
-        u = u[: groups * count].unflatten(0, (groups, count)).take_along_dim(top[..., None], 0)[0]
-        climbers = _survey(joint, u, choice[:count], spread, torch.full_like(u[..., 0], 0.03))
-        for count, steps in rounds:
-            climbers = climbers.best(count)
+        ordered = joint.draws.sort(0).values
+        spread = (ordered[len(ordered) * 5 // 6] - ordered[len(ordered) // 6]).clamp(1e-6, 1e6) / 2
+        u, choice = _starts(joint, counts[0])
+        if hint is not None:
+            u, choice = torch.cat([hint[0], u]), torch.cat([hint[1], choice])
+        climbers = _survey(joint, u, choice, spread, torch.full_like(u[..., 0], 0.03))
+        for (_, steps), kept in zip(effort.rounds, [*counts[1:], effort.modes], strict=True):
             for _ in range(steps):
                 climbers = _climb(joint, climbers, spread)
-        return _laplace(joint, climbers.best(effort.modes))
+            climbers = climbers.best(kept)
+        return _laplace(joint, climbers)
+
+
+def _starts(joint: Joint, count: int) -> tuple[Tensor, Tensor]:
+    """Every discrete choice starts equally often, each time from the best of a few draws."""
+    count = math.ceil(count / joint.choices) * joint.choices
+    u = joint.draws if len(joint.draws) >= count else joint.draw(count)
+    u = u[: len(u) // count * count].unflatten(0, (-1, count))
+    choice = torch.arange(count, device=u.device) % joint.choices
+    choice = _like(choice, u[0, ..., 0]).expand(u.shape[1:-1])
+    best = _finite(joint.log_prob(u, choice)).argmax(0, keepdim=True)
+    return u.take_along_dim(best.unsqueeze(-1), 0)[0], choice
 
 
 def _climb(joint: Joint, now: _Climbers, spread: Tensor) -> _Climbers:

@@ -1,6 +1,6 @@
 """Running a law that is a Pyro program, as one part of CLAP's model and guide."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -41,19 +41,35 @@ class ProgramGroup(LawGroup):
     def sampled(self) -> bool:
         return True
 
+    @property
+    def site_names(self) -> list[str]:
+        return list(self.outline.event_dims)
+
     def model(
         self, name: str, context: Points, target: Points, laws: Sequence[Law] | None
     ) -> _Drawn:
         """Each site takes its value from the context's posterior, unless a handler gives one."""
-        context, target = self.own_points(context), self.own_points(target)
-        points = context.join(replace(target, mask=torch.zeros_like(target.mask)))
-        at_targets = self.outline.has_plates or self.function.latent_at_targets
-        seen = points if at_targets else context  # A plate may be over the points.
+        points = context
+        # A site may have a value for each point, targets included.
+        if self.outline.has_plates or self.function.latent_at_targets:
+            points = context.join(replace(target, mask=torch.zeros_like(target.mask)))
         plate = self.plate(name)
         with plate:
-            values = self._posterior(name, seen)
-            with Scope(name, values):
-                fn = self.program(points.x)
+            values = self.posterior(name, self.own_points(points))
+        return self.given(name, context, target, values, plate)
+
+    def given(
+        self,
+        name: str,
+        context: Points,
+        target: Points,
+        values: Mapping[str, Tensor],
+        plate: pyro.plate,
+    ) -> _Drawn:
+        """The function whose sites have these values."""
+        context, target = self.own_points(context), self.own_points(target)
+        with plate, Scope(name, values):
+            fn = self.program(context.join(target).x)
         return _Drawn(self._values(fn, context, target, fn.batch_shape[:-2], True), plate)
 
     def prior(self, name: str, context: Points, target: Points) -> _Drawn:
@@ -128,7 +144,7 @@ class ProgramGroup(LawGroup):
         else:
             self._default_guide(self.program, points, predicting)
 
-    def _posterior(self, name: str, points: Points) -> dict[str, Tensor]:
+    def posterior(self, name: str, points: Points) -> dict[str, Tensor]:
         """A draw of the guide's sites, then of the discrete ones from their exact posterior."""
         with Scope(f"{name}/guide") as scope:
             self._guide(points, predicting=True)

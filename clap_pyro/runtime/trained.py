@@ -23,6 +23,7 @@ from clap_pyro.runtime.domain import Domain, within_length
 from clap_pyro.runtime.feed import Feed
 from clap_pyro.runtime.folder import RunFolder
 from clap_pyro.runtime.pieces import canvas, paint
+from clap_pyro.runtime.summary import summary
 
 Data = Sequences | np.ndarray | PathLike
 """Sequences, an array of frames, a built-in name or a path."""
@@ -45,6 +46,9 @@ class TrainedModel:
     @property
     def device(self) -> torch.device:
         return self.network.mean_image.device
+
+    def _repr_html_(self) -> str:
+        return summary(str(self.path), self.network, self.config, self.domain)
 
     def history(self) -> list[dict[str, float]]:
         """The rows of the training log."""

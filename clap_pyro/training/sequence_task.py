@@ -43,7 +43,9 @@ class SequenceTask(Task):
         self.config, self.feed, self.usable, self.validator = config, feed, usable, validator
         objective = config.objective
         self.elbo = ClapELBO(closed_form=objective.closed_form, tc_width=objective.tc_width)
-        self.laws_from = 1 - self.settings.laws_share if isinstance(network, HasLaws) else 1.0
+        groups = network.law_groups() if isinstance(network, HasLaws) else []
+        has_weights = any(True for group in groups for _ in group.parameters())
+        self.laws_from = 1 - self.settings.laws_share if has_weights else 1.0
         self._cache: Tensor | None = None
         if self.settings.freeze:
             self.laws_from = 0.0

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pyro.distributions as dist
 import pytest
 import torch
@@ -6,6 +8,7 @@ from torch import nn
 from clap_pyro import RandomFunction
 from clap_pyro.laws import ANP, CNP, GP, NP
 from clap_pyro.testing import CHECKS, ContractError, check_law
+from tests.laws import user_laws
 
 KERNELS = ["rbf", "matern12", "matern32", "matern52", "periodic", "linear", "deep", "rbf+periodic"]
 
@@ -84,3 +87,38 @@ def test_the_contract_rejects_a_broken_law(check, law):
     check_law(Average, check)
     with pytest.raises(ContractError, match=f"^{check}"):
         check_law(law, check)
+
+
+@pytest.mark.parametrize(
+    "law", ["Oscillator", "Robust", "Either", "GuidedLine", "LineWithEvidence", "Module", "Waves"]
+)
+def test_programs_keep_the_contract(law):
+    check_law(getattr(user_laws, law))
+
+
+@pytest.mark.parametrize("law", ["Counted", "Blend", "ShortForm", "Relaxed"])
+def test_any_distribution_keeps_the_contract(law):
+    check_law(getattr(user_laws, law), "masking", "gradients", "saving")
+
+
+class Centred(user_laws.Line):
+    def model(self, x):
+        return super().model(x - x.mean(-3, keepdim=True))
+
+
+class Unmasked(user_laws.LineWithEvidence):
+    def evidence(self, points):
+        return super().evidence(replace(points, mask=points.mask | True))
+
+
+@pytest.mark.parametrize("law", [Centred, Unmasked])
+def test_the_contract_rejects_a_program_that_reads_masked_points(law):
+    with pytest.raises(ContractError, match=r"^masking.*differs from deleting"):
+        check_law(law, "masking")
+
+
+def test_widening_is_asked_for_by_name():
+    check_law(user_laws.Line, "widening")
+    check_law(GP, "widening")
+    with pytest.raises(ContractError, match=r"^widening.*far off"):
+        check_law(Average, "widening")

@@ -1,8 +1,11 @@
+import copy
+import pickle
+
 import pyro
 import pytest
 import torch
 from pyro import poutine
-from pyro.infer import Predictive
+from pyro.infer import SVI, Predictive
 
 from clap_pyro import ClapELBO
 
@@ -98,3 +101,21 @@ def test_cuda_gives_the_cpu_loss(network, make_episode):
         guide = poutine.replay(network.to(device).guide, trace)
         losses.append(ClapELBO(2, 3, 5).loss(network.model, guide, make_episode(device=device)))
     assert losses[1] == pytest.approx(losses[0], rel=1e-3)
+
+
+def test_every_model_draws_in_parallel(network, make_episode):
+    episode = make_episode(answers=False)
+    draws = Predictive(network.eval().model, num_samples=2, parallel=True)(episode)
+    frames = Predictive(network.model, draws, return_sites=["_RETURN"], parallel=True)(episode)
+    second = poutine.condition(network.model, {name: value[1] for name, value in draws.items()})
+    torch.testing.assert_close(frames["_RETURN"][1], second(episode))
+
+
+def test_stock_svi_trains_a_copy_of_a_model_in_eval_mode(network, make_episode):
+    def moved(model):
+        before = torch.nn.utils.parameters_to_vector(model.parameters())
+        SVI(model.model, model.guide, pyro.optim.Adam({}), ClapELBO()).step(make_episode())
+        return not torch.equal(before, torch.nn.utils.parameters_to_vector(model.parameters()))
+
+    assert moved(network.eval()) and moved(copy.deepcopy(network))
+    assert moved(pickle.loads(pickle.dumps(network)))
