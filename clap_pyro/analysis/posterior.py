@@ -55,7 +55,9 @@ def law_posterior(
     """
     arviz = optional("arviz")
     if method not in ("nuts", "svi") or min(warmup, chains) < 1 or draws < 4:
-        raise InputError("Give method 'nuts' or 'svi', with at least 4 draws, 1 warmup and 1 chain.")
+        raise InputError(
+            "Give method 'nuts' or 'svi', with at least 4 draws, 1 warmup and 1 chain."
+        )
     network, sequences = clap_of(model), model.prepare(data, hide)
     check_concepts([concept], network.concepts)
     if not -len(sequences) <= sequence < len(sequences):
