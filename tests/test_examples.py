@@ -118,7 +118,7 @@ def test_the_gpytorch_law_keeps_the_contract_and_reloads(tmp_path, quick_train, 
     )
 
 
-@pytest.mark.parametrize("page", ["tutorial.md", "editing.md"])
+@pytest.mark.parametrize("page", ["tutorial.md", "model.md", "editing.md"])
 def test_the_code_in_the_docs_runs(page, tmp_path, monkeypatch):
     pytest.importorskip("graphviz")
     monkeypatch.chdir(tmp_path)
@@ -126,6 +126,22 @@ def test_the_code_in_the_docs_runs(page, tmp_path, monkeypatch):
     code = "\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL))
     assert "assert" in code
     exec(compile(code, page, "exec"), {})
+
+
+@pytest.mark.filterwarnings(r"ignore:\s*ArviZ is undergoing:FutureWarning")
+def test_the_laws_page_shows_the_examples_and_runs(example, monkeypatch):
+    text = (ROOT / "docs" / "laws.md").read_text(encoding="utf-8")
+    for name in ("oscillator.py", "switching_law.py"):
+        source = (EXAMPLES / name).read_text()
+        assert source[source.index("class ") :] in text and len(source.splitlines()) <= 30
+    train, small = clap_pyro.train, {"model": {"concepts": 1, "concept_size": 1}}
+    monkeypatch.setattr(
+        clap_pyro, "train", lambda *a, law, minutes: train(*a, law=law, config=small, steps=1), False
+    )
+    brief = partial(clap_pyro.law_posterior, method="svi", warmup=2, draws=4)
+    monkeypatch.setattr(clap_pyro, "law_posterior", brief, False)
+    code = "\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL))
+    exec(compile(code, "laws.md", "exec"), {"__name__": "page"})
 
 
 def test_mpi3d_on_a_file_of_the_official_layout(example):
