@@ -136,7 +136,10 @@ def test_the_laws_page_shows_the_examples_and_runs(example, monkeypatch):
         assert source[source.index("class ") :] in text and len(source.splitlines()) <= 30
     train, small = clap_pyro.train, {"model": {"concepts": 1, "concept_size": 1}}
     monkeypatch.setattr(
-        clap_pyro, "train", lambda *a, law, minutes: train(*a, law=law, config=small, steps=1), False
+        clap_pyro,
+        "train",
+        lambda *a, law, minutes: train(*a, law=law, config=small, steps=1),
+        False,
     )
     brief = partial(clap_pyro.law_posterior, method="svi", warmup=2, draws=4)
     monkeypatch.setattr(clap_pyro, "law_posterior", brief, False)

@@ -41,8 +41,8 @@ def law_posterior(
     sequence: int = 0,
     hide: Iterable[int] = (),
     method: Literal["nuts", "svi"] = "nuts",
-    draws: int = 500,
-    warmup: int = 200,
+    draws: int = 400,
+    warmup: int = 150,
     chains: int = 2,
     seed: int = 0,
 ) -> "InferenceData":

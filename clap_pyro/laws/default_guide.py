@@ -1,5 +1,8 @@
 """The guide of a program that brings none: a Laplace approximation for each sequence."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import pyro
@@ -12,8 +15,20 @@ from torch import Tensor
 
 from clap_pyro.laws.base import Points
 from clap_pyro.laws.joint import Joint, Program
-from clap_pyro.laws.modes import QUICK, THOROUGH, Modes, find_modes
+from clap_pyro.laws.modes import QUICK, THOROUGH, Effort, Modes, find_modes
 from clap_pyro.laws.sites import is_latent
+
+_effort_to_predict = ContextVar("effort_to_predict", default=THOROUGH)
+
+
+@contextmanager
+def quick_search() -> Iterator[None]:
+    """Predict with training's search, which is several times cheaper, as validation must."""
+    token = _effort_to_predict.set(QUICK)
+    try:
+        yield
+    finally:
+        _effort_to_predict.reset(token)
 
 
 class DefaultGuide:
@@ -23,28 +38,29 @@ class DefaultGuide:
     """
 
     def __init__(self) -> None:
-        self._last: tuple[list[Tensor], Modes] | None = None
+        self._last: tuple[Effort, list[Tensor], Modes] | None = None
 
     def __call__(self, program: Program, points: Points, predicting: bool) -> None:
         plain = (detach_provenance(value).detach() for value in (points.x, points.z, points.mask))
+        effort = _effort_to_predict.get() if predicting else QUICK
         with pyro.validation_enabled(False):
-            joint = Joint(program, Points(*plain), draws=(THOROUGH if predicting else QUICK).draws)
+            joint = Joint(program, Points(*plain), draws=effort.draws)
         if not joint.size:
             return
         infer: Any = {"is_auxiliary": True}
         if predicting:
-            modes = self._remembered(joint)
+            modes = self._remembered(joint, effort)
             masses = dist.Categorical(logits=modes.log_mass.movedim(0, -1).unsqueeze(-3))
             mode = detach_provenance(pyro.sample("_mode", masses, infer=infer)).squeeze(-2)
             loc, choice, scale_tril = (_at(field, mode, modes.choice.dim()) for field in modes[:3])
         else:
-            loc, choice, scale_tril, _ = (field[0] for field in find_modes(joint, QUICK))
+            loc, choice, scale_tril, _ = (field[0] for field in find_modes(joint, effort))
         normal = dist.MultivariateNormal(loc.unsqueeze(-3), scale_tril=scale_tril.unsqueeze(-4))
         u = pyro.sample("_unconstrained", normal, infer=infer).squeeze(-3)
         with _AsDeltas(joint, u, choice):
             program(points.x)
 
-    def _remembered(self, joint: Joint) -> Modes:
+    def _remembered(self, joint: Joint, effort: Effort) -> Modes:
         """Many draws from the same points and the same law need only one search."""
 
         @torch.no_grad()
@@ -53,12 +69,12 @@ class DefaultGuide:
                 return [*map(torch.clone, data), joint.log_prob(modes.u, modes.choice)]
 
         data = joint.points.x, joint.points.z, joint.points.mask
-        if self._last is not None:
-            known, modes = self._last
+        if self._last is not None and self._last[0] == effort:
+            _, known, modes = self._last
             if all(map(_same, data, known)) and _same(key(modes)[-1], known[-1]):
                 return modes
-        modes = find_modes(joint, THOROUGH)
-        self._last = key(modes), modes
+        modes = find_modes(joint, effort)
+        self._last = effort, key(modes), modes
         return modes
 
 

@@ -105,7 +105,7 @@ class _Loop:
 
     def _train(self, monitor: Monitor | None, caught: list[int]) -> int:
         started, saved = time.monotonic() - self.seconds, self.seconds
-        stage = self._stage()
+        stage, validated = self._stage(), self.seconds
         while True:
             loss = self._take_step()
             self.seconds, stop, self.validation_seconds = devices.largest(
@@ -116,9 +116,12 @@ class _Loop:
             if monitor:
                 terms: dict[str, Tensor | float] = {"loss": loss, **self.task.terms()}
                 monitor.record(self.step, self.seconds, self._progress(), terms)
-                validates = finished or self._stage() > stage
+                # Against the clock, a slow validation may take a fifth of the time at most.
+                affordable = self.seconds - validated >= 5 * self.validation_seconds
+                due = self._stage() > stage and (affordable or bool(self.settings.steps))
+                validates = finished or due
                 if validates:
-                    stage = self._stage()
+                    stage, validated = self._stage(), self.seconds
                     self._validate(monitor)
                 if validates or stop or self.seconds - saved >= self.settings.checkpoint_seconds:
                     self._save_latest(finished)

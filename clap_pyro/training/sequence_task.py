@@ -10,6 +10,7 @@ from torch import Tensor
 from clap_pyro.conditional import ConditionalModel
 from clap_pyro.data.episodes import Episode, blurred, draw_split, in_between
 from clap_pyro.elbo import ClapELBO
+from clap_pyro.laws.default_guide import quick_search
 from clap_pyro.runtime.abilities import HasLaws
 from clap_pyro.runtime.config import Config, scheduled
 from clap_pyro.runtime.feed import Feed
@@ -101,10 +102,9 @@ class SequenceTask(Task):
 
     def validate(self) -> dict[str, float]:
         assert self.validator is not None
-        return {
-            "validation": self.validator.score(self.network),
-            "nearest_frame": self.validator.nearest_frame,
-        }
+        with quick_search():
+            score = self.validator.score(self.network)
+        return {"validation": score, "nearest_frame": self.validator.nearest_frame}
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         return [{"params": list(self.network.parameters()), "betas": self.settings.adam_betas}]

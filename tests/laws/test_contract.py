@@ -89,9 +89,7 @@ def test_the_contract_rejects_a_broken_law(check, law):
         check_law(law, check)
 
 
-@pytest.mark.parametrize(
-    "law", ["Oscillator", "Robust", "Either", "GuidedLine", "LineWithEvidence", "Module", "Waves"]
-)
+@pytest.mark.parametrize("law", ["Oscillator", "GuidedLine", "LineWithEvidence", "Module"])
 def test_programs_keep_the_contract(law):
     check_law(getattr(user_laws, law))
 

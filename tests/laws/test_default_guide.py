@@ -94,7 +94,7 @@ def test_a_discrete_site_is_drawn_from_its_exact_posterior(make):
     question = arguments(torch.zeros(3), z)
     draws = Predictive(make(Sided).sample_concepts, num_samples=4000, parallel=True)(*question)
     exact = (math.log(0.3 / 0.7) + (z - 0.5).sum()).sigmoid()
-    assert draws["law_0/side"].mean() == pytest.approx(exact, abs=0.03)
+    assert draws["law_0/side"].mean() == pytest.approx(exact.item(), abs=0.03)
 
 
 def test_the_form_that_fits_is_chosen(make):
@@ -122,7 +122,7 @@ def test_score_function_gradients_are_unbiased(make):
         )
         gradients += torch.autograd.grad(loss, list(network.groups.parameters()))
     assert gradients[1] == pytest.approx((2 * 2 + 3 * math.log(0.7 / 0.3)) / 4, abs=0.01)
-    assert gradients[0] == pytest.approx(gradients[1], abs=0.4)
+    assert gradients[0] == pytest.approx(gradients[1].item(), abs=0.4)
 
 
 def test_sites_show_by_name_with_plain_tags(make, make_episode):

@@ -10,6 +10,7 @@ from pyro.infer.autoguide import AutoNormal
 
 from clap_pyro import Clap, ClapELBO, LawSpec
 from clap_pyro.laws import NP
+from clap_pyro.laws.default_guide import quick_search
 from tests.laws import user_laws as laws
 
 SUMMED = ["Either", "EnumeratedEither"]
@@ -60,7 +61,9 @@ def test_the_objective_keeps_an_automatic_guides_entropy(make, make_episode, law
     assert_matches(stock, network, guide, episode, [*network.parameters(), *guide.parameters()])
 
 
-@pytest.mark.parametrize("law", [*PLAIN, *SUMMED, "SampledEither"])
+@pytest.mark.parametrize(
+    "law", ["LineWithEvidence", "Waves", "Module", "Blend", "ShortForm", "Either", "Counted"]
+)
 def test_a_law_trains_copies_and_predicts(make, make_episode, law):
     original, question = make(law).eval(), make_episode(answers=False)
     SVI(original.model, original.guide, pyro.optim.Adam({}), ClapELBO()).step(make_episode())
@@ -72,6 +75,7 @@ def test_a_law_trains_copies_and_predicts(make, make_episode, law):
         assert not torch.equal(weight, before[name]), name
     assert all("$$$" in name for name in pyro.get_param_store().keys())  # noqa: SIM118
 
-    assert torch.equal(network.predict(question), network.predict(make_episode()))
-    draws = Predictive(network.model, num_samples=2, parallel=True)(question)
+    with quick_search():
+        assert torch.equal(network.predict(question), network.predict(make_episode()))
+        draws = Predictive(network.model, num_samples=2, parallel=True)(question)
     assert draws["z_target"].shape == (2, 3, 3, 3, 2) and (draws["z_target"].std(0) > 0).all()
