@@ -8,7 +8,7 @@ from pyro.poutine.util import site_is_subsample
 from torch import Tensor
 
 
-def is_latent(site: Mapping[str, Any]) -> bool:
+def is_latent(site: Any) -> bool:
     return site["type"] == "sample" and not (site["is_observed"] or site_is_subsample(site))
 
 
