@@ -52,7 +52,7 @@ def save_prediction(
         if at is None:
             _save_frames(out, sequences, images, predicted=~sequences.hide(hide).observed)
         else:
-            _save_arrays(out, images=images, inputs=at[0] if len(at) == 1 else at)
+            save_arrays(out, images=images, inputs=at[0] if len(at) == 1 else at)
         return
     if (samples or 0) > _MOST_DRAWS_SHOWN:
         raise InputError(
@@ -117,7 +117,7 @@ def save_encoding(model: TrainedModel, data: Data, out: PathLike) -> None:
             "units": np.array([name.unit if name else "" for name in known]),
             "values": np.stack([values.get(name, blank) for name in names], -1).astype(np.float32),
         }
-    _save_arrays(out, **arrays)
+    save_arrays(out, **arrays)
 
 
 def _is_archive(path: Path) -> bool:
@@ -130,9 +130,9 @@ def _save_frames(path: Path, source: Sequences, images: np.ndarray, **arrays: np
         arrays["inputs"] = source.inputs
     if (source.lengths < source.shape[1]).any():
         arrays["lengths"] = source.lengths
-    _save_arrays(path, images=images, **arrays)
+    save_arrays(path, images=images, **arrays)
 
 
-def _save_arrays(path: Path, **arrays: np.ndarray) -> None:
+def save_arrays(path: Path, **arrays: np.ndarray) -> None:
     with atomic_path(path) as scratch, scratch.open("wb") as file:
         np.savez_compressed(file, format_version=FORMAT_VERSION, **arrays)  # type: ignore[arg-type]

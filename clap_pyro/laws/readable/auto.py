@@ -11,8 +11,8 @@ from torch.nn import functional as F
 from clap_pyro.laws.base import LawSpec
 from clap_pyro.laws.readable.base import Readable
 from clap_pyro.laws.readable.cycles import Floor, Oscillator, Sawtooth, Turn, Walls
-from clap_pyro.laws.readable.fit import NOISE_SPREAD
-from clap_pyro.laws.readable.mixture import FormMixture, Posterior, never_zero
+from clap_pyro.laws.readable.fit import NEVER, NOISE_SPREAD, Posterior
+from clap_pyro.laws.readable.mixture import FormMixture, never_zero
 from clap_pyro.laws.readable.series import Series
 from clap_pyro.laws.readable.sketch import Sketch
 from clap_pyro.laws.readable.trends import Constant, Exponential, Flexible, Line, Parabola
@@ -45,7 +45,7 @@ class Mixture(FormMixture):
         return list(self.members)  # type: ignore[arg-type]
 
     def form_logits(self) -> Tensor:
-        return never_zero(self.weights).log().where(self.allowed, -1e30).log_softmax(-1)
+        return never_zero(self.weights).log().where(self.allowed, NEVER).log_softmax(-1)
 
     @torch.no_grad()
     def learn(self, series: Series, posterior: Posterior, inertia: float) -> Tensor:

@@ -102,9 +102,9 @@ class Readable(FormMixture):
     def forms(self) -> Sequence[Self]:
         return [self]
 
-    def tuned(self) -> Curve:
+    def tuned(self, concepts: Tensor | slice = slice(None)) -> Curve:
         """The curve, under the priors as training has left them."""
-        loc, scale = self.priors.double()[:, :, None, :, None]
+        loc, scale = self.priors[:, :, concepts].double()[:, :, None, :, None]
         return Curve(self.curve, self._names, self._positive, loc, scale)
 
     def kind_logits(self) -> Tensor:

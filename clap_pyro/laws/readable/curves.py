@@ -45,7 +45,7 @@ class Curve:
         return _NUDGE * torch.eye(size, size + 1).to(self.loc)[..., None, None, None]
 
     def linearised(self, series: Series, u: Tensor) -> Tensor:
-        """The Jacobian's columns, then the residual: ``(batch, concept, candidate, column, point)``.
+        """The Jacobian, then the residual: ``(batch, concept, candidate, column, point)``.
 
         One batched finite difference costs far less than a backward pass for each constant.
         """
@@ -64,9 +64,8 @@ class Curve:
         given = {k: torch.as_tensor(v).to(self.loc) for k, v in starts.items()}
         linear = [i for i, name in enumerate(self.names) if name not in given]
         units = torch.eye(len(linear)).to(self.loc)[..., None, None, None]
-        basis = self.at(
-            series, given | dict(zip((self.names[i] for i in linear), units, strict=True))
-        )
+        free = {self.names[i]: unit for i, unit in zip(linear, units, strict=True)}
+        basis = self.at(series, given | free)
         loc, scale = self.loc[linear], self.scale[linear]
         misfit = _SCAN_MISFIT**2 * series.variance(series.z) + noise**2
         gram = (basis.unsqueeze(1) * basis).sum(-1) / misfit
@@ -87,7 +86,7 @@ class Curve:
         return u.take_along_dim(best.unsqueeze(0), -1)
 
     def descend(self, series: Series, u: Tensor, noise: float) -> Tensor:
-        """Levenberg-Marquardt under white noise: a few steps from each candidate, then the best's."""
+        """Levenberg-Marquardt under white noise: briefly from each candidate, then the best."""
 
         def measure(u: Tensor) -> tuple[Tensor, Tensor]:
             gram = products(self.linearised(series, u))

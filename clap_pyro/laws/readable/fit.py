@@ -5,7 +5,7 @@ Laplace's approximation about the best mode that the search finds.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import torch
@@ -21,6 +21,10 @@ if TYPE_CHECKING:
 NOISE_SPREAD = 1.5
 """The prior deviation of the noise's logarithm."""
 
+NEVER = -1e30
+"""The log of zero, kept finite."""
+
+_POSTERIOR = ("mean", "covariance", "noise", "noise_spread")
 _PSEUDO_POINTS = 0.5 / NOISE_SPREAD**2
 _CANDIDATES = 3
 
@@ -32,6 +36,7 @@ class Fit:
     :param log_joint: log p(z, kind | form).
     :param mean: of the curve's coordinates, with their ``covariance``, given the ``noise``.
     :param noise_spread: the deviation of the noise's logarithm.
+    :param columns: the curve's Jacobian, and ``error`` its residual, whitened and ending in points.
     """
 
     curve: Curve
@@ -41,6 +46,18 @@ class Fit:
     covariance: Tensor
     noise: Tensor
     noise_spread: Tensor
+    columns: Tensor
+    error: Tensor
+
+    def among(self, concepts: Tensor, curve: Curve) -> "Fit":
+        """This fit of some ``concepts``, laid out for all, with the form ruled out elsewhere."""
+        places = (concepts.cumsum(0) - 1).clamp(min=0)
+        return replace(
+            self,
+            curve=curve,
+            log_joint=self.log_joint[:, places].where(concepts.unsqueeze(-1), NEVER),
+            **{name: getattr(self, name)[..., places, :] for name in _POSTERIOR},
+        )
 
     @property
     def evidence(self) -> Tensor:
@@ -53,20 +70,34 @@ class Fit:
         return self.curve.constants(self.mean.take_along_dim(best.unsqueeze(0), -1))
 
 
+@dataclass(frozen=True)
+class Posterior:
+    """Each form's fit, and log p(z, form), ``(batch, concept, form)``."""
+
+    fits: list[Fit]
+    log_joint: Tensor
+    whitening: Whitening | None
+
+
 def fit(
-    form: "Readable", series: Series, whitening: Whitening | None, typical: Tensor, quick: bool
+    form: "Readable",
+    series: Series,
+    whitening: Whitening | None,
+    typical: Tensor,
+    quick: bool,
+    concepts: Tensor | slice,
 ) -> Fit:
-    """Fit ``form``, with white noise alone where there is no ``whitening``.
+    """Fit ``form`` to these ``concepts``, with white noise alone if there is no ``whitening``.
 
     :param typical: the prior median of each concept's noise, ``(concept, 1)``.
     :param quick: take one Gauss-Newton step from the best start, where otherwise several starts
         are followed to their modes.
     """
-    curve = form.tuned()
+    series, typical, curve = series.only(concepts), typical[concepts], form.tuned(concepts)
     kinds = form.kinds[:1]
     if whitening is not None:
         kinds = form.kinds[form.kinds < whitening.log_det.shape[-1]]
-        whitening = whitening.only(kinds)
+        whitening = whitening.only(kinds, concepts)
     whiten = whitening or (lambda columns: columns)
     floor = form.spec.sigma_z
 
@@ -117,5 +148,6 @@ def fit(
         log_joint = log_joint + (pull - pull.detach())
     log_joint = log_joint - ((noise / typical).log() / NOISE_SPREAD).square() / 2
     if len(kinds) > 1:
-        log_joint = log_joint + form.kind_logits()[:, : len(kinds)].log_softmax(-1)
-    return Fit(curve, kinds, log_joint, mean, -system[:-1, :-1], noise, noise_spread)
+        log_joint = log_joint + form.kind_logits()[concepts, : len(kinds)].log_softmax(-1)
+    posterior = mean, -system[:-1, :-1], noise, noise_spread
+    return Fit(curve, kinds, log_joint, *posterior, columns[..., :-1, :], error)

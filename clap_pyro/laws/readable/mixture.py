@@ -3,7 +3,6 @@
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import pyro
@@ -17,7 +16,8 @@ from torch.distributions import constraints
 
 from clap_pyro.laws.base import LawSpec, Points, RandomFunction
 from clap_pyro.laws.readable.clock import Clock
-from clap_pyro.laws.readable.fit import NOISE_SPREAD, Fit, fit
+from clap_pyro.laws.readable.fit import NOISE_SPREAD, Posterior, fit
+from clap_pyro.laws.readable.left_out import left_out
 from clap_pyro.laws.readable.residuals import Residuals
 from clap_pyro.laws.readable.series import Series
 
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 _JITTER = 1e-5
 _SPEED = 6.0  # The noise must cross orders of magnitude at a learning rate that suits networks.
 _UNSEEN_COST = 1.5
+_RARE = 0.008
 
 
 class Choice(OneHotCategorical):
@@ -38,14 +39,6 @@ class Choice(OneHotCategorical):
 def never_zero(weights: Tensor) -> Tensor:
     """Learnt weights with a little left on each choice, so a new kind of sequence is still read."""
     return 0.99 * weights.double() + 0.01 / weights.shape[-1]
-
-
-@dataclass(frozen=True)
-class Posterior:
-    """Each form's fit, and log p(z, form), ``(batch, concept, form)``."""
-
-    fits: list[Fit]
-    log_joint: Tensor
 
 
 class FormMixture(RandomFunction):
@@ -71,6 +64,7 @@ class FormMixture(RandomFunction):
         self.register_buffer("angles", angles.repeat_interleave(spec.concept_size), False)
         self.centre, self.unit = centre, unit
         self._limits = centre - 1e3 * unit, centre + 1e3 * unit  # Growth must stay finite.
+        self._latest: tuple[list[Tensor], Posterior] | None = None
         self.log_noise = nn.Parameter(torch.zeros(spec.numbers))
 
     @abstractmethod
@@ -101,9 +95,8 @@ class FormMixture(RandomFunction):
         return Normal((curve + residual).to(x.dtype), noise.to(x.dtype))
 
     def guide(self, points: Points) -> None:
-        with torch.no_grad():
-            series = self.series(points)
-            posterior = self.posterior(series)
+        series = self.series(points)
+        posterior = self._for_prediction(series)
         batch = points.mask.shape[:-2]
 
         def site(value: Tensor) -> Tensor:
@@ -117,7 +110,9 @@ class FormMixture(RandomFunction):
                 parts.append((share, form, *form.sample_posterior(found, site)))
         curve, noise, covariance = self._combine(self.clock(points.x), parts)
 
-        z = series.in_given_order(points.mask.shape[-2]).reshape(*batch, *series.z.shape[1:2], -1)
+        z = series.in_given_order(series.z, points.mask.shape[-2]).reshape(
+            *batch, *series.z.shape[1:2], -1
+        )
         seen = points.mask.mT.unsqueeze(-3).to(covariance)
         reach = covariance * seen.unsqueeze(-1)
         eye = torch.eye(seen.shape[-1]).to(covariance)
@@ -168,23 +163,46 @@ class FormMixture(RandomFunction):
         series = Series.of(t, z, mask)
         return series.unwrapped(self.angles, self.clock.is_time) if self.angles.any() else series
 
-    def posterior(self, series: Series, quick: bool = False) -> Posterior:
+    def posterior(
+        self, series: Series, quick: bool = False, wanted: Tensor | None = None
+    ) -> Posterior:
         """Fit every form.
 
         :param quick: search briefly and, along time, give a named form white noise alone.
+        :param wanted: ``(concept, form)``; where false, the form is ruled out unfitted.
         """
-        forms, typical = self.forms(), self.typical_noise().unsqueeze(-1)
-        white = [
-            not form.kinds.any() or bool(quick and self.clock.is_time and form.kinds[0] == 0)
-            for form in forms
-        ]
-        whitening = None if all(white) else self.residuals.whitening(series)
-        fits = [
-            fit(form, series, None if plain else whitening, typical, quick)
-            for form, plain in zip(forms, white, strict=True)
-        ]
+        typical, whitening, fits = self.typical_noise().unsqueeze(-1), None, []
+        for i, form in enumerate(self.forms()):
+            white = not form.kinds.any() or (quick and self.clock.is_time and form.kinds[0] == 0)
+            whitening = whitening if white else whitening or self.residuals.whitening(series)
+            own = None if white else whitening
+            if wanted is None or wanted[:, i].all():
+                fits.append(fit(form, series, own, typical, quick, slice(None)))
+            else:
+                some = wanted[:, i] if wanted[:, i].any() else slice(1)
+                found = fit(form, series, own, typical, quick or not wanted[:, i].any(), some)
+                fits.append(found.among(wanted[:, i], form.tuned()))
         evidence = torch.stack([found.evidence for found in fits], -1)
-        return Posterior(fits, evidence + self.form_logits())
+        return Posterior(fits, evidence + self.form_logits(), whitening)
+
+    @torch.no_grad()
+    def leave_one_out(self, points: Points) -> tuple[Tensor, Tensor]:
+        """Each real point's miss and its variance, as the other points predict it."""
+        series = self.series(points)
+        found = left_out(series, self.posterior(series), self.spec.sigma_z)
+        shape = points.mask.shape
+        miss, variance = (series.in_given_order(v, shape[-2]).mT.reshape(shape) for v in found)
+        return miss, variance
+
+    @torch.no_grad()
+    def _for_prediction(self, series: Series) -> Posterior:
+        """Forms that training has all but ruled out are skipped, and many draws share one fit."""
+        state = [series.t, series.z, series.mask, *self.state_dict().values()]
+        if not (self._latest and all(map(_same, state, self._latest[0]))):
+            flexible = state[0].new_tensor([form.name == "none" for form in self.forms()]).bool()
+            wanted = (self.form_logits().exp() > _RARE) | flexible
+            self._latest = [v.clone() for v in state], self.posterior(series, wanted=wanted)
+        return self._latest[1]
 
     def _sites_of(self, form: "Readable", share: Any) -> AbstractContextManager[Any]:
         return nullcontext() if form is self else _named_if_chosen(type(form).__name__, share)
@@ -204,6 +222,10 @@ class FormMixture(RandomFunction):
         inputs = t.transpose(-2, -3).unsqueeze(-4)
         covariance = self.residuals.covariance(inputs, weights / variance.unsqueeze(-1))
         return curve, variance.sqrt(), covariance
+
+
+def _same(first: Tensor, second: Tensor) -> bool:
+    return first.device == second.device and torch.equal(first, second)
 
 
 @contextmanager

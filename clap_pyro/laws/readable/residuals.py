@@ -77,7 +77,7 @@ class Residuals(nn.Module):
         return len(self.ratio)
 
     def covariance(self, t: Tensor, weights: Tensor) -> Tensor:
-        """Σ weight · ratio · k, of ``(..., concept, point, input)`` and ``(..., concept, kind)``."""
+        """Σ weight · ratio · k at ``(..., concept, point, input)``. Weights end in the kind."""
         if (t == t[..., :1, :, :]).all():
             t = t[..., :1, :, :]
         shares = (weights * self.ratio) @ F.one_hot(self.kernel).to(weights)
@@ -130,8 +130,16 @@ class Whitening:
     rows: Tensor
     log_det: Tensor
 
-    def only(self, kinds: Tensor) -> "Whitening":
-        return Whitening(self.rows[:, :, kinds], self.log_det[:, :, kinds])
+    def only(self, kinds: Tensor, concepts: Tensor | slice) -> "Whitening":
+        concepts = concepts if self.rows.shape[1] > 1 else slice(None)
+        return Whitening(*(v[:, concepts][:, :, kinds] for v in (self.rows, self.log_det)))
+
+    def transposed(self, white: Tensor) -> Tensor:
+        """The adjoint of the call, with its padding left on."""
+        own, width = self.rows.shape[-2:]
+        parts = torch.einsum("bcknij,bckpni->bckpnj", self.rows, white.unflatten(-1, (-1, own)))
+        shared = F.pad(parts[..., 1:, : width - own], (0, 2 * own - width, 0, 1))
+        return (parts[..., -own:] + shared).flatten(-2)
 
     def __call__(self, columns: Tensor) -> Tensor:
         """``(batch, concept, kind or 1, column, point)`` to the same with every kind, whitened."""

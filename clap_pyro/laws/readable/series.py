@@ -10,8 +10,9 @@ from torch import Tensor
 from torch.nn import functional as F
 
 LONG = 32
-"""Past this many points, frequencies come from a spectrum too, and outliers are set aside."""
+"""Past this many points, residuals may have short length scales too."""
 
+_FEW = 20
 _MOST_CYCLES = 8
 _TURN_RATES = 49
 
@@ -49,9 +50,13 @@ class Series:
     def __getitem__(self, rows: slice | Tensor) -> Self:
         return type(self)(self.t[rows], self.z[rows], self.mask[rows], self.order[rows])
 
-    def in_given_order(self, points: int) -> Tensor:
-        given = self.z.new_zeros(*self.z.shape[:2], points)
-        return given.scatter(-1, self.order.expand_as(self.z), self.z)
+    def only(self, concepts: Tensor | slice) -> Self:
+        parts = (self.t, self.z, self.mask, self.order)
+        return type(self)(*(v[:, concepts] if v.shape[1] > 1 else v for v in parts))
+
+    def in_given_order(self, values: Tensor, points: int) -> Tensor:
+        given = values.new_zeros(*values.shape[:2], points)
+        return given.scatter(-1, self.order.expand_as(values), values)
 
     @cached_property
     def count(self) -> Tensor:
@@ -93,7 +98,7 @@ class Series:
         seen = (self.last - self.first).where(self.last > self.first, span)
         fastest = (self.count / 2 - 0.5).clamp(1, most)
         cycles = least + (fastest - least) * torch.linspace(0, 1, count).to(seen)
-        if self.z.shape[-1] > LONG / 2 + 4:
+        if self.z.shape[-1] > _FEW:
             peak = self._peak(seen)
             cycles = torch.cat([cycles.expand(*peak.shape[:2], -1), peak], -1)
         return seen / cycles

@@ -89,7 +89,7 @@ class Sketch(nn.Module):
 
 
 def _table(processes: int, variances: Tensor, unit: float, with_shapes: bool) -> Tensor:
-    """Every component's log density is linear in a few statistics: ``(statistic, component, level)``.
+    """Each log density is linear in a few statistics: ``(statistic, component, level)``.
 
     They are each process's zᵀK⁻¹z, each squared projection, each log det K, the count, and 1.
     A shape is white noise, the first process, with more variance along its projections.

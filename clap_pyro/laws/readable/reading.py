@@ -1,0 +1,188 @@
+"""From a readable law's posterior to words and numbers: a form, its constants and how it fits."""
+
+import copy
+import math
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+
+import pyro
+import torch
+from torch import Tensor
+
+from clap_pyro.laws.base import LawSpec, Points
+from clap_pyro.laws.readable.auto import Auto
+from clap_pyro.laws.readable.base import Readable
+from clap_pyro.laws.readable.fit import NEVER, Fit
+from clap_pyro.laws.readable.mixture import FormMixture
+from clap_pyro.laws.readable.series import LONG, Series
+
+DRAWS = 400
+_POINTS_AT_ONCE = 1024
+_CLOSE_BELOW, _POOR_ABOVE, _NONE_ABOVE = 0.01, 0.04, 0.6
+_FEWEST_TO_TRUST = 10
+_DOUBT = 20.0  # The prior odds of "none" against each form, which a random walk seldom overcomes.
+_FEWEST_TO_TUNE, _TUNED_ON, _ROUNDS, _ODD_ONES = 8, 64, 4, 0.02
+_FEWEST_TO_TRIM, _OUTLIER, _MOST_TRIMMED = 20, 8.0, 0.1
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One number's law in one sequence.
+
+    :param constants: each one's ``mean``, and the ``low`` and ``high`` ends of its 90% interval.
+    :param unexplained: the share of the number's variance that the curve leaves.
+    :param misfit: the part of that share which neighbouring points have in common, so is no noise.
+    :param outliers: how many points were set aside.
+    """
+
+    form: str
+    probability: float
+    constants: dict[str, dict[str, float]] = field(default_factory=dict)
+    equation: str = ""
+    unexplained: float = 0.0
+    misfit: float = 0.0
+    outliers: int = 0
+
+    @property
+    def poor_fit(self) -> bool:
+        return self.form == "none" or self.misfit > _POOR_ABOVE
+
+
+def read_with_auto(points: Points, spec: LawSpec) -> list[Reading]:
+    """Read one number, ``(sequence, point, 1)``, whatever its scale and whatever law trained it.
+
+    With enough sequences the priors are tuned on them, which is how walls are learnt. A sequence
+    unlike the rest may still follow the priors as they were.
+    """
+    values = points.z[points.mask].double()
+    centre, unit = values.mean().item(), 2 * values.std(correction=0).item() or 1.0
+    centre, unit = (0.0, 1.0) if any(spec.angles) else (centre, unit)
+    law = Auto(replace(spec, sigma_z=3e-4 * unit), centre=centre, unit=unit).eval()
+    law.weights[:, -1] *= _DOUBT
+    law.weights /= law.weights.sum()
+    laws = [(law, 1.0)]
+    if len(points.z) >= _FEWEST_TO_TUNE:
+        tuned, series = copy.deepcopy(law), law.series(points)
+        few = series[:: -(-len(points.z) // _TUNED_ON)].thinned(_POINTS_AT_ONCE // 8)
+        for _ in range(_ROUNDS):
+            tuned.learn(few, tuned.posterior(few), inertia=2)
+        laws = [(tuned, 1 - _ODD_ONES), (law, _ODD_ONES)]
+    return [row[0] for row in read(laws, points)]
+
+
+@torch.no_grad()
+def read(laws: list[tuple[FormMixture, float]], points: Points) -> Iterator[list[Reading]]:
+    """Each sequence's readings, one for each number, under a weighted mixture of ``laws``."""
+    law, whole = laws[0][0], laws[0][0].series(points)
+    size = max(_POINTS_AT_ONCE // whole.z.shape[-1], 1)
+    for start in range(0, len(whole.z), size):
+        given = whole[start : start + size]
+        # Hands stray in at a clip's ends, so the first fit of a long series leaves those out.
+        place = (given.mask.cumsum(-1) - 0.5) / given.count
+        aside = ((place - 0.5).abs() > 0.5 - _MOST_TRIMMED) & given.mask & (given.count > LONG)
+        for _ in range(3):
+            series = Series.of(given.t, given.z, given.mask & ~aside)
+            found = _Candidates(laws, series.unwrapped(law.angles, law.clock.is_time))
+            aside, before = found.outliers(given, law.angles), aside
+            if (aside == before).all():
+                break
+        yield from found.readings((given.count - series.count).expand(-1, len(law.angles), -1))
+
+
+def summarise(draws: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """``(draw, ...)`` to ``(..., 3)``: the mean, of all but the extremes, and the 90% interval."""
+    cut = DRAWS // 20
+    ordered = {name: values.sort(0).values[cut:-cut] for name, values in draws.items()}
+    return {name: torch.stack([v.mean(0), v[0], v[-1]], -1) for name, v in ordered.items()}
+
+
+def intervals(summary: Mapping[str, Tensor], *index: int) -> dict[str, dict[str, float]]:
+    keys = ("mean", "low", "high")
+    return {k: dict(zip(keys, v[index].tolist(), strict=True)) for k, v in summary.items()}
+
+
+def shares_left(series: Series, misses: Tensor) -> tuple[Tensor, Tensor]:
+    """The ``unexplained`` and ``misfit`` of a :class:`Reading`, ``(batch, concept, 1)``."""
+    misses = (misses - series.average(misses)) * series.mask
+    total = (series.count * series.variance(series.z)).clamp(min=1e-300)
+    shared = (misses[..., 1:] * misses[..., :-1]).sum(-1, keepdim=True).clamp(min=0)
+    return misses.square().sum(-1, keepdim=True) / total, shared / total
+
+
+class _Candidates:
+    """Every form of the laws, fitted. Tensors start with ``(batch, concept)``, and end in forms."""
+
+    def __init__(self, laws: list[tuple[FormMixture, float]], series: Series) -> None:
+        self.series = series
+        self.forms: list[tuple[Readable, Fit]] = []
+        logits = []
+        for law, weight in laws:
+            posterior = law.posterior(series)
+            self.forms += zip(law.forms(), posterior.fits, strict=True)
+            shown = law.shown(series, posterior) | (law.forms()[-1].name != "none")
+            logits.append(posterior.log_joint.where(shown, NEVER) + math.log(weight))
+        self.logits = torch.cat(logits, -1)
+        curves = [found.curve.at(series, found.likeliest)[:, :, 0] for _, found in self.forms]
+        self.unexplained, self.misfit = (
+            share[..., 0].movedim(0, -1)
+            for share in shares_left(series, series.z - torch.stack(curves))
+        )
+        if len(self.forms) > 1:  # No random walk comes this close to a curve, so doubt gives way.
+            close = (self.unexplained < _CLOSE_BELOW) & (series.count >= _FEWEST_TO_TRUST)
+            self.logits += 2 * math.log(_DOUBT) * close
+
+    def outliers(self, series: Series, angles: Tensor) -> Tensor:
+        """Those points of a long ``series`` that lie far from the closest curve."""
+        white = [(found.curve, found.mean[..., :1]) for _, found in self.forms]
+        misses = series.z - torch.stack([c.at(series, c.constants(u))[:, :, 0] for c, u in white])
+        misses = misses - 2 * (misses / 2).round() * angles.unsqueeze(-1)
+        distances = misses.abs().where(series.mask, torch.nan)
+        usual, closest = distances.nanmedian(-1, keepdim=True).values.min(0, keepdim=True)
+        distances, usual = distances.take_along_dim(closest, 0)[0], usual[0]
+        least = 0.1 * series.variance(series.z).sqrt().where(~angles.unsqueeze(-1), 1)
+        limit = distances.nanquantile(1 - _MOST_TRIMMED, -1, keepdim=True)
+        far = distances > (_OUTLIER * usual).maximum(least).maximum(limit)
+        return far & (series.count >= _FEWEST_TO_TRIM)
+
+    def readings(self, outliers: Tensor) -> list[list[Reading]]:
+        names = sorted({form.name for form, _ in self.forms})
+        labels = torch.tensor([names.index(form.name) for form, _ in self.forms])
+        labels = labels.expand_as(self.logits)
+        if "none" in names:  # A curve that explains little names nothing, however likely it is.
+            varying = torch.tensor([form.name != "constant" for form, _ in self.forms])
+            labels = labels.masked_fill(
+                varying & (self.unexplained > _NONE_ABOVE), names.index("none")
+            )
+        shares = self.logits.softmax(-1)
+        by_name = shares.new_zeros(*shares.shape[:2], len(names)).scatter_add(-1, labels, shares)
+        probability, label = by_name.max(-1)
+        best = shares.where(labels == label.unsqueeze(-1), -1).argmax(-1)
+        summaries = {i: self._summary(*self.forms[i]) for i in best.unique().tolist()}
+
+        def reading(*at: int) -> Reading:
+            i, name = int(best[at]), names[label[at]]
+            found = Reading(name, min(probability[at].item(), 1), outliers=int(outliers[at]))
+            if name == "none":
+                return replace(found, unexplained=1.0)
+            constants = intervals(summaries[i], *at)
+            left = self.unexplained[at][i].item(), self.misfit[at][i].item()
+            equation = _equation(self.forms[i][0], constants)
+            return Reading(name, found.probability, constants, equation, *left, found.outliers)
+
+        return [[reading(s, a) for a in range(best.shape[1])] for s in range(len(best))]
+
+    def _summary(self, form: Readable, found: Fit) -> dict[str, Tensor]:
+        with pyro.plate("draws", DRAWS, dim=-3):
+            constants, _, _ = form.sample_posterior(found, lambda value: value)
+        return summarise(form.report(constants))
+
+
+def _equation(form: Readable, constants: Mapping[str, Mapping[str, float]]) -> str:
+    text = form.equation
+    if form.needs_time:
+        text = re.sub(r"\bt\b|\bt(?=²)", form.clock.symbols[0], text)
+    text = text.format_map({name: f"{value['mean']:.4g}" for name, value in constants.items()})
+    for signs, sign in {"+ -": "- ", "- -": "+ ", "(--": "("}.items():
+        text = text.replace(signs, sign)
+    return text and f"z = {text}"
