@@ -129,18 +129,19 @@ def test_the_code_in_the_docs_runs(page, tmp_path, monkeypatch):
 
 
 @pytest.mark.filterwarnings(r"ignore:\s*ArviZ is undergoing:FutureWarning")
-def test_the_laws_page_shows_the_examples_and_runs(example, monkeypatch):
+def test_the_laws_page_shows_the_examples_and_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     text = (ROOT / "docs" / "laws.md").read_text(encoding="utf-8")
     for name in ("oscillator.py", "switching_law.py"):
         source = (EXAMPLES / name).read_text()
         assert source[source.index("class ") :] in text and len(source.splitlines()) <= 30
     train, small = clap_pyro.train, {"model": {"concepts": 1, "concept_size": 1}}
-    monkeypatch.setattr(
-        clap_pyro,
-        "train",
-        lambda *a, law, minutes: train(*a, law=law, config=small, steps=1),
-        False,
-    )
+
+    def briefly(name, out, law, minutes):
+        return train(clap_pyro.generate(name, 4), out, law=law, config=small, steps=1)
+
+    monkeypatch.setattr("clap_pyro.training.validation._EPISODES_OF_FRAMES", 8)
+    monkeypatch.setattr(clap_pyro, "train", briefly, False)
     brief = partial(clap_pyro.law_posterior, method="svi", warmup=2, draws=4)
     monkeypatch.setattr(clap_pyro, "law_posterior", brief, False)
     code = "\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL))

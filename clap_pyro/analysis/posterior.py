@@ -1,27 +1,22 @@
 """One sequence's posterior over a law's sites, by NUTS or SVI, as ArviZ data."""
 
-import copy
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pyro
 import pyro.distributions as dist
 import torch
-from pyro import poutine
 from pyro.infer import MCMC, NUTS, SVI, Trace_ELBO
 from pyro.infer.autoguide import AutoMultivariateNormal, init_to_mean
 from torch import Tensor
 
 from clap_pyro.analysis.editing import check_concepts, clap_of, parse_laws
+from clap_pyro.analysis.sequence_density import SequenceDensity
 from clap_pyro.analysis.tables import input_coordinates, optional
-from clap_pyro.conditional import UseMeans
 from clap_pyro.errors import InputError
-from clap_pyro.laws.base import Points, defines, mistake
-from clap_pyro.laws.joint import Joint
+from clap_pyro.laws.base import mistake
 from clap_pyro.laws.law import stack_points
-from clap_pyro.laws.modes import THOROUGH, find_modes
 from clap_pyro.laws.program import ProgramGroup
 from clap_pyro.runtime.devices import private_randomness
 from clap_pyro.runtime.domain import own_inputs
@@ -48,8 +43,8 @@ def law_posterior(
 ) -> "InferenceData":
     """The posterior of one concept's law in one sequence, given its frames' mean concepts.
 
-    Both methods start at the highest mode, and stay near it if the others are far. Discrete sites
-    are summed out, then drawn exactly.
+    Both methods start from the law's guide, and do not cross to a distant mode. Discrete sites are
+    summed out, then drawn exactly; a law with its own evidence and guide keeps their likeliest.
 
     :param warmup: NUTS's tuning steps, or SVI's steps towards a full-rank Gaussian.
     """
@@ -69,7 +64,7 @@ def law_posterior(
     if not isinstance(group, ProgramGroup):
         raise mistake(group.function, "it has no priors. Use a law that has a method model(x)")
     with private_randomness(model.device, seed), pyro.get_param_store().scope():
-        target = _Target(group, stack_points(parse_laws(model, sequences)), concept)
+        target = SequenceDensity(group, stack_points(parse_laws(model, sequences)), concept)
         sampler = _nuts if method == "nuts" and target.size else _svi
         white, statistics = sampler(target, draws, warmup, chains)
         groups = target.describe(white)
@@ -84,78 +79,7 @@ def law_posterior(
     return result.assign_coords(places, groups=[name for name in groups if name != "posterior"])
 
 
-class _Target:
-    """The log density of one concept's continuous sites, whitened by its Laplace approximation."""
-
-    def __init__(self, group: ProgramGroup, points: Points, concept: int) -> None:
-        self.group = group = copy.deepcopy(group).requires_grad_(False)
-        points, law = group.own_points(points), group.function
-        self.width = width = 1 if law.whole_concepts else law.spec.concept_size
-        start = group.concepts.index(concept) * width
-        self.columns = slice(start, start + width)
-        with self._plates():
-            try:
-                self.joint = Joint(group.program, points, draws=THOROUGH.draws)
-            except NotImplementedError:
-                raise mistake(law, "a discrete site cannot be summed out for inference") from None
-            self.mode = self.joint.draws[0]
-            self.root = self.mode.new_zeros(width, 0, 0)
-            if self.joint.size:
-                hint = None
-                if defines(law, "guide"):
-                    with UseMeans():
-                        hint = self.joint.locate(group.posterior("law", points))
-                modes = find_modes(self.joint, THOROUGH, hint)
-                best = modes.log_mass.argmax(0, keepdim=True)[..., None]
-                self.mode = modes.u.take_along_dim(best, 0)[0]
-                self.root = modes.scale_tril.take_along_dim(best[..., None], 0)[0, 0, self.columns]
-        self.size = width * self.joint.size
-
-    def log_prob(self, white: Tensor) -> Tensor:
-        with self._plates():
-            each = self.joint.each_choice(self._unconstrained(white))
-        return each[..., 0, self.columns, :].logsumexp(-1).sum(-1)
-
-    @torch.no_grad()
-    def describe(self, white: Tensor) -> dict[str, dict[str, np.ndarray]]:
-        """ArviZ's groups, from ``(chain, draw, size)``."""
-        joint, u = self.joint, self._unconstrained(white)
-        with self._plates():
-            choice = dist.Categorical(logits=joint.each_choice(u), validate_args=False).sample()
-            fn, seen = joint.run(u, choice)
-        fn = fn.expand((*white.shape[:2], *joint.points.mask.shape))
-        z, shape = joint.observed(fn), (*white.shape[:2], 1, -1, u.shape[-2])
-
-        def own(value: Tensor) -> np.ndarray:
-            """From ``(chain, draw, 1, point, concept, ...)``, without the axes of one."""
-            return value[:, :, 0, :, self.columns].squeeze(3).cpu().numpy()
-
-        sites = {}
-        for name, value in seen.values.items():
-            if value.shape[:3] == shape[:3] and value.dim() > 4 and value.shape[4] == shape[4]:
-                value = value[:, :, 0, :, self.columns].transpose(2, 3)
-                sites[name] = value.squeeze((2, 3)).cpu().numpy()
-        return {
-            "posterior": sites,
-            "posterior_predictive": {"z": own(fn.sample())},
-            "log_likelihood": {"z": own(fn.log_prob(z))},
-            "observed_data": {"z": own(z[None, None])[0, 0]},
-        }
-
-    def _unconstrained(self, white: Tensor) -> Tensor:
-        white = white.reshape(*white.shape[:-1], 1, self.width, self.joint.size, 1)
-        u = self.mode.expand(*white.shape[:-3], -1, -1).clone()
-        u[..., self.columns, :] += (self.root @ white).squeeze(-1)
-        return u
-
-    @contextmanager
-    def _plates(self) -> Iterator[None]:
-        quietly = pyro.validation_enabled(False)
-        with quietly, poutine.block(), pyro.plate("batch", 1, dim=-3), self.group.plate("law"):
-            yield
-
-
-def _nuts(target: _Target, draws: int, warmup: int, chains: int) -> tuple[Tensor, Any]:
+def _nuts(target: SequenceDensity, draws: int, warmup: int, chains: int) -> tuple[Tensor, Any]:
     samples, diverging = [], np.zeros((chains, draws), bool)
     for chain in range(chains):
         kernel = NUTS(potential_fn=lambda at: -target.log_prob(at["white"]), max_tree_depth=7)
@@ -167,7 +91,7 @@ def _nuts(target: _Target, draws: int, warmup: int, chains: int) -> tuple[Tensor
     return torch.stack(samples), {"diverging": diverging}
 
 
-def _svi(target: _Target, draws: int, steps: int, chains: int) -> tuple[Tensor, None]:
+def _svi(target: SequenceDensity, draws: int, steps: int, chains: int) -> tuple[Tensor, None]:
     if not target.size:
         return target.mode.new_zeros(chains, draws, 0), None
 

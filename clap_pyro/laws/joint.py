@@ -1,7 +1,7 @@
 """A program's joint density as a function of one vector, for optimisers and samplers."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,11 +22,14 @@ Choose = Callable[[Any], tuple[Tensor, Tensor | float]]
 
 
 class Unseen(Messenger):
-    """Runs a program on chosen values, hidden from outer handlers, and adds up its priors."""
+    """Runs a program on chosen values, hidden from outer handlers, and adds up its priors.
 
-    def __init__(self, choose: Choose) -> None:
+    :param free: sites that keep their priors under a mask, since they would have no density.
+    """
+
+    def __init__(self, choose: Choose, free: Container[str] = ()) -> None:
         super().__init__()
-        self.choose = choose
+        self.choose, self.free = choose, free
         self.log_prior: Tensor | float = 0.0
         self.values: dict[str, Tensor] = {}
 
@@ -40,7 +43,8 @@ class Unseen(Messenger):
         if is_latent(msg) or msg["infer"].get("_deterministic"):
             self.values[msg["name"]] = msg["value"]
         if not msg["infer"].get("_deterministic"):
-            density = scale_and_mask(msg["fn"].log_prob(msg["value"]), msg["scale"], msg["mask"])
+            mask = None if msg["name"] in self.free else msg["mask"]
+            density = scale_and_mask(msg["fn"].log_prob(msg["value"]), msg["scale"], mask)
             density = density + log_jacobian if isinstance(log_jacobian, Tensor) else density
             in_plate = density.dim() > 1 and density.shape[-2] > 1
             self.log_prior = self.log_prior + (density.sum(-2, True) if in_plate else density)
@@ -104,26 +108,19 @@ class Joint:
         whole = (count, *mask.shape[:-2], mask.shape[-1], -1)
         return torch.cat([part.expand(whole) for part in parts], -1).to(self.points.z)
 
-    def locate(self, values: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
-        """The ``u`` and ``choice`` at which the sites have these values."""
-        u = self.draws[:1].clone()
-        choice = torch.zeros_like(u[..., 0], dtype=torch.long)
+    def locate(self, values: Mapping[str, Tensor]) -> Tensor:
+        """The ``u`` of each draw in ``values``, which have the draws on their first axis."""
+        parts = []
 
         def choose(site: Any) -> tuple[Tensor, float]:
-            name, fn = site["name"], site["fn"]
-            value = values[name] if name in values else self.value(site, u, choice)[0][0]
+            name = site["name"]
             if name in self.slots:
-                free = biject_to(fn.support).inv(value).unsqueeze(0)
-                u[..., self.slots[name].at] = self._packed(name, free)
-            else:
-                support = fn.enumerate_support(expand=False).reshape(-1, fn.event_shape.numel())
-                matches = (value.reshape(*choice.shape, 1, -1) == support).all(-1)
-                choice.add_(matches.byte().argmax(-1) * self.strides[name])
-            return value, 0.0
+                parts.append(self._packed(name, biject_to(site["fn"].support).inv(values[name])))
+            return values[name], 0.0
 
         with Unseen(choose):
             self.program(self.points.x)
-        return u, choice
+        return torch.cat(parts, -1).to(self.points.z)
 
     def value(self, site: Any, u: Tensor, choice: Tensor) -> tuple[Tensor, Tensor | float]:
         """A site's value, and the log Jacobian of the map to it."""
@@ -148,7 +145,7 @@ class Joint:
         return value, log_jacobian.reshape(*u.shape[:-2], slot.plate, u.shape[-2], -1).sum(-1)
 
     def run(self, u: Tensor, choice: Tensor) -> tuple[Distribution, Unseen]:
-        with Unseen(lambda site: self.value(site, u, choice)) as seen:
+        with Unseen(lambda site: self.value(site, u, choice), self.slots) as seen:
             return self.program(self.points.x), seen
 
     def observed(self, fn: Distribution) -> Tensor:

@@ -63,19 +63,14 @@ class _Climbers(NamedTuple):
 
 
 @torch.no_grad()
-def find_modes(joint: Joint, effort: Effort, hint: tuple[Tensor, Tensor] | None = None) -> Modes:
-    """Laplace approximations at the highest modes. With linear Gaussian sites, they are exact.
-
-    :param hint: one more start, as ``u`` and ``choice``.
-    """
+def find_modes(joint: Joint, effort: Effort) -> Modes:
+    """Laplace approximations at the highest modes. With linear Gaussian sites, they are exact."""
     share = min(6 / (joint.size + 1), 1.0)  # A step's cost grows with the number of constants.
     counts = [max(round(count * share), 1) for count, _ in effort.rounds]
     with pyro.validation_enabled(False):
         ordered = joint.draws.sort(0).values
         spread = (ordered[len(ordered) * 5 // 6] - ordered[len(ordered) // 6]).clamp(1e-6, 1e6) / 2
         u, choice = _starts(joint, counts[0])
-        if hint is not None:
-            u, choice = torch.cat([hint[0], u]), torch.cat([hint[1], choice])
         climbers = _survey(joint, u, choice, spread, torch.full_like(u[..., 0], 0.03))
         for (_, steps), kept in zip(effort.rounds, [*counts[1:], effort.modes], strict=True):
             for _ in range(steps):
@@ -112,7 +107,7 @@ def _survey(joint: Joint, u: Tensor, choice: Tensor, spread: Tensor, damping: Te
     curvature = curvature.nan_to_num(0, 0, 0) + _eye(u) / spread.square().unsqueeze(-1)
     slope = (heights[1:] - heights[0]).movedim(0, -1) / step
     slope = slope + step / 2 * curvature.diagonal(0, -2, -1)  # A forward difference's own bias.
-    return _Climbers(u, choice, _finite(heights[0]), slope, curvature, damping)
+    return _Climbers(u, choice, _finite(heights[0]), slope.to(u), curvature.to(u), damping)
 
 
 def _gauss_newton(joint: Joint, fn: Any, shape: torch.Size) -> Tensor:

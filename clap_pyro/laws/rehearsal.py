@@ -1,5 +1,6 @@
 """A program's first run, which finds its sites and refuses what would go wrong later."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +12,8 @@ from clap_pyro.laws.base import Points, RandomFunction, defines, mistake
 from clap_pyro.laws.joint import Program
 from clap_pyro.laws.params import Caller
 from clap_pyro.laws.sites import can_sum_out, is_latent
+
+_MOST_CHOICES = 1024
 
 
 @dataclass(frozen=True)
@@ -36,9 +39,11 @@ def rehearse(call: Caller, program: Program, points: Points) -> Outline:
         shape, wanted = call("evidence", points).shape, points.mask[:, :1].shape
         if shape != wanted:
             raise mistake(law, f"evidence's shape is {tuple(shape)}, not {tuple(wanted)}")
+    summed = set(discrete)
     if defines(law, "guide"):
         with _Latents(law, points) as guide, poutine.block(hide_types=["param"]):
             call("guide", points)
+        summed -= guide.sites.keys()
         for name in model.sites.keys() - guide.sites.keys() - discrete:
             if not defines(law, "evidence"):
                 raise mistake(law, f"its guide must sample {name!r}, as its model does")
@@ -52,6 +57,13 @@ def rehearse(call: Caller, program: Program, points: Points) -> Outline:
     else:
         for name in model.sites.keys() - discrete:
             _require_continuous(law, model.sites[name])
+    choices = math.prod(len(model.sites[name]["fn"].enumerate_support(False)) for name in summed)
+    if choices > _MOST_CHOICES:
+        raise mistake(
+            law,
+            f"its discrete sites have {choices} combinations, and at most {_MOST_CHOICES} can be "
+            "summed out. Sample some of them in a guide(points)",
+        )
     return Outline(
         {name: site["fn"].event_dim for name, site in model.sites.items()},
         discrete,

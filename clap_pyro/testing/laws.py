@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -36,13 +37,23 @@ def check_law(law: type[RandomFunction], *checks: str, **options: Any) -> None:
         if name not in _CHECKS:
             raise InputError(f"There is no check {name!r}. Use {', '.join(_CHECKS)}.")
         check = _CHECKS[name]
-        for spec in _SPECS:
+        for spec in _specs(law, options):
             with torch.random.fork_rng([]):
                 torch.default_generator.manual_seed(0)
                 try:
                     check(Case.of(lambda spec=spec: law(spec, **options)))  # type: ignore[misc]
                 except Exception as error:
                     raise ContractError(f"{name}: {law.__name__} with {spec}: {error}") from error
+
+
+def _specs(law: type[RandomFunction], options: dict[str, Any]) -> tuple[LawSpec, ...]:
+    """A law may refuse several inputs, by raising an InputError when it is made."""
+    with torch.random.fork_rng([]), suppress(Exception):  # The checks report any other failure.
+        try:
+            law(_SPECS[0], **options)
+        except InputError:
+            return replace(_SPECS[1], concepts=3, concept_size=2), _SPECS[1]
+    return _SPECS
 
 
 def _same(first: Tensor, second: Tensor, complaint: str) -> None:

@@ -51,6 +51,16 @@ def test_discrete_sites_are_in_the_posterior(model, dots):
         law_posterior(model, dots(1), 3)
 
 
+def test_a_readable_law_gives_its_likeliest_forms_constants(quick_train, dots, tmp_path):
+    model = quick_train(dots(2), tmp_path, law="line", steps=1, validation=dots(1))
+    found = law_posterior(model, dots(1), 1, method="svi", warmup=3, draws=100)
+    predicted, z = found.posterior_predictive["z"], found.observed_data["z"]
+    sampled = law_posterior(model, dots(1), 1, warmup=1, draws=4, chains=1)
+    assert sampled.posterior.keys() == found.posterior.keys()
+    assert "noise" in found.posterior and "kind" not in found.posterior
+    assert (abs(predicted.mean(("chain", "draw")) - z) < 3 * predicted.std(("chain", "draw"))).all()
+
+
 def test_concepts_and_curves_carry_the_users_inputs(model, dots):
     data = dots(2).hide([1])
     z, array = model.encode(data), concepts_to_xarray(model, data)["z"]
