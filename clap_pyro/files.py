@@ -54,7 +54,7 @@ def protect(reads: Iterable[object], out: PathLike) -> None:
     for source in (Path(read) for read in reads if isinstance(read, str | os.PathLike)):
         whole = os.path.abspath(source)
         stem = whole if os.path.isdir(source) else os.path.splitext(whole)[0]
-        files = [source, *(stem + suffix for suffix in (".csv", ".tsv", ".CSV"))]
+        files: list[PathLike] = [source, *(stem + suffix for suffix in (".csv", ".tsv", ".CSV"))]
         if os.path.isdir(source) and not _is_result(out):
             files += _files_below(source, set())
         if os.path.exists(source) and any(os.path.isfile(f) and out.samefile(f) for f in files):

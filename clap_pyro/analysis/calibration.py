@@ -79,19 +79,36 @@ def _calibration(
 
 
 def _score(network: HasLaws, piece: Piece, truth: Tensor) -> tuple[Tensor, Tensor]:
-    """Each concept's log density, averaged over draws of its law, and which numbers are covered."""
-    target, log_densities, below = piece.episode.target, [], torch.zeros_like(truth)
-    turns = _turns(network).to(truth)
+    """Each concept's log density, ``(frame, concept)``, and which numbers are covered."""
+    target, turns, draws = piece.episode.target, _turns(network).to(truth), []
     for _ in range(_DRAWS):
         with pyro.validation_enabled(False):
             with poutine.trace() as tracer, UseMeans(lambda name: name == "z_context"):
                 draw = target.pack(network.sample_concepts(piece.episode), 2)
+            given_law: Any = tracer.trace.nodes["z_target"]["fn"]
             nearest = truth + turns * ((draw - truth) / turns.clamp(min=1)).round()
-            site: Any = tracer.trace.nodes["z_target"]
-            log_densities.append(target.pack(site["fn"].log_prob(target.pad(nearest, 2)), 1))
-        below += draw < nearest
-    log_density = torch.stack(log_densities).logsumexp(0) - math.log(_DRAWS)
-    return log_density, (below >= _TAIL) & (below <= _DRAWS - _TAIL)
+            log_density = target.pack(given_law.log_prob(target.pad(nearest, 2)), 1)
+            draws.append((draw - nearest, draw - target.pack(given_law.sample(), 2), log_density))
+    misses, noise, log_densities = map(torch.stack, zip(*draws, strict=True))
+    below = (misses < 0).sum(0)
+    return _log_density(misses, noise, log_densities), (below >= _TAIL) & (below <= _DRAWS - _TAIL)
+
+
+def _log_density(misses: Tensor, noise: Tensor, given_law: Tensor) -> Tensor:
+    """Average the density over draws of the law, which lie on the first axis.
+
+    Where the law is far less sure than its noise, a few draws leave gaps in which that average is
+    nearly zero. A kernel estimate from the drawn values then takes most of the weight.
+
+    :param noise: differences between two values drawn from one law.
+    """
+    differences = misses - misses.roll(1, 0)
+    spread = differences.abs().mean(0).clamp(min=1e-9)
+    weight = (2 * (noise.abs().mean(0) / spread).prod(-1)).clamp(max=1)
+    width = 0.7 * spread * _DRAWS ** (-1 / (misses.shape[-1] + 4))
+    smoothed = torch.distributions.StudentT(5, 0, width, validate_args=False).log_prob(misses)
+    parts = torch.cat([weight.log() + given_law, (1 - weight).log() + smoothed.sum(-1)])
+    return parts.logsumexp(0) - math.log(_DRAWS)
 
 
 def _turns(network: HasLaws) -> Tensor:

@@ -82,7 +82,7 @@ def windows(
 
     # A law that takes many points reads them as a whole, and needs no wide margin about a target.
     step = max(most // (8 if most <= CONTEXT_POINTS else 2), 1)
-    for row in np.flatnonzero((seen > most) & (counts > 0)):
+    for row in np.flatnonzero((seen > most) & (counts > 0)).tolist():
         finders = [_Neighbours(x[row], mask[row]) for x, mask in contexts]
         ordered = _Neighbours(x_target[row], wanted[row]).in_order()
         for frames in np.split(ordered, range(step, len(ordered), step)):

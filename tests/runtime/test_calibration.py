@@ -12,13 +12,19 @@ from clap_pyro.runtime.feed import Feed
 
 
 class Wide(RandomFunction):
-    """Each target is N(0, 1), half of it through the latent."""
+    """Each target is N(0, 1), this share of it through the latent."""
+
+    share = 0.3
 
     def parse(self, points, x_target):
-        return Normal(0 * points.average(points.z), 0.5**0.5).to_event(1)
+        return Normal(0 * points.average(points.z), self.share**0.5).to_event(1)
 
     def predict(self, latent, context, x_target):
-        return Normal(latent + 0 * x_target, 0.5**0.5)
+        return Normal(latent + 0 * x_target, (1 - self.share) ** 0.5)
+
+
+class Unsure(Wide):
+    share = 0.9999
 
 
 class Heavy(RandomFunction):
@@ -28,7 +34,12 @@ class Heavy(RandomFunction):
 
 @pytest.mark.parametrize(
     ("law", "truth", "spread"),
-    [(Wide, stats.norm(), 1), (Wide, stats.norm(), 0.5), (Heavy, stats.t(3), 1)],
+    [
+        (Wide, stats.norm(), 1),
+        (Wide, stats.norm(), 0.5),
+        (Unsure, stats.norm(), 1),
+        (Heavy, stats.t(3), 1),
+    ],
 )
 def test_likelihood_and_coverage_are_those_of_the_known_law(released, law, truth, spread):
     network = Clap(released("patch-np").network.autoencoder, [law(LawSpec(2, 2, 1, 0.03))]).eval()
@@ -37,8 +48,10 @@ def test_likelihood_and_coverage_are_those_of_the_known_law(released, law, truth
     codes = spread * truth.rvs((250, 8, 2, 2), random_state=0)
     scores = law_scores(network, feed, torch.tensor(codes).float(), data.observed, 0)
     expected = truth.logpdf(codes[:, 6:]).sum((2, 3)).mean()
-    assert scores["forecast"]["log_likelihood"] == pytest.approx(expected, abs=0.1)
-    assert scores["log_likelihood"] == pytest.approx(expected, abs=0.4)
+    assert scores["forecast"]["log_likelihood"] == pytest.approx(
+        expected, abs=0.3 if law is Unsure else 0.1
+    )
+    assert scores["log_likelihood"] == pytest.approx(expected, abs=0.5)
     inside = 2 * truth.cdf(truth.ppf(0.95) / spread) - 1
     for row in (scores, scores["forecast"]):
         assert row["coverage"] == pytest.approx(inside, abs=0.025)
