@@ -1,5 +1,7 @@
 """The error and the warning that users are meant to read."""
 
+import warnings
+
 __all__ = ["ClapWarning", "InputError"]
 
 
@@ -9,3 +11,7 @@ class InputError(ValueError):
 
 class ClapWarning(UserWarning):
     """The work went ahead, but its result may not be what the user wanted."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, ClapWarning, stacklevel=3)

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from clap_pyro.analysis.concepts import GROUPS
-from clap_pyro.data import Sequences
+from clap_pyro.data import ReadOptions, Sequences
 from clap_pyro.data.readers import cells
 from clap_pyro.data.readers.table import Table, read_table
 from clap_pyro.errors import InputError
@@ -35,7 +35,7 @@ def read_labels(path: Path, data: Sequences) -> tuple[tuple[np.ndarray, np.ndarr
         titles = [title.strip().casefold() for title in table.header]
         if "frame" not in titles or (len(data) > 1 and "sequence" not in titles):
             raise InputError(f"the table does not say which frames it labels. {_LAYOUT}")
-        if len(table.rows) > _MOST_LABELS:
+        if len(table.lines) > _MOST_LABELS:
             raise InputError(f"there are over {_MOST_LABELS:,} rows. About 20 are enough.")
         keys = {key: titles.index(key) for key in ("sequence", "frame") if key in titles}
         labels = [_label(table, k) for k, title in enumerate(titles) if title and title not in keys]
@@ -48,7 +48,7 @@ def read_labels(path: Path, data: Sequences) -> tuple[tuple[np.ndarray, np.ndarr
 
 def _frames(table: Table, keys: dict[str, int], data: Sequences) -> tuple[np.ndarray, np.ndarray]:
     found: list[tuple[int, int]] = []
-    for line, row in table.rows.items():
+    for line, row in zip(table.lines, zip(*table.columns, strict=True), strict=True):
         sequence = cells.whole_number(row[keys["sequence"]]) if "sequence" in keys else 0
         frame = cells.whole_number(row[keys["frame"]])
         if not (
@@ -72,7 +72,7 @@ def _frames(table: Table, keys: dict[str, int], data: Sequences) -> tuple[np.nda
 def _label(table: Table, index: int) -> Label:
     title = _TITLE.fullmatch(table.header[index].strip())
     assert title
-    name, column = title[1], np.array(table.column(index))
+    name, column = title[1], np.array(table.columns[index])
     if not name or name in GROUPS or name.lstrip("-").isdecimal() or "," in name:
         raise InputError(
             f"{title[0]!r} cannot be a name, since --concepts would misread it. Avoid commas, "
@@ -80,7 +80,7 @@ def _label(table: Table, index: int) -> Label:
         )
     filled = np.array([not cells.is_blank(cell) for cell in column])
     is_numeric = sum(map(cells.is_value, column)) > filled.sum() / 2
-    values = (np.array(table.values(index, None)) if is_numeric else column)[filled]
+    values = (np.array(table.parse(index, ReadOptions())[0]) if is_numeric else column)[filled]
     if len(values) < LEAST_LABELS or len(set(values)) < 2:
         raise InputError(
             f"{name} needs at least {LEAST_LABELS} labels, and they must differ. Label about 20 "

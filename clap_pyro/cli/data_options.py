@@ -1,6 +1,8 @@
 """The flags that say how to read DATA, shared by every command that takes it."""
 
 import argparse
+import re
+from dataclasses import fields
 
 from clap_pyro.data import ReadOptions
 
@@ -8,8 +10,11 @@ from clap_pyro.data import ReadOptions
 def add_data_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("reading DATA", "needed only where a file is ambiguous")
     add = group.add_argument
-    add("--key", help="the array that holds the images, in an .npz or HDF5 file")
+    add("--key", help="the array that holds the images, in a file of several")
     add("--layout", metavar="AXES", help="its axes, from S (sequence), N (frame), H, W, C: NCHW")
+    add("--frame-shape", metavar="H,W", type=sizes, help="what its last axis was flattened from")
+    add("--cut", metavar="N|KEY", help="divide it into clips: of N frames, or as that array says")
+    add("--pattern", metavar="NAMES", help="a folder's frames, as 'img_t#_*.png': # counts them")
     add(
         "--pixel-range",
         nargs=2,
@@ -28,28 +33,19 @@ def add_data_options(parser: argparse.ArgumentParser) -> None:
     add("--csv-frame-column", metavar="NAME", help="its column of file names or frame numbers")
     add("--csv-sequence-column", metavar="NAME", help="its column that tells sequences apart")
     add("--csv-decimal", choices=(".", ","), metavar="MARK", help="its decimal mark, . or ,")
-    add(
-        "--stream",
-        action=argparse.BooleanOptionalAction,
-        help="read an array's frames from disk as they are needed (default: above 2 GB)",
-    )
+    add("--day-first", action=switch, help="whether 01/02/2024 is in February")
+    add("--stream", action=switch, help="keep the frames on disk (default: above 2 GB)")
     add("--mpi3d-split", choices=("paper", "leak-free"), help="how to divide an MPI3D file")
 
 
+def sizes(text: str) -> tuple[int, ...]:
+    return tuple(map(int, re.split("[,x]", text)))
+
+
 def read_options(args: argparse.Namespace) -> ReadOptions:
+    flags = {field.name: getattr(args, field.name) for field in fields(ReadOptions)}
     columns = args.csv_columns.split(",") if args.csv_columns else ()
-    return ReadOptions(
-        key=args.key,
-        layout=args.layout,
-        pixel_range=tuple(args.pixel_range) if args.pixel_range else None,
-        csv=False if args.no_csv else args.csv,
-        csv_columns=tuple(name.strip() for name in columns),
-        csv_frame_column=args.csv_frame_column,
-        csv_sequence_column=args.csv_sequence_column,
-        csv_decimal=args.csv_decimal,
-        stream=args.stream,
-        mpi3d_split=args.mpi3d_split,
-        seconds=args.seconds,
-        start=args.start,
-        end=args.end,
-    )
+    flags["pixel_range"] = args.pixel_range and tuple(args.pixel_range)
+    flags["csv"] = False if args.no_csv else args.csv
+    flags["csv_columns"] = tuple(name.strip() for name in columns)
+    return ReadOptions(**flags)

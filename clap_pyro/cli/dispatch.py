@@ -13,11 +13,11 @@ from contextlib import contextmanager
 from importlib.metadata import version
 from typing import Any
 
-from clap_pyro.cli import data, evaluate, laws, metrics, name, study, train, use
+from clap_pyro.cli import data, evaluate, inspect, laws, metrics, name, study, train, use
 from clap_pyro.cli.arguments import Parser, protect_inputs
 from clap_pyro.errors import ClapWarning, InputError
 
-_COMMANDS = (data, train, use, laws, name, evaluate, metrics, study)
+_COMMANDS = (data, inspect, train, use, laws, name, evaluate, metrics, study)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -4,7 +4,9 @@ from clap_pyro.data.generators.info import GeneratorInfo
 from clap_pyro.data.generators.registry import BUILTIN_NAMES, generator_info
 from clap_pyro.data.generators.splits import builtin, generate
 from clap_pyro.data.generators.worlds import WORLDS, World, picture_world
-from clap_pyro.data.readers.dispatch import is_mpi3d, load_data, mpi3d_splits, read
+from clap_pyro.data.inspection import inspect_data
+from clap_pyro.data.readers.dispatch import load_data, read
+from clap_pyro.data.readers.mpi3d import is_mpi3d, mpi3d_splits
 from clap_pyro.data.readers.options import ReadOptions
 from clap_pyro.data.sequences import Sequences
 from clap_pyro.data.stores import FrameStore
@@ -20,6 +22,7 @@ __all__ = [
     "builtin",
     "generate",
     "generator_info",
+    "inspect_data",
     "is_mpi3d",
     "load_data",
     "mpi3d_splits",

@@ -59,10 +59,11 @@ def find_range(
     if given:
         return given
     black, white = _usual_range(low, high, whole, dtype.kind == "f")
-    if white == 65535 and high < 4096:
+    if white == 65535 and high < 16384:
+        bits = 12 if high < 4096 else 14
         warnings.warn(
-            f"The brightest pixel is {high:g} of 65535, so the frames are nearly black. For a "
-            "12-bit camera, say, give --pixel-range 0 4095.",
+            f"The brightest pixel is {high:g} of 65535, so the frames are dark. If the camera "
+            f"has {bits} bits, give --pixel-range 0 {2**bits - 1}; if not, --pixel-range 0 65535.",
             ClapWarning,
             stacklevel=2,
         )

@@ -10,10 +10,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import Field
 
-from clap_pyro.data import Sequences
+from clap_pyro.data import ReadOptions, Sequences
+from clap_pyro.data.readers.mpi3d import with_split
 from clap_pyro.data.scaling import InputScaling
 from clap_pyro.errors import ClapWarning, InputError
 from clap_pyro.runtime.config import Config, Section
+from clap_pyro.runtime.reading import Reading
 
 logger = logging.getLogger(__name__)
 
@@ -34,6 +36,7 @@ class Domain(Section):
     fingerprint: int
     from_start: list[int] = Field(default_factory=list)
     """The inputs that are counted from each sequence's own start, as Unix times must be."""
+    reading: Reading | None = None
 
     @classmethod
     def of(cls, data: Sequences, config: Config, mpi3d_split: str | None = None) -> Self:
@@ -55,6 +58,13 @@ class Domain(Section):
             mpi3d_split=mpi3d_split,
             fingerprint=fingerprint(data),
         )
+
+    def options_for(
+        self, data: object, given: ReadOptions | None, resuming: bool = False
+    ) -> ReadOptions:
+        """``given``, completed by the way in which the training data were read."""
+        options = with_split(data, given, self.mpi3d_split, even_parts=resuming)
+        return self.reading.applied(data, options, resuming) if self.reading else options
 
     def inputs_for(self, data: Sequences) -> np.ndarray:
         """``(sequence, frame, input)``, in the user's unit, from the origin that the laws use."""

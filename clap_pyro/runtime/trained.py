@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from pydantic import ValidationError
 
 from clap_pyro.conditional import ConditionalModel
-from clap_pyro.data import ReadOptions, Sequences, is_mpi3d, load_data
+from clap_pyro.data import ReadOptions, Sequences, load_data
 from clap_pyro.data.episodes import Episode
 from clap_pyro.errors import InputError
 from clap_pyro.files import PathLike
@@ -60,9 +60,10 @@ class TrainedModel:
         """Read ``data`` at the model's size and channels, with frames ``hide`` unobserved.
 
         A built-in name gives its test split, and so does an MPI3D file like the one trained on.
+        Data of the same form as the training data are read with the same flags.
         """
         height, width, channels = self.domain.shape
-        options = with_mpi3d_split(data, read_options, self.domain.mpi3d_split)
+        options = self.domain.options_for(data, read_options)
         sequences = load_data(data, "test", options, size=(height, width))
         return sequences.hide(hide).resized((height, width), channels)
 
@@ -150,14 +151,6 @@ def read_description(folder: RunFolder) -> tuple[Config, Domain]:
             f"{folder.description_file} is damaged, or describes no model of sequences: "
             f"{' '.join(str(error).split())[:200]}. Restore it from a copy."
         ) from error
-
-
-def with_mpi3d_split(data: Data, options: ReadOptions | None, split: str | None) -> ReadOptions:
-    """An MPI3D file is divided by ``split``, unless the options already name one."""
-    options = options or ReadOptions()
-    if split and not options.mpi3d_split and isinstance(data, str | os.PathLike) and is_mpi3d(data):
-        return replace(options, mpi3d_split=split)  # type: ignore[arg-type]
-    return options
 
 
 def find_model(model: PathLike) -> Path:

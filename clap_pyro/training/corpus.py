@@ -14,11 +14,12 @@ import numpy as np
 from pydantic import ValidationError
 
 from clap_pyro.data import ReadOptions, Sequences, builtin
+from clap_pyro.data.readers.mpi3d import with_split
 from clap_pyro.data.stores import blocks
 from clap_pyro.errors import InputError
 from clap_pyro.runtime.config import Config, Section
 from clap_pyro.runtime.domain import Domain, own_inputs
-from clap_pyro.runtime.trained import Data, with_mpi3d_split
+from clap_pyro.runtime.trained import Data
 from clap_pyro.training.sources import builtin_name, training_data
 
 logger = logging.getLogger(__name__)
@@ -76,6 +77,7 @@ class Corpus:
         config: Config,
         earlier: Domain | None = None,
         record: DataRecord | None = None,
+        resuming: bool = False,
     ) -> Self:
         """:param earlier: the domain of the model that training goes on from."""
         if validation is None and record and record.validation_source:
@@ -85,7 +87,8 @@ class Corpus:
                     f"--resume: the run's validation data, {validation}, are gone. Give their new "
                     "place with --validation."
                 )
-        options = with_mpi3d_split(data, options, (earlier and earlier.mpi3d_split) or "paper")
+        options = earlier.options_for(data, options, resuming) if earlier else options
+        options = with_split(data, options, "paper")
         source, held_source, most = data, validation, config.training.sequences
         if most and (name := builtin_name(data)):  # Generate no more than is used.
             source = builtin(name, "train", most)

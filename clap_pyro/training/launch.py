@@ -115,9 +115,8 @@ def train(
         if not resume:  # Only now, so that a mistake in the settings leaves no folder behind.
             devices.on_leader(lambda: stack.enter_context(folder.claimed(resume)))
 
-        corpus = Corpus.read(
-            data, validation, read_options, start.config, start.earlier_domain, start.record
-        )
+        before = start.earlier_domain, start.record, isinstance(start, Resumed)
+        corpus = Corpus.read(data, validation, read_options, start.config, *before)
         if start.preset is None:
             name = preset_for(corpus.sequences)
             logger.info("Using the preset %s.", name)

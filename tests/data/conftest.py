@@ -38,3 +38,20 @@ def write_folder(tmp_path):
         return root
 
     return write
+
+
+@pytest.fixture(scope="session")
+def blobs():
+    """Sequences of a soft spot that drifts, each with its own path, size and colour."""
+
+    def draw(count, length, height, width, channels=1, seed=0):
+        rng = np.random.default_rng(seed)
+        start, end = rng.uniform(0.15, 0.85, (2, count, 1, 2)) * (height, width)
+        path = start + (end - start) * np.linspace(0, 1, length)[:, None]
+        offsets = np.indices((height, width)) - path[..., None, None]
+        spot = np.exp(-(offsets**2).sum(2) / rng.uniform(15, 40, (count, 1, 1, 1)))
+        return (spot[..., None] * rng.uniform(120, 255, (count, 1, 1, 1, channels))).astype(
+            np.uint8
+        )
+
+    return draw

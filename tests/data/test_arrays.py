@@ -9,7 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from clap_pyro.data import ReadOptions, Sequences, load_data, read
-from clap_pyro.data.readers import arrays
+from clap_pyro.data.readers import frames as array_frames
+from clap_pyro.data.readers import options
 from clap_pyro.errors import ClapWarning, InputError
 
 CONTAINERS = ["npy", "fortran.npy", "npz", "deflated.npz", "h5"]
@@ -188,7 +189,8 @@ def test_limits_are_refused_from_the_header(tmp_path, shape):
 
 @pytest.mark.parametrize("container", ["npy", "npz", "h5"])
 def test_large_files_stream_in_little_memory(tmp_path, monkeypatch, container):
-    monkeypatch.setattr(arrays, "STREAM_ABOVE_BYTES", 10**6)
+    for module in (array_frames, options):
+        monkeypatch.setattr(module, "STREAM_ABOVE_BYTES", 10**6)
     images = np.random.default_rng(0).integers(0, 256, (100, 10, 64, 64, 3), dtype=np.uint8)
     path = save(tmp_path, container, images=images)
     tracemalloc.start()

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from clap_pyro.data import ReadOptions, read
-from clap_pyro.errors import InputError
+from clap_pyro.errors import ClapWarning, InputError
 
 
 @pytest.fixture
@@ -39,6 +39,14 @@ def inputs_from(write_folder, rgb):
         "date\n1/31/24 11:59:59 PM\n1/31/24 11:59:59.5 PM\n2/1/24 12:00:01 AM\n",
         "date\n2024-01-31T10:00:00Z\n2024-01-31T11:00:00.5+01:00\n2024-01-31T10:00:02Z\n",
         ",time\n0,0\n1,0.5\n2,2\n",
+        "time\n23:59:59\n23:59:59.5\n00:00:01\n",
+        "time\n11:59:59 PM\n11:59:59.5 PM\n12:00:01 AM\n",
+        "date\n29 Feb 2024 23:59:59\n29 Feb 2024 23:59:59.5\n1 March 2024 00:00:01\n",
+        "date\nFeb 29, 2024 23:59:59\nFeb 29, 2024 23:59:59.5\nMar 1, 2024 00:00:01\n",
+        "time\n2024:02:29 23:59:59\n2024:02:29 23:59:59.5\n2024:03:01 00:00:01\n",
+        "date\n45321\n45321.00000578704\n45321.00002314815\n",
+        "time\n-\n０\n０．５\n２\n",
+        "frame,time\n1,0\n2,0.5\n3,2\n".encode("utf-16-le"),
         "time\n0:00:00\n0:00:00.5\n0:00:02\n",
         "timestamp\n2024-01-31 23:59:59\n2024-01-31 23:59:59.5\n2024-02-01T00:00:01\n",
         "time\n0\n0.5\n2\n0\n0.5\n2\n",
@@ -96,6 +104,25 @@ def test_doubt_is_never_guessed_away(inputs_from, text, message):
         inputs_from(text)
 
 
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("time\n5\n5\n5\n", "same input"),
+        ("time\n23:58\n23:59\n00:00\n", "backwards"),
+        ("time\n45321\n45322\n45323\n", "serial dates"),
+    ],
+)
+def test_suspect_inputs_get_a_warning(inputs_from, text, message):
+    with pytest.warns(ClapWarning, match=message):
+        inputs_from(text)
+
+
+@pytest.mark.parametrize(("day_first", "days"), [(True, 1), (False, 31)])
+def test_the_day_first_flag(inputs_from, day_first, days):
+    text = "date\n01/02/2024\n02/02/2024\n03/02/2024\n"
+    assert inputs_from(text, day_first=day_first)[1] == days * 86_400
+
+
 @pytest.mark.parametrize(("mark", "expected"), [(",", 1.5), (".", 1500)])
 def test_the_decimal_flag(inputs_from, mark, expected):
     assert inputs_from("frame;time\n1;0\n2;1,500\n3;2,250\n", csv_decimal=mark)[1] == expected
@@ -103,7 +130,7 @@ def test_the_decimal_flag(inputs_from, mark, expected):
 
 @settings(derandomize=True, deadline=None, database=None, max_examples=50)
 @given(
-    values=st.lists(st.integers(-(10**7), 10**7), min_size=2, max_size=6),
+    values=st.lists(st.integers(-(10**7), 10**7), min_size=2, max_size=6, unique=True),
     dialect=st.sampled_from([",.", ";,", ";.", "\t,", "\t."]),
     newline=st.sampled_from(["\n", "\r\n", "\r"]),
     encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),

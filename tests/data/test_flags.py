@@ -22,6 +22,8 @@ def parse(flags):
         ("--csv t.csv --csv-columns a,b", {"csv": "t.csv", "csv_columns": ("a", "b")}),
         ("--csv-frame-column f --csv-decimal ,", {"csv_frame_column": "f", "csv_decimal": ","}),
         ("--csv-sequence-column s --stream", {"csv_sequence_column": "s", "stream": True}),
+        ("--frame-shape 28,28 --cut 20", {"frame_shape": (28, 28), "cut": "20"}),
+        ("--seconds --start 1 --no-day-first", {"seconds": True, "start": 1, "day_first": False}),
         ("--no-csv --mpi3d-split leak-free", {"csv": False, "mpi3d_split": "leak-free"}),
     ],
 )

@@ -1,3 +1,4 @@
+import tracemalloc
 from fractions import Fraction
 
 import av
@@ -62,3 +63,16 @@ def test_each_clip_of_a_folder_has_its_own_seconds(tmp_path, rgb):
     first.save(tmp_path / "b.gif", save_all=True, append_images=rest, duration=[50, 200, 10])
     data = read(tmp_path, ReadOptions(seconds=True))
     assert data.inputs[data.observed].ravel().tolist() == [0, 0.04, 0.08, 0.12, 0, 0.05, 0.25]
+
+
+def test_frames_are_reduced_as_they_come_and_may_stay_on_disk(tmp_path):
+    frames = np.broadcast_to(
+        np.arange(100, dtype=np.uint8)[:, None, None, None], (100, 240, 320, 3)
+    )
+    path = write_video(tmp_path / "a.mkv", frames)
+    tracemalloc.start()
+    data = read(path, ReadOptions(stream=True), size=(12, 16))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < frames.nbytes / 10 and not isinstance(data.images, np.ndarray)
+    assert np.array_equal(data.frames(0, [70, 3]), frames[[70, 3], :12, :16, :1])

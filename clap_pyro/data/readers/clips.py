@@ -1,68 +1,107 @@
-"""Files that hold one sequence: GIFs, many-paged TIFFs and videos."""
+"""Sequences from pictures and videos, each frame reduced as soon as it is decoded."""
 
-from collections.abc import Iterator, Sequence
+import math
+import tempfile
+import weakref
+from collections.abc import Sequence
 from pathlib import Path
+from statistics import mode
 
 import numpy as np
 
-from clap_pyro.data import pixels
-from clap_pyro.data.readers import pictures, video
+from clap_pyro.data import pixels, stores
+from clap_pyro.data.readers import pictures, tiff, video
+from clap_pyro.data.readers.account import Account
 from clap_pyro.data.readers.options import ReadOptions, SizeRule, wanted_size
+from clap_pyro.data.readers.pictures import Clip, Frames
 from clap_pyro.data.sequences import Sequences, log_resizing
 from clap_pyro.errors import InputError
 
 SUFFIXES = pictures.SUFFIXES | video.SUFFIXES
 
 
-def is_video(path: Path) -> bool:
-    return path.suffix.lower() in video.SUFFIXES
+def open_clips(path: Path, options: ReadOptions) -> list[Clip]:
+    if path.suffix.lower() in video.SUFFIXES:
+        return [video.open_video(path, options)]
+    with path.open("rb") as file:
+        is_tiff = file.read(2) in (b"II", b"MM")
+    return tiff.open_tiff(path, options.layout) if is_tiff else [pictures.open_picture(path)]
 
 
-def read_clips(paths: Sequence[Path], options: ReadOptions, size: SizeRule) -> Sequences:
-    """One sequence from each file, all at the size chosen for the first."""
-    clips = [
-        video.Video(path, options) if is_video(path) else pictures.Picture(path) for path in paths
-    ]
-    size = wanted_size(size, clips[0].size)
-    for native in dict.fromkeys(clip.size for clip in clips):
-        log_resizing(native, size)
-    stills = [clip for clip in clips if isinstance(clip, pictures.Picture)]
-    deep_range = pictures.find_range(stills, options.pixel_range)
+def read_clips(
+    rows: Sequence[dict[int, Clip]], options: ReadOptions, size: SizeRule
+) -> tuple[Sequences, Account]:
+    """A sequence from each row, which gives its clips by the index of their first frame."""
+    firsts = [next(iter(row.values())) for row in rows]
+    natives = [_size(clip, options) for clip in firsts]
+    spool = _Spool(wanted_size(size, mode(natives) if firsts[0].is_still else natives[0]))
+    for native in dict.fromkeys(natives):
+        log_resizing(native, spool.size)
+    # One black and white for all deep pictures, so that they stay comparable.
+    deep = [clip for row in rows for clip in row.values() if clip.is_deep]
+    deep_range = options.pixel_range
+    if deep:
+        scanned = (frame[..., :3] for clip in deep for _, frame in clip.frames())
+        deep_range = pixels.find_range(next(deep[0].frames())[1].dtype, scanned, deep_range)
+    times: list[list[float | None]] = [[] for _ in rows]
+    for sequence, row in enumerate(rows):
+        for start, clip in row.items():
+            ends = (deep_range if clip.is_deep else options.pixel_range) or (0, 255)
+            for index, (second, frame) in enumerate(_trimmed(clip, options), start):
+                pixels.check_limits(index + 1, 1, 1)
+                if frame.shape[:2] != natives[sequence]:
+                    raise InputError(
+                        f"{clip.path} has a frame of {frame.shape[:2]}, but its sequence began "
+                        f"with {natives[sequence]} in {firsts[sequence].path}. Use one size."
+                    )
+                spool.add(sequence, index, pixels.standardise(frame[None], ends, spool.size)[0])
+                times[sequence].append(second)
+
+    observed = np.zeros(spool.shape[:2], bool)
+    observed[tuple(np.transpose(list(spool.places)))] = True
+    lengths = observed.shape[1] - observed[:, ::-1].argmax(axis=1)
+    stays = options.streams(math.prod(spool.shape))
+    inputs = None
+    if options.seconds and not any(None in row for row in times):
+        inputs = np.full((*observed.shape, 1), np.nan)
+        inputs[observed, 0] = np.concatenate(times)
+        inputs.sort(axis=1)  # an AVI file stamps its frames in the order of decoding
+        inputs = inputs[0] if len(rows) == 1 else inputs
+    images = spool if stays else stores.materialise(spool, observed)
+    data = Sequences(images, inputs, observed, lengths=lengths)
+    return data, Account("as in the file", "its timestamps, in seconds")
+
+
+def _size(clip: Clip, options: ReadOptions) -> tuple[int, ...]:
+    for _, frame in _trimmed(clip, options):
+        return frame.shape[:2]
+    raise InputError(f"{clip.path.name} has no frame from --start to --end. Widen them.")
+
+
+def _trimmed(clip: Clip, options: ReadOptions) -> Frames:
     start, end = options.stretch
-    times, sequences = [], []
-    for clip in clips:
-        frames = standard_frames(clip, size, options.pixel_range, deep_range)
-        kept = [(second, frame) for second, frame in frames if start <= second < end]
-        if not kept:
-            raise InputError(f"{clip.path.name} has no frame from --start to --end. Widen them.")
-        times.append(sorted(second for second, _ in kept))
-        sequences.append([frame for _, frame in kept])
-    data = pad_together(sequences)
-    if not options.seconds:
-        return data
-    inputs = np.array([row + [np.nan] * (data.shape[1] - len(row)) for row in times])[..., None]
-    return Sequences(data.images, inputs[0] if len(data) == 1 else inputs, lengths=data.lengths)
+    return (pair for pair in clip.frames() if pair[0] is None or start <= pair[0] < end)
 
 
-def standard_frames(
-    clip: pictures.Picture | video.Video,
-    size: pixels.Size,
-    given_range: pixels.PixelRange | None,
-    deep_range: pixels.PixelRange | None,
-) -> Iterator[tuple[float, np.ndarray]]:
-    """Each frame as uint8 (H, W, 1 or 3) of ``size``; grey wherever its channels are equal."""
-    for second, raw in clip.frames():
-        pixel_range = (given_range if raw.dtype == np.uint8 else deep_range) or (0, 255)
-        yield second, pixels.fewest_channels(pixels.standardise(raw[None], pixel_range, size)[0])
+class _Spool(stores.FrameStore):
+    """Frames as they arrive, in a temporary file once they are many."""
 
+    def __init__(self, size: pixels.Size) -> None:
+        self.size, self.shape = size, (0, 0, *size, 1)
+        self.places: dict[tuple[int, int], tuple[int, int]] = {}  # offset and bytes
+        self.file = tempfile.SpooledTemporaryFile(1 << 27)  # noqa: SIM115
+        weakref.finalize(self, self.file.close)
 
-def pad_together(sequences: Sequence[Sequence[np.ndarray]]) -> Sequences:
-    """Sequences of any lengths, from uint8 frames of one size, grey or RGB."""
-    lengths = [len(frames) for frames in sequences]
-    channels = max(frame.shape[2] for frames in sequences for frame in frames)
-    size = sequences[0][0].shape[:2]
-    images = np.zeros((len(lengths), max(lengths), *size, channels), np.uint8)
-    for row, frames in zip(images, sequences, strict=True):
-        for index, frame in enumerate(frames):
-            row[index] = frame
-    return Sequences(images, lengths=lengths)
+    def add(self, sequence: int, index: int, frame: np.ndarray) -> None:
+        frame = pixels.fewest_channels(frame)
+        self.places[sequence, index] = self.file.tell(), self.file.write(frame.tobytes())
+        self.shape = tuple(map(max, self.shape, (sequence + 1, index + 1, *frame.shape)))
+
+    def frames(self, sequence_idx: np.ndarray, frame_idx: np.ndarray) -> np.ndarray:
+        frames = np.zeros((len(sequence_idx), *self.shape[2:]), np.uint8)
+        for frame, *place in zip(frames, sequence_idx.tolist(), frame_idx.tolist(), strict=True):
+            offset, length = self.places.get((place[0], place[1]), (0, 0))
+            if length:
+                self.file.seek(offset)
+                frame[...] = np.frombuffer(self.file.read(length), np.uint8).reshape(*self.size, -1)
+        return frames

@@ -1,63 +1,85 @@
 """Which columns of a table hold the inputs, and which say whose they are."""
 
-from dataclasses import dataclass
+import re
 from pathlib import PurePath
 
-from clap_pyro.data.readers import cells, pictures, titles
-from clap_pyro.data.readers.catalogue import natural_key
+from clap_pyro.data.readers import cells, pictures
+from clap_pyro.data.readers.names import natural_key
 from clap_pyro.data.readers.options import ReadOptions
-from clap_pyro.data.readers.table import Table
 from clap_pyro.errors import InputError
 
+_INPUT = frozenset(
+    {"input", "t", "time", "timestamp", "datetime", "date", "second", "sec", "elapsed"}
+    | {"angle", "degree", "deg", "radian", "theta", "azimuth", "elevation", "rotation"}
+)
+_KEYS = {
+    "frame": ("file", "filename", "path", "filepath", "frame", "view", "image", "img"),
+    "counter": ("index", "idx"),
+    "sequence": ("sequence", "seq", "object", "obj", "scene", "clip", "video", "folder"),
+}
+_FILLERS = frozenset({"name", "id", "no", "nr", "num", "number", "index", "idx"})
 
-@dataclass(frozen=True)
-class Columns:
-    inputs: list[int]
-    frame: int | None
-    sequence: int | None
-    decimal: str | None
+
+def words(title: str) -> list[str]:
+    """'FrameIndex', 'frame_index' and 'Frame index' alike give frame, index."""
+    return re.findall(r"[^\W_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", title).casefold())
 
 
-def choose_columns(table: Table, options: ReadOptions) -> Columns:
-    inputs = [table.find(name, "--csv-columns") for name in options.csv_columns]
-    free = [index for index in range(len(table.header)) if index not in inputs]
-
-    def titled(names: tuple[str, ...]) -> list[int]:
-        return [index for index in free if titles.names_one_of(table.header[index], names)]
-
-    frames = [index for index in free if _holds_file_names(table.column(index))]
-    frames += titled(titles.FRAME)
-    sequences = titled(titles.SEQUENCE)
-    if options.csv_frame_column:
-        frames.insert(0, table.find(options.csv_frame_column, "--csv-frame-column"))
-    if options.csv_sequence_column:
-        sequences.insert(0, table.find(options.csv_sequence_column, "--csv-sequence-column"))
-    # pandas writes its row counter under an empty title.
-    counters = titled(titles.COUNTER) + ([0] if any(table.header) and not table.header[0] else [])
-    frames += [index for index in counters if not sequences and _is_shuffled(table.column(index))]
-    keys = frames + sequences + counters
-    return Columns(
-        inputs or _guess_inputs(table, [index for index in free if index not in keys]),
-        frames[0] if frames else None,
-        sequences[0] if sequences else None,
-        options.csv_decimal,
+def role(title: str) -> str | None:
+    head, *rest = words(title) or [""]
+    if any(word.removesuffix("s") in _INPUT for word in (head, *rest)):
+        return "input"
+    return next(
+        (key for key, heads in _KEYS.items() if head in heads and set(rest) <= _FILLERS), None
     )
 
 
-def _is_shuffled(column: list[str]) -> bool:
-    """A counter in order adds nothing; out of order, it says where each row belongs."""
-    return column != sorted(column, key=natural_key)
+def choose_columns(
+    header: list[str], columns: list[list[str]], options: ReadOptions
+) -> tuple[list[int], int | None, int | None]:
+    """The columns of inputs, the one that names the frame, and the one that names the sequence."""
+    inputs = [_find(header, name, "--csv-columns") for name in options.csv_columns]
+    roles = {index: role(title) for index, title in enumerate(header) if index not in inputs}
+    if any(header) and not header[0] and 0 in roles:
+        roles[0] = "counter"  # pandas writes its own under an empty title
+    frames = [i for i in roles if _holds_file_names(columns[i])]
+    frames += [i for i in roles if roles[i] == "frame"]
+    sequences = [i for i in roles if roles[i] == "sequence"]
+    if options.csv_frame_column:
+        frames.insert(0, _find(header, options.csv_frame_column, "--csv-frame-column"))
+    if options.csv_sequence_column:
+        sequences.insert(0, _find(header, options.csv_sequence_column, "--csv-sequence-column"))
+    counters = [i for i in roles if roles[i] == "counter"]
+    if not sequences:  # a counter in order adds nothing; out of order, it places the rows
+        frames += [i for i in counters if columns[i] != sorted(columns[i], key=natural_key)]
+    if not inputs:
+        free = [i for i in roles if i not in frames + sequences + counters]
+        inputs = [i for i in free if roles[i] == "input"]
+        inputs = inputs or [i for i in free if any(map(cells.is_value, columns[i]))]
+        if len(inputs) != 1:
+            problem = "several columns could be the inputs" if inputs else "no column holds inputs"
+            choices = titles(header, inputs)
+            raise InputError(
+                f"{problem}. Choose from {choices} with --csv-columns, or use --no-csv."
+            )
+    return inputs, next(iter(frames), None), next(iter(sequences), None)
+
+
+def titles(header: list[str], chosen: list[int]) -> str:
+    return ", ".join(header[index] or str(index + 1) for index in chosen or range(len(header)))
+
+
+def _find(header: list[str], name: str, flag: str) -> int:
+    """The column with this name, or with this number from 1."""
+    for kept in (None, 1):
+        if len(found := [i for i, t in enumerate(header) if words(t)[:kept] == words(name)]) == 1:
+            return found[0]
+    if name.isdecimal() and 1 <= int(name) <= len(header):
+        return int(name) - 1
+    raise InputError(
+        f"{flag} {name}: no one column is called that. Choose from {titles(header, [])}."
+    )
 
 
 def _holds_file_names(column: list[str]) -> bool:
     return 2 * sum(PurePath(c).suffix.lower() in pictures.SUFFIXES for c in column) > len(column)
-
-
-def _guess_inputs(table: Table, free: list[int]) -> list[int]:
-    named = [index for index in free if titles.names_inputs(table.header[index])]
-    candidates = named or [index for index in free if any(map(cells.is_value, table.column(index)))]
-    if len(candidates) == 1:
-        return candidates
-    choices = ", ".join(map(table.title, candidates or range(len(table.header))))
-    problem = "several columns could be the inputs" if candidates else "no column holds inputs"
-    raise InputError(f"{problem}. Choose from {choices} with --csv-columns, or use --no-csv.")

@@ -1,4 +1,4 @@
-"""Arrays in ``.npy``, ``.npz`` and HDF5 files, known by their headers and read on request.
+"""Arrays in NumPy, HDF5, NetCDF and MATLAB files, known by their headers and read on request.
 
 Files are opened for each request, so that a streamed array holds no handle and no growing
 cache, and survives forking and pickling.
@@ -9,10 +9,10 @@ import math
 import shutil
 import struct
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import IO, Any, Protocol
+from typing import IO, Any
 
 import numpy as np
 
@@ -25,84 +25,84 @@ logger = logging.getLogger(__name__)
 
 Index = tuple[int | slice, ...]
 
-_CHUNK_CACHE_BYTES = 1 << 24
 
+@dataclass(frozen=True)
+class StoredArray:
+    """An array in memory. Subclasses leave theirs in the file that ``source`` names."""
 
-class StoredArray(Protocol):
-    @property
-    def shape(self) -> tuple[int, ...]: ...
+    source: Any
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    fills: tuple[float, ...] = ()  # values that stand for no value
+    is_matlab: bool = False
 
-    @property
-    def dtype(self) -> np.dtype: ...
+    def read(self, indices: Iterable[Index]) -> Iterator[np.ndarray]:
+        return (self.source[index] for index in indices)
 
     def load(self) -> np.ndarray:
-        """The whole array."""
+        (whole,) = self.read([(slice(None),) * len(self.shape)])
+        return np.asanyarray(whole)
 
     def streamable(self) -> "StoredArray":
-        """The same array, checked and ready for ``read_into``."""
+        """The same array, checked and ready for many small reads."""
+        return self
 
-    def read_into(self, out: Sequence[np.ndarray], indices: Sequence[Index]) -> None:
-        """Fill each contiguous ``out[i]`` with ``array[indices[i]]``."""
+
+def held(array: np.ndarray, fills: tuple[float, ...] = (), is_matlab: bool = False) -> StoredArray:
+    return StoredArray(array, array.shape, array.dtype, fills, is_matlab)
 
 
 def open_arrays(path: Path) -> dict[str, StoredArray] | None:
     """The file's arrays by key, or None if its first bytes say that it is no array file."""
     import h5py
 
-    with decoding(path):
-        with path.open("rb") as file:
-            magic = file.read(6)
-            if magic == np.lib.format.MAGIC_PREFIX:
-                file.seek(0)
-                return {"images": _read_header(file, path.absolute(), path.stat().st_size)}
+    with decoding(path), path.open("rb") as file:
+        magic = file.peek(6)[:6]
+        if magic == np.lib.format.MAGIC_PREFIX:
+            return {"images": _read_header(file, path.absolute(), path.stat().st_size)}
         if magic.startswith(b"PK"):
             return _open_npz(path.absolute())
-        return _open_hdf5(path.absolute()) if h5py.is_hdf5(path) else None
+        if h5py.is_hdf5(path):
+            return _open_hdf5(path.absolute(), magic == b"MATLAB")
+        if magic == b"MATLAB":
+            return _open_matlab(file)
+        return _open_netcdf(file) if magic.startswith(b"CDF") else None
 
 
 @dataclass(frozen=True)
-class _Npy:
-    path: Path
-    shape: tuple[int, ...]
-    dtype: np.dtype
-    fortran_order: bool
-    offset: int  # of the values, in the file or in the archive's member
-    stored_bytes: int
+class _Npy(StoredArray):
+    order: Any = "C"
+    offset: int = 0  # of the values, in the file or in the archive's member
+    stored_bytes: int = 0
     member: zipfile.ZipInfo | None = None
 
     def load(self) -> np.ndarray:
-        with decoding(self.path):
-            self._check()
+        self._check()
+        with decoding(self.source):
             if self.member is None:
-                return np.load(self.path, allow_pickle=False)
-            with zipfile.ZipFile(self.path) as archive, archive.open(self.member) as file:
+                return np.load(self.source, allow_pickle=False)
+            with zipfile.ZipFile(self.source) as archive, archive.open(self.member) as file:
                 return np.lib.format.read_array(file, allow_pickle=False)
 
-    def streamable(self) -> "_Npy":
-        with decoding(self.path):
-            self._check()
-            if self.member is None:
-                return self
-            if self.member.compress_type != zipfile.ZIP_STORED:
-                return replace(self, path=_unpack(self.path, self.member), member=None)
-            start = _member_start(self.path, self.member)
-            return replace(self, offset=start + self.offset, member=None)
+    def read(self, indices: Iterable[Index]) -> Iterator[np.ndarray]:
+        with decoding(self.source):
+            mapped = np.memmap(self.source, self.dtype, "r", self.offset, self.shape, self.order)
+            yield from map(np.asarray(mapped).__getitem__, indices)
 
-    def read_into(self, out: Sequence[np.ndarray], indices: Sequence[Index]) -> None:
-        strides = [math.prod(self.shape[i + 1 :]) * self.dtype.itemsize for i in range(5)]
-        with decoding(self.path), self.path.open("rb", buffering=0) as file:
-            if self.fortran_order or not _is_one_run(indices[0]):
-                order: Any = "F" if self.fortran_order else "C"
-                mapped = np.memmap(file, self.dtype, "r", self.offset, self.shape, order)
-                for frame, index in zip(out, indices, strict=True):
-                    frame[...] = mapped[index]
-                return
-            # Unlike a memory map's pages, plain reads never count as the process's memory.
-            for frame, index in zip(out, indices, strict=True):
-                steps = zip(index, strides, strict=False)
-                file.seek(self.offset + sum(i * step for i, step in steps if isinstance(i, int)))
-                if file.readinto(frame.reshape(-1).view(np.uint8).data) < frame.nbytes:
-                    raise damaged("it ends early")
+    def streamable(self) -> "_Npy":
+        self._check()
+        if (member := self.member) is None:
+            return self
+        path = self.source
+        with decoding(path), zipfile.ZipFile(path) as archive, archive.open(member) as packed:
+            if member.compress_type != zipfile.ZIP_STORED:
+                return replace(self, source=_unpacked(packed, path, member), member=None)
+            while packed.read(1 << 18):  # zipfile compares the checksum at the end
+                pass
+        with path.open("rb") as file:
+            file.seek(member.header_offset + 26)  # to the lengths of the name and extra field
+            start = sum(struct.unpack("<HH", file.read(4)), file.tell())
+        return replace(self, offset=start + self.offset, member=None)
 
     def _check(self) -> None:
         if self.dtype.hasobject:
@@ -110,25 +110,20 @@ class _Npy:
                 "the array holds Python objects, which are never unpickled. Save numbers; pad "
                 "sequences to one length and give 'lengths'."
             )
-        needed = self.offset + math.prod(self.shape) * self.dtype.itemsize
-        if self.stored_bytes < needed:
+        if self.stored_bytes < (
+            needed := self.offset + math.prod(self.shape) * self.dtype.itemsize
+        ):
             raise damaged(f"{self.stored_bytes:,} of {needed:,} bytes")
 
 
-def _is_one_run(index: Index) -> bool:
-    whole_axes = [isinstance(part, slice) for part in index]
-    return whole_axes == sorted(whole_axes)
-
-
-def _read_header(file: IO[bytes], path: Path, stored_bytes: int) -> _Npy:
+def _read_header(file: IO[bytes], path: Path, size: int) -> _Npy:
     npy = np.lib.format
-    major, _ = npy.read_magic(file)
-    read = npy.read_array_header_1_0 if major == 1 else npy.read_array_header_2_0
-    shape, fortran_order, dtype = read(file)
-    return _Npy(path, shape, dtype, fortran_order, file.tell(), stored_bytes)
+    read = npy.read_array_header_1_0 if npy.read_magic(file)[0] == 1 else npy.read_array_header_2_0
+    shape, is_fortran, dtype = read(file)
+    return _Npy(path, shape, dtype, order="CF"[is_fortran], offset=file.tell(), stored_bytes=size)
 
 
-def _open_npz(path: Path) -> dict[str, StoredArray]:
+def _open_npz(path: Path) -> dict[str, StoredArray] | None:
     arrays: dict[str, StoredArray] = {}
     with zipfile.ZipFile(path) as archive:
         for member in archive.infolist():
@@ -136,79 +131,70 @@ def _open_npz(path: Path) -> dict[str, StoredArray]:
                 with archive.open(member) as file:
                     array = _read_header(file, path, member.file_size)
                 arrays[member.filename.removesuffix(".npy")] = replace(array, member=member)
-    if not arrays:
-        raise InputError("the archive holds no NumPy array. Unpack it, or save with numpy.savez.")
-    return arrays
+    return arrays or None
 
 
-def _member_start(path: Path, member: zipfile.ZipInfo) -> int:
-    local_header = struct.Struct("<26xHH")  # ends with the lengths of the name and extra field
-    with path.open("rb") as file:
-        file.seek(member.header_offset)
-        return sum(local_header.unpack(file.read(local_header.size)), file.tell())
-
-
-def _unpack(path: Path, member: zipfile.ZipInfo) -> Path:
+def _unpacked(packed: IO[bytes], path: Path, member: zipfile.ZipInfo) -> Path:
     """Deflated data cannot be read at random, so keep a plain copy in the cache."""
-    copy = cache_folder() / "unpacked" / f"{path.stem}-{member.CRC:08x}-{member.file_size}.npy"
-    if copy.is_file() and copy.stat().st_size == member.file_size:
-        return copy
-    logger.info(
-        "Unpacking %s once, to stream it: %.1f GB in %s (CLAP_PYRO_CACHE chooses the place).",
-        path.name,
-        member.file_size / 1e9,
-        copy,
-    )
-    with (
-        zipfile.ZipFile(path) as archive,
-        archive.open(member) as packed,
-        atomic_path(copy) as scratch,
-        scratch.open("wb") as unpacked,
-    ):
-        shutil.copyfileobj(packed, unpacked, 1 << 22)
+    copy = cache_folder() / "unpacked" / f"{path.stem[:50]}-{member.CRC:08x}-{member.file_size}.npy"
+    if not copy.is_file() or copy.stat().st_size != member.file_size:
+        message = "Unpacking once, to stream: %.1f GB in %s (CLAP_PYRO_CACHE chooses the place)."
+        logger.info(message, member.file_size / 1e9, copy)
+        with atomic_path(copy) as scratch, scratch.open("wb") as unpacked:
+            shutil.copyfileobj(packed, unpacked, 1 << 22)
     return copy
 
 
 @dataclass(frozen=True)
-class _Hdf5:
-    path: Path
-    key: str
-    shape: tuple[int, ...]
-    dtype: np.dtype
+class _Hdf5(StoredArray):
+    """MATLAB stores its axes in reverse. They are seen here as MATLAB shows them."""
 
-    def load(self) -> np.ndarray:
+    key: str = ""
+
+    def read(self, indices: Iterable[Index]) -> Iterator[np.ndarray]:
         import h5py
 
-        with decoding(self.path), _hdf5_file(self.path) as file:
-            if h5py.check_string_dtype(self.dtype):
-                return np.asarray(file[self.key].asstr()[()]).astype(str)
-            return np.asarray(file[self.key][()])
-
-    def streamable(self) -> "_Hdf5":
-        return self
-
-    def read_into(self, out: Sequence[np.ndarray], indices: Sequence[Index]) -> None:
-        with decoding(self.path), _hdf5_file(self.path) as file:
+        with decoding(self.source), h5py.File(self.source, "r", rdcc_nbytes=1 << 24) as file:
             dataset = file[self.key]
-            for frame, index in zip(out, indices, strict=True):
-                frame[...] = dataset[index]
+            for index in indices:
+                if h5py.check_string_dtype(self.dtype):
+                    yield np.asarray(dataset.asstr()[index]).astype(str)
+                else:
+                    yield dataset[index[::-1]].T if self.is_matlab else dataset[index]
 
 
-def _hdf5_file(path: Path) -> Any:
-    import h5py
-
-    return h5py.File(path, "r", rdcc_nbytes=_CHUNK_CACHE_BYTES)
-
-
-def _open_hdf5(path: Path) -> dict[str, StoredArray]:
+def _open_hdf5(path: Path, is_matlab: bool) -> dict[str, StoredArray]:
     import h5py
 
     arrays: dict[str, StoredArray] = {}
 
     def note(key: str, item: Any) -> None:
         if isinstance(item, h5py.Dataset) and item.shape is not None:
-            arrays[key] = _Hdf5(path, key, item.shape, item.dtype)
+            shape = item.shape[::-1] if is_matlab else item.shape
+            arrays[key] = _Hdf5(path, shape, item.dtype, _fills(item.attrs.get), is_matlab, key)
 
-    with _hdf5_file(path) as file:
+    with h5py.File(path, "r") as file:
         file.visititems(note)
     return arrays
+
+
+def _open_matlab(file: IO[bytes]) -> dict[str, StoredArray]:
+    from scipy.io import loadmat
+
+    found = {key: value for key, value in loadmat(file).items() if isinstance(value, np.ndarray)}
+    for key, value in found.items():
+        if "cdata" in (value.dtype.names or ()):  # a movie, as getframe makes it
+            found[key] = np.stack(list(value["cdata"].flat), axis=-1)
+    return {key: held(value, is_matlab=True) for key, value in found.items()}
+
+
+def _open_netcdf(file: IO[bytes]) -> dict[str, StoredArray]:
+    from scipy.io import netcdf_file
+
+    with netcdf_file(file, mmap=False) as content:
+        return {key: held(v.data, _fills(vars(v).get)) for key, v in content.variables.items()}
+
+
+def _fills(attribute: Any) -> tuple[float, ...]:
+    values = [np.ravel(attribute(name, ())) for name in ("_FillValue", "missing_value")]
+    return tuple(fill for value in values if value.dtype.kind in "uif" for fill in value.tolist())

@@ -1,5 +1,6 @@
 """The readers' front door: from a path, an array or a name to sequences."""
 
+import logging
 import os
 from dataclasses import replace
 from pathlib import Path
@@ -11,36 +12,30 @@ from clap_pyro.data import validation
 from clap_pyro.data.generators.registry import BUILTIN_NAMES, name_hint
 from clap_pyro.data.generators.splits import SPLIT_SIZES, builtin, check_split
 from clap_pyro.data.readers import clips, mpi3d
-from clap_pyro.data.readers.arrays import read_array, read_arrays
-from clap_pyro.data.readers.catalogue import Catalogue
-from clap_pyro.data.readers.containers import open_arrays
+from clap_pyro.data.readers.account import Account
+from clap_pyro.data.readers.arrays import read_arrays
+from clap_pyro.data.readers.containers import held, open_arrays
 from clap_pyro.data.readers.failures import damaged, naming
 from clap_pyro.data.readers.folders import list_files, read_folder
 from clap_pyro.data.readers.inputs import find_tables, with_inputs
 from clap_pyro.data.readers.options import ReadOptions, SizeRule, wanted_size
 from clap_pyro.data.sequences import Sequences
-from clap_pyro.errors import InputError
+from clap_pyro.errors import InputError, warn
 from clap_pyro.files import PathLike
 
-_ARRAY_SUFFIXES = (".npz", ".npy", ".h5", ".hdf5")
+logger = logging.getLogger(__name__)
+
+_ARRAY_SUFFIXES = (".npz", ".npy", ".h5", ".hdf5", ".mat", ".nc")
+_CONVERT = "{} is not read. Convert it in Python: numpy.save('frames.npy', {})."
 
 
 def read(path: PathLike, options: ReadOptions | None = None, *, size: SizeRule = None) -> Sequences:
-    """Read an ``.npz``, ``.npy`` or HDF5 file, a GIF, a video, or a folder of pictures.
+    """Read an array file, a GIF, a TIFF, a video, or a folder of pictures or clips.
 
     :param size: (H, W) to resize to while reading, or a function from the native size to that.
     """
-    path, options = Path(path), options or ReadOptions()
-    with naming(path):
-        if os.path.isdir(path):
-            files = list_files(path)
-            tables = find_tables(path, files, options)
-            data, catalogue = read_folder(path, files, options, size)
-        else:
-            data, catalogue = _read_file(path, options, size), Catalogue()
-            wants_table = data.inputs is None or options.csv or options.csv_columns
-            tables = find_tables(path, (), options) if wants_table else {}
-        return with_inputs(data, path, catalogue, tables) if tables else data
+    options = replace(options or ReadOptions(), mpi3d_split=None)
+    return load_data(Path(path), options=options, size=size)
 
 
 def load_data(
@@ -51,93 +46,93 @@ def load_data(
     ``split`` chooses the part of a built-in set, and of an MPI3D file if ``options.mpi3d_split``
     is set. Anything else is given whole. A list holds one sequence an item, of any lengths.
     """
+    data, account = load_with_account(source, split, options or ReadOptions(), size)
+    if isinstance(source, str | os.PathLike):
+        logger.info("Read %s: %s.", source, account.line(data))
+    return data
+
+
+def load_with_account(
+    source: Any, split: str, options: ReadOptions, size: SizeRule
+) -> tuple[Sequences, Account]:
     check_split(split)
-    options = options or ReadOptions()
-    if isinstance(source, str) and source in BUILTIN_NAMES:
-        source = builtin(source, split)
-    if isinstance(source, Sequences):
-        return source.resized(wanted_size(size, source.shape[2:4]))
-    if not isinstance(source, str | os.PathLike):
-        return _from_memory(source, options, size)
-    if not os.path.exists(source) and not Path(source).suffix and len(Path(source).parts) < 2:
+    natives = []
+
+    def resize(native: tuple[int, ...]) -> tuple[int, int]:
+        natives.append(native)
+        return wanted_size(size, native)
+
+    if isinstance(source, Sequences) or (isinstance(source, str) and source in BUILTIN_NAMES):
+        data = source if isinstance(source, Sequences) else builtin(source, split)
+        data, account = data.resized(resize(data.shape[2:4])), Account("as made")
+    elif not isinstance(source, str | os.PathLike):
+        data, account = _from_memory(source, options, resize)
+    elif options.mpi3d_split:
+        parts = mpi3d.mpi3d_splits(source, options.mpi3d_split == "leak-free", options, size=resize)
+        data = dict(zip(SPLIT_SIZES, parts, strict=True))[split]
+        account = Account(f"the {split} part of MPI3D's {options.mpi3d_split} split")
+    elif os.path.exists(source) or Path(source).suffix or len(Path(source).parts) > 1:
+        with naming(Path(source)):
+            data, account = _read_path(Path(source), options, resize)
+    else:
         raise InputError(f"'{source}' is neither a path nor a data set. {name_hint(str(source))}")
-    if options.mpi3d_split:
-        parts = mpi3d_splits(source, options.mpi3d_split == "leak-free", options, size=size)
-        return dict(zip(SPLIT_SIZES, parts, strict=True))[split]
-    return read(source, options, size=size)
+    return data, replace(account, size=natives[0])
 
 
-def is_mpi3d(path: PathLike) -> bool:
-    """Whether the file's header is that of an official MPI3D file or of the authors' cache."""
-    arrays = (os.path.isfile(path) and open_arrays(Path(path))) or {}
-    return mpi3d.is_official(arrays) or mpi3d.is_authors_cache(arrays)
+def _read_path(path: Path, options: ReadOptions, size: SizeRule) -> tuple[Sequences, Account]:
+    if path.suffix == ".zarr" or any(
+        (path / n).exists() for n in (".zarray", ".zgroup", "zarr.json")
+    ):
+        raise InputError(_CONVERT.format("Zarr", "zarr.open(PATH, mode='r')[:]"))
+    files = list_files(path) if path.is_dir() else []
+    if path.is_dir():
+        data, account = read_folder(path, files, options, size)
+    else:
+        data, account = _read_file(path, options, size)
+    if data.inputs is None or options.csv or options.csv_columns:
+        data = with_inputs(data, account, path, find_tables(path, files, options), options)
+    if data.inputs is None and options.seconds:
+        warn(f"--seconds: {path} has no timestamps, so the inputs are the frame index.")
+    elif data.inputs is not None and data.shape[1] > 1 and not np.ptp(data.inputs, axis=-2).any():
+        warn(f"In {path} every frame of a sequence has the same input. Give each its own time.")
+    return data, account
 
 
-def mpi3d_splits(
-    path: PathLike,
-    leak_free: bool = False,
-    options: ReadOptions | None = None,
-    *,
-    size: SizeRule = None,
-) -> tuple[Sequences, Sequences, Sequences]:
-    """The training, validation and test scenes of an MPI3D file, 70/10/20.
-
-    Each image lies in two scenes, so under the paper's split most test frames are training frames
-    too. ``leak_free`` keeps all scenes of one object, camera and background in the same part.
-    """
-    path = Path(path)
-    with naming(path):
-        _check_file(path)
-        if not is_mpi3d(path):
-            raise InputError(
-                "this is no MPI3D file: it has neither 'images' (460800 or 1036800, H, W, 3) nor "
-                "'image' (S, 40, 3, H, W). Leave out --mpi3d-split."
-            )
-        if leak_free and not mpi3d.is_official(open_arrays(path) or {}):
-            raise InputError(
-                "the authors' cache does not say which scenes share images. Use the official "
-                "file, or --mpi3d-split paper."
-            )
-        return mpi3d.split_scenes(read(path, options, size=size), leak_free)
-
-
-def _check_file(path: Path) -> None:
-    if not os.path.exists(path):
+def _read_file(path: Path, options: ReadOptions, size: SizeRule) -> tuple[Sequences, Account]:
+    if not path.is_file():
         raise InputError("there is no such file or folder. Check the path.")
-    if os.path.isfile(path) and path.stat().st_size == 0:
+    if path.stat().st_size == 0:
         raise InputError("the file is empty. Copy or save it again.")
-
-
-def _read_file(path: Path, options: ReadOptions, size: SizeRule) -> Sequences:
-    _check_file(path)
     suffix = path.suffix.lower()
     if (arrays := open_arrays(path)) is not None:
-        if mpi3d.is_official(arrays) and not options.layout and options.key in (None, "images"):
-            return mpi3d.read_scenes(arrays["images"], options, size)
-        return read_arrays(arrays, options, size)
+        return mpi3d.read_scenes(arrays, options, size) or read_arrays(arrays, options, size)
     if suffix in clips.SUFFIXES:
-        return clips.read_clips([path], options, size)
+        return clips.read_clips([{0: c} for c in clips.open_clips(path, options)], options, size)
+    if suffix in (".pt", ".pth"):
+        loading = "torch.load(PATH, weights_only=True).numpy()"
+        raise InputError(_CONVERT.format("a PyTorch file is a pickle, and", loading))
     if suffix in _ARRAY_SUFFIXES:
-        raise damaged(f"it does not begin as a {suffix} file does")
+        raise damaged(f"it does not hold arrays as a {suffix} file does")
     raise InputError(
-        f"unknown file type. Give {', '.join(_ARRAY_SUFFIXES)}, a GIF, a video, or a folder of "
-        "numbered images."
+        f"unknown file type. Give {', '.join(_ARRAY_SUFFIXES)}, a GIF, a TIFF, a video, or a "
+        "folder of numbered images; unpack an archive first."
     )
 
 
-def _from_memory(source: Any, options: ReadOptions, size: SizeRule) -> Sequences:
+def _from_memory(source: Any, options: ReadOptions, size: SizeRule) -> tuple[Sequences, Account]:
+    arrays = {}
     if isinstance(source, list | tuple) and len({len(item) for item in source}) > 1:
         if len({np.shape(item)[1:] for item in source}) > 1:
             raise InputError("The sequences' frames differ in shape. Give them all one shape.")
         # Read as one long sequence, so that all share one pixel range and one colour mode.
-        joined = np.concatenate(source)
-        layout = options.layout or ("NCHW" if joined.ndim == 4 and joined.shape[3] > 4 else None)
-        data = read_array(joined, replace(options, layout=layout), size)
-        parts = np.split(data.to_array()[0], np.cumsum([len(item) for item in source])[:-1])
-        data = clips.pad_together([list(part) for part in parts])
-    else:
-        array = source if isinstance(source, np.ndarray) else validation.numbers(source, "images")
-        data = read_array(array, options, size)
+        arrays["ends"] = held(np.cumsum([0, *map(len, source)]))
+        source = np.concatenate(source)
+        layout = options.layout or ("NCHW" if source.ndim == 4 and source.shape[3] > 4 else None)
+        options = replace(options, layout=layout, cut="ends")
+    array = source if isinstance(source, np.ndarray) else validation.numbers(source, "images")
+    stream = options.stream if isinstance(array, np.memmap) else False
+    options = replace(options, key=None, stream=stream)
+    data, account = read_arrays({"images": held(array), **arrays}, options, size)
     if options.csv:
-        return with_inputs(data, Path(), Catalogue(), find_tables(Path(), (), options))
-    return data
+        data = with_inputs(data, account, Path(), [Path(options.csv)], options)
+    return data, account

@@ -20,10 +20,11 @@ def naming(path: Path) -> Iterator[None]:
         raise
     except InputError as error:
         raise FileError(f"{path}: {error}") from error.__cause__
+    except OSError as error:
+        remedy = "Check the path, its permissions and the free space."
+        raise FileError(f"{error.filename or path}: {error.strerror}. {remedy}") from error
     except MemoryError as error:
-        raise FileError(
-            f"{path}: too large for memory. Use fewer or smaller frames, or --stream an array file."
-        ) from error
+        raise FileError(f"{path}: too large for memory. Use fewer frames, or --stream.") from error
 
 
 @contextmanager
@@ -32,13 +33,10 @@ def decoding(path: Path) -> Iterator[None]:
     with naming(path):
         try:
             yield
-        except (InputError, MemoryError, Warning):
+        except (InputError, MemoryError, Warning, PermissionError, FileNotFoundError):
             raise
-        except (PermissionError, FileNotFoundError) as error:
-            raise InputError(f"{error.strerror}. Check the path and its permissions.") from error
         except Exception as error:
-            cause = str(error).partition("\n")[0][:200] or type(error).__name__
-            raise damaged(cause) from error
+            raise damaged(str(error).partition("\n")[0][:200] or type(error).__name__) from error
 
 
 def damaged(cause: str) -> InputError:

@@ -1,34 +1,30 @@
-"""Sequences from a folder of numbered pictures, or of GIFs and videos."""
+"""Which files of a folder are frames, and which frames make a sequence."""
 
-import logging
 import os
-import warnings
-from collections import Counter, defaultdict
+import re
+from collections import defaultdict
 from collections.abc import Sequence
-from pathlib import Path
-
-import numpy as np
+from dataclasses import replace
+from pathlib import Path, PurePath
 
 from clap_pyro.data import pixels
-from clap_pyro.data.readers import pictures
-from clap_pyro.data.readers.catalogue import Catalogue, SequenceName, natural_key, split_number
-from clap_pyro.data.readers.clips import SUFFIXES, is_video, read_clips, standard_frames
-from clap_pyro.data.readers.failures import FileError
-from clap_pyro.data.readers.options import ReadOptions, SizeRule, wanted_size
-from clap_pyro.data.readers.pictures import Picture
-from clap_pyro.data.sequences import Sequences, log_resizing
-from clap_pyro.errors import ClapWarning, InputError
+from clap_pyro.data.readers.account import Account, SequenceName, some
+from clap_pyro.data.readers.clips import SUFFIXES, open_clips, read_clips
+from clap_pyro.data.readers.names import COUNTER, Place, natural_key, place_names, split_number
+from clap_pyro.data.readers.options import ReadOptions, SizeRule
+from clap_pyro.data.sequences import Sequences
+from clap_pyro.errors import InputError, warn
 
-logger = logging.getLogger(__name__)
-
-_Numbered = dict[int, Picture]
+_NO_FRAME = re.compile(
+    r"mask|(?<![a-z])(label|lbl|seg|segmentation|annotation|gt|thumb|thumbnail|preview)s?(?![a-z])"
+)
 
 
 def list_files(root: Path) -> list[Path]:
     """Every file under ``root`` but the hidden ones, in natural order."""
 
     def refuse(error: OSError) -> None:
-        raise FileError(f"{error.filename}: {error.strerror}. Check the folder's permissions.")
+        raise error
 
     found: list[Path] = []
     for folder, subfolders, names in os.walk(root, onerror=refuse, followlinks=True):
@@ -45,108 +41,98 @@ def list_files(root: Path) -> list[Path]:
 
 def read_folder(
     root: Path, files: Sequence[Path], options: ReadOptions, size: SizeRule
-) -> tuple[Sequences, Catalogue]:
-    media = [path for path in files if path.suffix.lower() in SUFFIXES]
-    numbered = [Picture(p) for p in media if not is_video(p) and split_number(p.stem)]
-    stills = [picture for picture in numbered if picture.length == 1]
-    if stills:
-        _log_ignored(media, [picture.path for picture in stills])
-        return _read_stills(_group(root, stills), options, size)
-    clips = [path for path in media if is_video(path) or Picture(path).length > 1]
-    if not clips:
+) -> tuple[Sequences, Account]:
+    media: list[PurePath] = [f.relative_to(root) for f in files if f.suffix.lower() in SUFFIXES]
+    matches = _matching(media, options.pattern) if options.pattern else {}
+    chosen = list(matches) or [p for p in media if not _NO_FRAME.search(str(p).lower())] or media
+    opened = {path: open_clips(root / path, options) for path in chosen if split_number(path.stem)}
+    stills = [path for path, clips in opened.items() if clips[0].is_still]
+    if len(stills) <= max(1, len(chosen) - len(stills)):  # no more than a picture for each clip
+        opened |= {path: open_clips(root / path, options) for path in chosen if path not in opened}
+    films = [(path, clip) for path in chosen for clip in opened.get(path, ()) if not clip.is_still]
+    if films and len(stills) <= len(films):
+        data, account = read_clips([{0: clip} for _, clip in films], options, size)
+        account.names = tuple(SequenceName(path.parent, path.stem.casefold()) for path, _ in films)
+        used = {path for path, _ in films}
+    elif stills:
+        if "#" in (options.pattern or ""):
+            order, places = COUNTER, {path: _marked(matches[path]) for path in stills}
+        else:
+            order, places = place_names(stills, options.day_first)
+        first, groups = _number(_group(places), order == COUNTER)
+        rows = [{n: opened[path][0] for n, path in group.items()} for group in groups.values()]
+        data, account = read_clips(rows, options, size)
+        account.order, account.first_number, used = order, first, set(stills)
+        account.names = tuple(
+            replace(name, frames={path.stem.casefold(): n for n, path in group.items()})
+            for name, group in groups.items()
+        )
+    else:
         raise InputError(
             "the folder holds no numbered images. Name the frames like frame0.png, frame1.png "
             "(PNG, JPEG, PGM or TIFF), or give the path of a data file."
         )
-    _log_ignored(media, clips)
-    names = (SequenceName(p.parent.relative_to(root), p.stem.casefold()) for p in clips)
-    return read_clips(clips, options, size), Catalogue(tuple(names))
+    account.ignored = [str(path) for path in media if path not in used]
+    numbered = [name for name in account.ignored if split_number(PurePath(name).stem)]
+    if numbered and not options.pattern:
+        warn(f"Leaving out {some(numbered)}, which seem not to be frames. Choose with --pattern.")
+    return data, account
 
 
-def _log_ignored(media: Sequence[Path], used: Sequence[Path]) -> None:
-    ignored = sorted(set(media) - set(used))
-    if ignored:
-        logger.info("Ignoring %d file(s) that are no frames, such as %s.", len(ignored), ignored[0])
+def _matching(paths: list[PurePath], pattern: str) -> dict[PurePath, re.Match[str]]:
+    wild = {"*": ".*", "?": ".", "#": r"(?<!\d)(\d+)(?!\d)"}
+    rule = "".join(wild.get(letter, re.escape(letter)) for letter in re.sub(r"\*+", "*", pattern))
+    found = {p: m for p in paths if (m := re.fullmatch(f"(?is)(?:.*/)?{rule}", p.as_posix()))}
+    if not found:
+        raise InputError(f"--pattern {pattern} matches no picture. Write it like 'img_t#_*.png'.")
+    return found
 
 
-def _group(root: Path, stills: Sequence[Picture]) -> dict[SequenceName, _Numbered]:
-    by_folder = defaultdict(list)
-    for picture in stills:
-        if parts := split_number(picture.path.stem):
-            by_folder[picture.path.parent.relative_to(root)].append((*parts, picture))
+def _marked(match: re.Match[str]) -> Place:
+    rest = match.string[: match.start(1)] + "#" + match.string[match.end(1) :]
+    return PurePath(rest).stem.casefold(), int(match[1])
 
-    groups: dict[SequenceName, _Numbered] = defaultdict(dict)
-    for folder, entries in by_folder.items():
-        # A subfolder is one sequence, unless its numbers repeat.
-        is_one = folder.name and len({number for _, number, _ in entries}) == len(entries)
-        for stem, number, picture in entries:
-            group = groups[SequenceName(folder, "" if is_one else stem)]
-            if number in group:
-                raise InputError(
-                    f"{group[number].path} and {picture.path} are both frame {number} of one "
-                    "sequence. Remove or rename one."
-                )
-            group[number] = picture
+
+_Groups = dict[SequenceName, dict]  # each sequence's files, by time or by frame index
+
+
+def _group(places: dict[PurePath, Place]) -> _Groups:
+    times = defaultdict(list)
+    for path, (_, time) in places.items():
+        times[path.parent].append(time)
+    # A subfolder is one sequence, unless its numbers repeat.
+    single = {folder for folder, t in times.items() if folder.name and len(set(t)) == len(t)}
+    groups: _Groups = defaultdict(dict)
+    for path, (rest, time) in places.items():
+        name = SequenceName(path.parent, "" if path.parent in single else rest)
+        if (other := groups[name].setdefault(time, path)) != path:
+            raise InputError(
+                f"{other} and {path} are the same frame of one sequence. Remove or rename one, "
+                "or choose with --pattern."
+            )
+    lone = [str(path) for group in groups.values() if len(group) == 1 for path in group.values()]
+    if lone and len(groups) > 1:
+        warn(
+            f"{len(lone)} sequence(s) have a single frame: {some(lone)}. Move stray files away, "
+            "or give a --pattern like 'img_t#_*.png', with # for the frame's number."
+        )
     order = sorted(groups, key=lambda name: (natural_key(str(name.folder)), natural_key(name.stem)))
     return {name: groups[name] for name in order}
 
 
-def _read_stills(
-    groups: dict[SequenceName, _Numbered], options: ReadOptions, size: SizeRule
-) -> tuple[Sequences, Catalogue]:
-    sequences = list(groups.values())
-    first, lengths = _span(sequences)
-    natives = Counter(_common_size(frames) for frames in sequences)
-    size = wanted_size(size, natives.most_common(1)[0][0])
-    for native in natives:
-        log_resizing(native, size)
-    every = [picture for frames in sequences for picture in frames.values()]
-    deep_range = pictures.find_range(every, options.pixel_range)
-
-    observed = np.zeros((len(sequences), max(lengths)), bool)
-    decoded = {}
-    for row, frames in enumerate(sequences):
-        for number, picture in frames.items():
-            ((_, frame),) = standard_frames(picture, size, options.pixel_range, deep_range)
-            decoded[row, number - first] = frame
-    channels = max(frame.shape[2] for frame in decoded.values())
-    images = np.zeros((*observed.shape, *size, channels), np.uint8)
-    while decoded:
-        index, frame = decoded.popitem()
-        images[index], observed[index] = frame, True
-    if missing := sum(lengths) - len(every):
-        logger.info("%d frame(s) are missing: the files' numbers have gaps.", missing)
-    return Sequences(images, observed=observed, lengths=lengths), Catalogue(tuple(groups), first)
-
-
-def _span(sequences: Sequence[_Numbered]) -> tuple[int, list[int]]:
-    """The lowest frame number in the data, and each sequence's length from there."""
-    by_number = {number: p.path for frames in sequences for number, p in frames.items()}
-    first, last = min(by_number), max(by_number)
-    if last - first >= pixels.MAX_FRAMES:
+def _number(groups: _Groups, is_counter: bool) -> tuple[int | None, _Groups]:
+    """A counter's gaps are missing frames. Other times only put the frames in order."""
+    paths = {time: path for group in groups.values() for time, path in group.items()}
+    first, last = min(paths), max(paths)
+    if is_counter and last - first >= pixels.MAX_FRAMES:
         raise InputError(
-            f"from {by_number[first]} to {by_number[last]} is over the limit of "
-            f"{pixels.MAX_FRAMES:,} frames, since a name's last number is its frame index. "
-            "Number the frames 0, 1, 2, … and give their times with --csv."
+            f"from {paths[first]} to {paths[last]} is over the limit of {pixels.MAX_FRAMES:,} "
+            "frames. Number the frames 0, 1, 2, … and give their times with --csv."
         )
-    lone = [picture.path for frames in sequences if len(frames) == 1 for picture in frames.values()]
-    if lone and len(sequences) > 1:
-        warnings.warn(
-            f"{len(lone)} sequence(s) have a single frame, such as {lone[0]}. If that is a stray "
-            "file, move it away; frames of one sequence differ only in their names' last number.",
-            ClapWarning,
-            stacklevel=2,
-        )
-    return first, [max(frames) - first + 1 for frames in sequences]
-
-
-def _common_size(frames: _Numbered) -> pixels.Size:
-    first, *others = frames.values()
-    for other in others:
-        if other.size != first.size:
-            raise InputError(
-                "frames of one sequence differ in size: "
-                + " but ".join(f"{p.path} is {p.size[0]} × {p.size[1]}" for p in (first, other))
-                + ". Save them at one size."
-            )
-    return first.size
+    is_shared = len(paths) == max(map(len, groups.values()))
+    numbered = {}
+    for name, group in groups.items():
+        times = enumerate(sorted(paths if is_shared else group))
+        index = {time: int(time - first) if is_counter else rank for rank, time in times}
+        numbered[name] = {index[time]: path for time, path in group.items()}
+    return int(first) if is_counter else None, numbered

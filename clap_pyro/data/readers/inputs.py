@@ -1,148 +1,149 @@
 """Inputs, such as times or angles, from CSV files beside the images."""
 
 import logging
+import os
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
-from clap_pyro.data.readers import cells
-from clap_pyro.data.readers.catalogue import Catalogue
-from clap_pyro.data.readers.columns import Columns, choose_columns
+from clap_pyro.data.readers.account import Account, some
+from clap_pyro.data.readers.columns import choose_columns, role, titles, words
 from clap_pyro.data.readers.failures import naming
-from clap_pyro.data.readers.matching import Matcher, places_by_frame, places_in_order
+from clap_pyro.data.readers.matching import find_owners, places_by_frame, places_in_order
 from clap_pyro.data.readers.options import ReadOptions
 from clap_pyro.data.readers.table import Table, read_table
-from clap_pyro.data.readers.titles import names_inputs
 from clap_pyro.data.sequences import Sequences
-from clap_pyro.errors import InputError
+from clap_pyro.errors import InputError, warn
 
 logger = logging.getLogger(__name__)
 
-Tables = dict[Path, tuple[Table, Columns]]
+_SUFFIXES = (".csv", ".tsv", ".CSV", ".TSV")
+_DAY = 86_400
 
-_SUFFIXES = (".csv", ".tsv")
 
-
-def find_tables(path: Path, files: Sequence[Path], options: ReadOptions) -> Tables:
-    """The table that the options name, or else those in or beside ``path`` that hold inputs."""
-    if options.csv is False:
-        return {}
+def find_tables(path: Path, files: Sequence[Path], options: ReadOptions) -> list[Path]:
+    """The table that the options name, or else those in or beside ``path``."""
     if options.csv is not None:
-        found = [Path(options.csv)]
-    else:
-        whole = path.absolute()
-        stem = whole.name if path.is_dir() else whole.stem
-        beside = [whole.parent / (stem + suffix) for suffix in (*_SUFFIXES, ".CSV")]
-        found = [file for file in files if file.suffix.lower() in _SUFFIXES]
-        found += [file for file in beside if file.is_file()][:1]
-        if options.csv_columns and not found:
-            raise InputError("--csv-columns needs a table, and none was found. Give it with --csv.")
-        found = [file for file in found if options.csv_columns or _holds_inputs(file)]
-    tables = {}
-    for file in found:
+        return [Path(options.csv)] if options.csv else []
+    whole = path.absolute()
+    beside = [whole.parent / ((whole.name if files else whole.stem) + end) for end in _SUFFIXES]
+    inside = [file for file in files if file.suffix.lower() in _SUFFIXES]
+    return inside + list(filter(os.path.isfile, beside))[:1]
+
+
+def with_inputs(
+    data: Sequences, account: Account, root: Path, found: list[Path], options: ReadOptions
+) -> Sequences:
+    """``data`` with the tables' inputs. A table in a subfolder serves the sequences there."""
+    if options.csv_columns and not found and options.csv is not False:
+        raise InputError("--csv-columns needs a table, and none was found. Give it with --csv.")
+    files = [file for file in found if options.csv or options.csv_columns or _holds_inputs(file)]
+    account.ignored += [f"{file} (--csv reads it)" for file in found if file not in files]
+    if not files:
+        return data
+    served: dict[int, tuple[Path, np.ndarray]] = {}
+    for file in files:
+        scope = _scope(file, root, account) if len(files) > 1 else None
+        scope = list(range(len(data))) if scope is None else scope
         with naming(file):
-            table = read_table(file)
-            tables[file] = table, choose_columns(table, options)
-    return tables
+            values, columns = _read_inputs(read_table(file), data, account, scope, options)
+        for s, (rival, other) in served.items():
+            if s in scope or other.shape[-1] != values.shape[-1]:
+                raise InputError(
+                    f"{rival} and {file} disagree or overlap. Choose one table with --csv, or "
+                    "none with --no-csv."
+                )
+        served |= {s: (file, row) for s, row in zip(scope, values, strict=True)}
+    account.inputs = f"column {columns} of {some([str(file) for file in files])}"
+    inputs = np.full((len(data), *values.shape[1:]), np.nan)
+    for s in range(len(data)):
+        file, inputs[s] = served.get(s, (root, np.nan))
+        with naming(file):
+            _complete(inputs[s], data, s, account)
+    longest = inputs[data.lengths.argmax()]
+    inputs = longest if ((inputs == longest) | np.isnan(inputs)).all() else inputs
+    kept = data.observed, data.factors, data.factor_names, data.source, data.lengths
+    return Sequences(data.images, inputs, *kept)
 
 
 def _holds_inputs(file: Path) -> bool:
     """Unasked, a table counts only if it says what it holds: it may be a stray list of labels."""
-    try:
-        if names_inputs(file.stem) or any(map(names_inputs, read_table(file).header)):
-            return True
-    except InputError:
-        pass
-    logger.info("Ignoring %s, which names no time or angle. --csv reads inputs from it.", file)
+    with suppress(InputError):
+        return role(file.stem) == "input" or "input" in map(role, read_table(file).header)
     return False
 
 
-def with_inputs(data: Sequences, root: Path, catalogue: Catalogue, tables: Tables) -> Sequences:
-    """``data`` with the tables' inputs. A table in a subfolder serves the sequences there."""
-    widths = {len(columns.inputs) for _, columns in tables.values()}
-    inputs = np.full((*data.shape[:2], max(widths)), np.nan)
-    served: dict[int, Path] = {}
-    for file, (table, columns) in tables.items():
-        scope = _scope(file, root, catalogue, len(data)) if len(tables) > 1 else range(len(data))
-        rival = next((served[s] for s in scope if s in served), None)
-        if rival or len(widths) > 1:
-            raise InputError(
-                f"{rival or next(iter(tables))} and {file} disagree or overlap. "
-                "Choose one table with --csv, or none with --no-csv."
-            )
-        served |= dict.fromkeys(scope, file)
-        with naming(file):
-            _fill(inputs, Matcher(data, catalogue, scope), table, columns)
-        titles = ", ".join(map(table.title, columns.inputs))
-        logger.info("Taking the inputs from column %s of %s.", titles, file)
-    for sequence in range(len(data)):
-        with naming(served.get(sequence, root)):
-            _complete(inputs[sequence], data, sequence, catalogue)
-    longest = inputs[data.lengths.argmax()]
-    is_shared = ((inputs == longest) | np.isnan(inputs)).all()
-    return Sequences(
-        data.images,
-        longest if is_shared else inputs,
-        data.observed,
-        data.factors,
-        data.factor_names,
-        data.source,
-        data.lengths,
-    )
-
-
-def _scope(file: Path, root: Path, catalogue: Catalogue, count: int) -> Sequence[int]:
+def _scope(file: Path, root: Path, account: Account) -> list[int] | None:
     if not file.is_relative_to(root):
-        return range(count)
+        return None
     folder, stem = file.parent.relative_to(root), file.stem.casefold()
-    below = [s for s, name in enumerate(catalogue.names) if name.folder.is_relative_to(folder)]
-    return [s for s in below if catalogue.names[s].label == stem] or below
+    below = [s for s, name in enumerate(account.names) if name.folder.is_relative_to(folder)]
+    return [s for s in below if account.names[s].label == stem] or below
 
 
-def _fill(inputs: np.ndarray, matcher: Matcher, table: Table, columns: Columns) -> None:
-    values = np.array([table.values(index, columns.decimal) for index in columns.inputs]).T
-    owners: list[Sequence[int]] = [matcher.scope] * len(values)
-    if columns.sequence is not None:
-        owners = matcher.sequences(table.column(columns.sequence))
-    if columns.frame is None:
-        places = places_in_order(owners, matcher, columns.sequence is None)
+def _read_inputs(
+    table: Table, data: Sequences, account: Account, scope: list[int], options: ReadOptions
+) -> tuple[np.ndarray, str]:
+    """The inputs of the sequences in ``scope``, NaN where there is none, and their titles."""
+    chosen, frame, sequence = choose_columns(table.header, table.columns, options)
+    parsed = [table.parse(index, options) for index in chosen]
+    values = np.transpose([column for column, _ in parsed])
+    owners: list[Sequence[int]] = [scope] * len(values)
+    if sequence is not None:
+        owners = find_owners(table.columns[sequence], account, scope, len(data))
+    if frame is None:
+        places = places_in_order(owners, data, scope, sequence is None)
     else:
-        places = places_by_frame(table.column(columns.frame), owners, matcher)
+        places = places_by_frame(table.columns[frame], owners, account, data.shape[1])
 
-    lines = list(table.rows)
-    source_rows: dict[tuple[int, int], int] = {}
-    for row, sequence, frame in places:
-        if not 0 <= frame < inputs.shape[1]:
-            continue
+    inputs = np.full((len(scope), data.shape[1], len(chosen)), np.nan)
+    by_sequence, rows = dict(zip(scope, inputs, strict=True)), dict[tuple[int, int], int]()
+    for row, s, n in places:
         if np.isnan(values[row]).any():
-            if matcher.data.observed[sequence, frame]:
-                raise InputError(f"line {lines[row]} lacks an observed frame's input. Fill it in.")
-            continue
-        other = source_rows.setdefault((sequence, frame), row)
-        if (values[other] != values[row]).any():
+            if data.observed[s, n]:
+                raise InputError(f"line {table.lines[row]} lacks its frame's input. Fill it in.")
+        elif (values[other := rows.setdefault((s, n), row)] != values[row]).any():
             raise InputError(
-                f"lines {lines[other]} and {lines[row]} give one frame different inputs. Remove "
-                "one, or name the column that tells sequences apart with --csv-sequence-column."
+                f"lines {table.lines[other]} and {table.lines[row]} give one frame different "
+                "inputs. Remove one, or name the sequences' column with --csv-sequence-column."
             )
-        inputs[sequence, frame] = values[row]
-    if unused := len(lines) - len({row for row, _, at in places if 0 <= at < inputs.shape[1]}):
+        else:
+            by_sequence[s][n] = values[row]
+    if unused := len(values) - len({row for row, *_ in places}):
         logger.info("%d row(s) of the table match no frame, and are left out.", unused)
-    for axis, index in enumerate(columns.inputs):
-        if any(map(cells.is_date, table.column(index))):
-            for sequence in matcher.scope:
-                seconds = inputs[sequence, :, axis]
-                seconds[:] = (seconds - np.fmin.reduce(seconds)).round(6)
+    for axis, (index, (_, kind)) in enumerate(zip(chosen, parsed, strict=True)):
+        inputs[..., axis] = _as_elapsed(inputs[..., axis], kind, table.header[index])
+    return inputs, titles(table.header, chosen)
 
 
-def _complete(inputs: np.ndarray, data: Sequences, sequence: int, catalogue: Catalogue) -> None:
+def _as_elapsed(times: np.ndarray, kind: str, title: str) -> np.ndarray:
+    """Dates, and a clock that passes midnight, count in seconds from each sequence's start."""
+    if kind == "clock":
+        for row in times:
+            known = ~np.isnan(row)
+            falls = np.diff(row[known], prepend=0) < -_DAY / 2
+            row[known] += _DAY * falls.cumsum()
+            kind = "date" if falls.any() else kind
+        if (np.diff(times) < 0).any():
+            warn(f"The clock in column {title} runs backwards. Write 24-hour h:mm:ss, or dates.")
+    elif kind == "number" and not ((times < 36_526) | (times > 55_000)).any():  # 2000 to 2050
+        if {"date", "datetime"} & set(words(title)):
+            times, kind = (times * _DAY).round(3), "date"
+        elif {"time", "timestamp"} & set(words(title)):
+            warn(f"Column {title} may hold a spreadsheet's serial dates. If so, title it 'date'.")
+    return (times - np.fmin.reduce(times, axis=1)[:, None]).round(6) if kind == "date" else times
+
+
+def _complete(inputs: np.ndarray, data: Sequences, sequence: int, account: Account) -> None:
     """Insist on an input for each observed frame, and interpolate those of missing frames."""
     known = ~np.isnan(inputs).any(axis=1)
     lacking = np.flatnonzero(data.observed[sequence] & ~known)
     gaps = np.flatnonzero(~known[: data.lengths[sequence]])
     if lacking.size or (gaps.size and known.sum() < 2):
-        label = catalogue.names[sequence].label if catalogue.names else ""
-        frame = (lacking if lacking.size else gaps)[0] + (catalogue.first_number or 0)
+        label = account.names[sequence].label if account.names else ""
+        frame = (lacking if lacking.size else gaps)[0] + (account.first_number or 0)
         raise InputError(
             f"no row gives an input for frame {frame} of sequence {label or sequence}. Add it, "
             "check --csv-frame-column and --csv-sequence-column, or use --no-csv."

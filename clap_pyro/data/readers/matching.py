@@ -6,49 +6,66 @@ from pathlib import PureWindowsPath
 
 import numpy as np
 
-from clap_pyro.data.readers import cells
-from clap_pyro.data.readers.catalogue import Catalogue, split_number
+from clap_pyro.data.readers.account import Account
+from clap_pyro.data.readers.cells import whole_number
+from clap_pyro.data.readers.names import split_number
 from clap_pyro.data.sequences import Sequences
 from clap_pyro.errors import InputError
 
+Owners = list[Sequence[int]]  # the sequences that each row may describe
+Places = list[tuple[int, int, int]]  # row, sequence, frame
 
-class Matcher:
-    """Finds the sequences that a cell means, among those that a table serves."""
 
-    def __init__(self, data: Sequences, catalogue: Catalogue, scope: Sequence[int]) -> None:
-        self.data, self.catalogue, self.scope = data, catalogue, scope
-        self.by_label: dict[str | int | None, list[int]] = defaultdict(list)
-        self.by_file: dict[tuple[str, str], list[int]] = defaultdict(list)
-        for s in scope if catalogue.names else ():
-            name = catalogue.names[s]
-            folder = name.folder.name.casefold()
-            number = split_number(name.label)
-            for label in {name.label, folder, *(number[1:] if number else ())}:
-                self.by_label[label].append(s)
-            for parent in {folder, ""}:
-                self.by_file[parent, name.stem].append(s)
+def find_owners(column: list[str], account: Account, scope: list[int], count: int) -> Owners:
+    numbers = [whole_number(cell) for cell in column]
+    if not account.names:
+        first = _origin(numbers, count)
+        return [[] if n is None or not 0 <= n - first < count else [n - first] for n in numbers]
+    known: dict[str | int | None, list[int]] = defaultdict(list)
+    for s in scope:
+        name = account.names[s]
+        for label in {
+            name.label,
+            name.folder.name.casefold(),
+            *(split_number(name.label) or ())[1:],
+        }:
+            known[label].append(s)
+    return [
+        known[cell] or known[number] or known[PureWindowsPath(cell).stem]
+        for cell, number in zip(map(str.casefold, column), numbers, strict=True)
+    ]
 
-    def sequences(self, column: list[str]) -> list[Sequence[int]]:
-        numbers = [cells.whole_number(cell) for cell in column]
-        if self.catalogue.names:
-            return [self._labelled(cell.casefold()) for cell in column]
-        first = _origin(numbers, len(self.data))
-        return [[] if n is None or n - first not in self.scope else [n - first] for n in numbers]
 
-    def _labelled(self, cell: str) -> Sequence[int]:
-        keys = (cell, cells.whole_number(cell), PureWindowsPath(cell).stem)
-        return next((self.by_label[key] for key in keys if key in self.by_label), [])
-
-    def file(self, cell: str) -> tuple[Sequence[int], int | None]:
-        path = PureWindowsPath(cell)  # understands both kinds of slash
-        parts = split_number(path.stem if path.suffix[1:].isalpha() else path.name)
-        if parts is None:
-            return [], None
-        stem, folder = parts[0], path.parent.name.casefold()
-        keys = [(folder, stem), (folder, "")]
-        if not any(name.folder.name for name in self.catalogue.names[:1]):
-            keys.append(("", stem))
-        return next((self.by_file[key] for key in keys if key in self.by_file), []), parts[1]
+def places_by_frame(column: list[str], owners: Owners, account: Account, length: int) -> Places:
+    known: dict[tuple[str, str], set[int]] = defaultdict(set)
+    for s, name in enumerate(account.names):
+        for folder in {name.folder.name.casefold(), ""}:
+            for stem in (name.stem, *name.frames):
+                known[folder, stem].add(s)
+    has_files = any(name.frames for name in account.names)
+    is_flat = has_files and not account.names[0].folder.name
+    named, numbered = [], []
+    for row, (cell, sequences) in enumerate(zip(column, owners, strict=True)):
+        if (number := whole_number(cell)) is None:
+            path = PureWindowsPath(cell.casefold())  # understands both kinds of slash
+            stem, folder = path.stem if path.suffix[1:].isalpha() else path.name, path.parent.name
+            rest, number = split_number(stem) or ("", None)
+            keys = [(folder, stem), (folder, rest), (folder, "")] + [
+                ("", stem),
+                ("", rest),
+            ] * is_flat
+            if has_files:
+                found = next((known[key] for key in keys if key in known), ())
+                sequences = [s for s in found if s in sequences]
+                exact = [(row, s, account.names[s].frames.get(stem)) for s in sequences]
+                named += [(row, s, frame) for row, s, frame in exact if frame is not None]
+                sequences = [
+                    s for _, s, n in exact if n is None and account.first_number is not None
+                ]
+        numbered += [(row, s, number) for s in sequences if number is not None]
+    first = account.first_number
+    first = _origin([n for *_, n in numbered], length) if first is None else first
+    return named + [(row, s, n - first) for row, s, n in numbered if 0 <= n - first < length]
 
 
 def _origin(numbers: Sequence[int | None], count: int) -> int:
@@ -56,28 +73,8 @@ def _origin(numbers: Sequence[int | None], count: int) -> int:
     return int(0 not in numbers and count in numbers)
 
 
-_Places = list[tuple[int, int, int]]  # row, sequence, frame
-
-
-def places_by_frame(column: list[str], owners: list[Sequence[int]], matcher: Matcher) -> _Places:
-    places = []
-    for row, (cell, sequences) in enumerate(zip(column, owners, strict=True)):
-        number = cells.whole_number(cell)
-        if number is None:
-            named, number = matcher.file(cell)
-            if matcher.catalogue.first_number is not None:
-                sequences = [s for s in named if s in sequences]
-        if number is not None:
-            places += [(row, sequence, number) for sequence in sequences]
-    first = matcher.catalogue.first_number
-    if first is None:
-        first = _origin([number for *_, number in places], matcher.data.shape[1])
-    return [(row, sequence, number - first) for row, sequence, number in places]
-
-
-def places_in_order(owners: list[Sequence[int]], matcher: Matcher, may_chain: bool) -> _Places:
+def places_in_order(owners: Owners, data: Sequences, scope: list[int], may_chain: bool) -> Places:
     """Rows follow the frames: of each sequence, or of all sequences one after another."""
-    data, scope = matcher.data, list(matcher.scope)
     every = np.arange(data.shape[1]) < data.lengths[:, None]
     if may_chain and len(owners) != data.lengths[scope].max(initial=0):
         for mask in (every, data.observed):

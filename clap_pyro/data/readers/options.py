@@ -12,12 +12,14 @@ from clap_pyro.files import PathLike
 
 SizeRule = Size | Callable[[Size], Size] | None
 
+STREAM_ABOVE_BYTES = 2 * 10**9
+
 
 @dataclass(frozen=True)
 class ReadOptions:
     """How to read a file. By default everything is worked out from the file itself.
 
-    :param key: the array that holds the images, in an ``.npz`` or HDF5 file.
+    :param key: the array that holds the images, in a file of several.
     :param layout: its axes, from S (sequence), N (frame), H, W and C; for example ``"NCHW"``.
     :param pixel_range: the values of black and white.
     :param csv: a table of the frames' inputs, or ``False`` to ignore one beside the images.
@@ -25,11 +27,17 @@ class ReadOptions:
     :param csv_frame_column: its column of file names or frame numbers.
     :param csv_sequence_column: its column that tells sequences apart.
     :param csv_decimal: its decimal mark.
-    :param stream: leave an array on disk (``True``) or load it (``False``), whatever its size.
+    :param stream: leave frames on disk (``True``) or load them (``False``), whatever their size.
     :param mpi3d_split: the way in which ``load_data`` divides an MPI3D file.
     :param seconds: take the inputs from a video's or GIF's own timestamps.
     :param start: read a video or GIF from this second on. Timestamps still count from its start.
     :param end: stop before this second.
+    :param frame_shape: the sizes that an array's last axis was flattened from, such as (28, 28).
+    :param cut: divide an array's one long sequence into clips: of this length, or as the array
+        of this name says.
+    :param pattern: the files of a folder to read, such as ``"img_t#_*.png"``. ``*`` is any text,
+        and ``#`` is the frame's number.
+    :param day_first: whether 01/02/2024 is in February.
     """
 
     key: str | None = None
@@ -45,6 +53,13 @@ class ReadOptions:
     seconds: bool | None = None
     start: float | None = None
     end: float | None = None
+    frame_shape: tuple[int, ...] | None = None
+    cut: int | str | None = None
+    pattern: str | None = None
+    day_first: bool | None = None
+
+    def streams(self, size: int) -> bool:
+        return size > STREAM_ABOVE_BYTES if self.stream is None else self.stream
 
     @property
     def stretch(self) -> tuple[float, float]:
@@ -66,6 +81,8 @@ class ReadOptions:
                 )
         if not 0 <= self.stretch[0] < self.stretch[1]:
             raise InputError("--start and --end: give seconds from 0 on, with the end the later.")
+        if self.frame_shape and (len(self.frame_shape) not in (2, 3) or min(self.frame_shape) < 1):
+            raise InputError("--frame-shape: give two or three sizes, as in 28,28 or 3,32,32.")
         if isinstance(self.csv_columns, str):
             object.__setattr__(self, "csv_columns", (self.csv_columns,))
         if self.csv_decimal not in (None, ".", ","):

@@ -1,12 +1,15 @@
 """Decoding picture files with Pillow."""
 
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, ImageSequence
+from PIL import ExifTags, Image, ImageOps
 
 from clap_pyro.data import pixels
 from clap_pyro.data.readers.failures import damaged, decoding
@@ -16,92 +19,83 @@ SUFFIXES = frozenset(
     {".png", ".jpg", ".jpeg", ".pgm", ".ppm", ".pbm", ".tif", ".tiff", ".gif", ".bmp", ".webp"}
 )
 
-_FORMATS = ("PNG", "JPEG", "PPM", "TIFF", "GIF", "BMP", "WEBP")
-_QUARTER_TURNS = (5, 6, 7, 8)  # EXIF orientations that exchange height and width
+# Each frame's second, if the file keeps time, and its pixels: upright (H, W, C) in their own depth.
+Frames = Iterator[tuple[float | None, np.ndarray]]
 
 
-class Picture:
-    """A picture file whose header has been read and found within the limits."""
+@dataclass(frozen=True)
+class Clip:
+    """One or more frames in a file whose header has been read and found within the limits."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        with _opened(path) as image:
-            width, height = image.size
-            pixels.check_limits(1, height, width)
-            self.length = _count_frames(image)
-            pixels.check_limits(self.length, height, width)
-            if image.format == "GIF":
-                _check_gif_ends(path)
-            self.is_deep = _is_deep(image)
-            is_jpeg = image.format in ("JPEG", "MPO")
-            turned = is_jpeg and image.getexif().get(ExifTags.Base.Orientation) in _QUARTER_TURNS
-            self.size = (width, height) if turned else (height, width)
-
-    def frames(self) -> Iterator[tuple[float, np.ndarray]]:
-        """Each frame's second, and its pixels upright as (H, W, C) in the file's own depth."""
-        elapsed = 0.0
-        with _opened(self.path) as image:
-            first_size = image.size
-            for _, page in zip(range(self.length), ImageSequence.Iterator(image), strict=False):
-                if page.size != first_size:
-                    raise InputError("its pages differ in size. Save them all at one size.")
-                yield elapsed / 1000, _to_array(page)
-                elapsed += page.info.get("duration", 0)
+    path: Path
+    frames: Callable[[], Frames]
+    is_still: bool
+    is_deep: bool  # has more than 8 bits
 
 
-def find_range(
-    pictures: Iterable[Picture], given: pixels.PixelRange | None
-) -> pixels.PixelRange | None:
-    """One black and white for all the 16-bit and float pictures, so that they stay comparable."""
-    deep = [picture for picture in pictures if picture.is_deep]
-    if not deep:
-        return given
-    frames = (frame for picture in deep for _, frame in picture.frames())
-    return pixels.find_range(next(deep[0].frames())[1].dtype, frames, given)
+def open_picture(path: Path) -> Clip:
+    with _opened(path) as image:
+        pixels.check_limits(1, image.height, image.width)
+        # The second frame of a camera's MPO is a preview.
+        length = 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
+        pixels.check_limits(length, image.height, image.width)
+        if image.format == "GIF":  # Pillow takes one that was cut between frames for a shorter one
+            with path.open("rb") as file:
+                file.seek(max(0, path.stat().st_size - 64))
+                if b"\0;" not in file.read():
+                    raise damaged("its end marker is missing")
+        is_deep = image.mode.startswith(("I", "F")) or (length == 1 and _is_deep_colour(image))
+        return Clip(path, partial(_frames, path, length), length == 1, is_deep)
+
+
+def upright(frame: np.ndarray, orientation: int) -> np.ndarray:
+    """Pillow turns a picture of the pixels' positions, which serves frames of any depth."""
+    if orientation == 1:
+        return frame
+    height, width, channels = frame.shape
+    positions = Image.fromarray(np.arange(height * width, dtype=np.int32).reshape(height, width))
+    positions.getexif()[ExifTags.Base.Orientation] = int(orientation)
+    return frame.reshape(-1, channels)[np.asarray(ImageOps.exif_transpose(positions))]
+
+
+def _frames(path: Path, length: int) -> Frames:
+    milliseconds = 0.0
+    with _opened(path) as image:
+        for index in range(length):
+            image.seek(index)
+            if length == 1 and _is_deep_colour(image):
+                orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
+                yield None, upright(_deep_colour(path), orientation)
+                return
+            page = ImageOps.exif_transpose(image)
+            if not page.mode.startswith(("I", "F")):
+                mode = "L" if page.mode in ("1", "L", "LA") else "RGB"
+                page = page.convert(mode + "A" if page.has_transparency_data else mode)
+            yield milliseconds / 1000 if length > 1 else None, np.atleast_3d(np.asarray(page))
+            milliseconds += image.info.get("duration", 0)
+
+
+def _is_deep_colour(image: Any) -> bool:
+    return image.mode.startswith("RGB") and any(s in str(image.tile) for s in (";16B", ", 65535)"))
+
+
+def _deep_colour(path: Path) -> np.ndarray:
+    """Pillow would keep only the high byte."""
+    import av
+
+    with path.open("rb") as file, av.open(file, "r") as container:
+        return next(container.decode(video=0)).to_ndarray(format="rgba64le")
 
 
 @contextmanager
 def _opened(path: Path) -> Iterator[Image.Image]:
-    with decoding(path):
+    with decoding(path), path.open("rb") as file:
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")  # about size, but our own limit is lower
-                image = Image.open(path, formats=_FORMATS)
+                image = Image.open(file, formats=("PNG", "JPEG", "PPM", "GIF", "BMP", "WEBP"))
         except Image.DecompressionBombError as error:
             raise InputError(
                 f"the picture is over the limit of {pixels.MAX_PIXELS:,} pixels. Reduce it first."
             ) from error
-        with image:
-            yield image
-
-
-def _count_frames(image: Image.Image) -> int:
-    if image.format == "MPO":  # a camera's JPEG, whose second frame is a preview
-        return 1
-    with warnings.catch_warnings():
-        warnings.filterwarnings("error", "Corrupt EXIF|Truncated")  # how a cut TIFF shows
-        try:
-            return getattr(image, "n_frames", 1)
-        except UserWarning as warning:
-            raise damaged("its list of pages is cut short") from warning
-
-
-def _check_gif_ends(path: Path) -> None:
-    """Pillow takes a GIF that was cut between two frames for a shorter one."""
-    with path.open("rb") as file:
-        file.seek(max(0, path.stat().st_size - 64))
-        if b"\0;" not in file.read():
-            raise damaged("its end marker is missing")
-
-
-def _is_deep(image: Image.Image) -> bool:
-    return image.mode.startswith(("I", "F"))
-
-
-def _to_array(page: Image.Image) -> np.ndarray:
-    if page.format in ("JPEG", "MPO"):
-        page = ImageOps.exif_transpose(page) or page
-    if not _is_deep(page):
-        mode = "L" if page.mode in ("1", "L", "LA") else "RGB"
-        page = page.convert(mode + "A" if page.has_transparency_data else mode)
-    return np.atleast_3d(np.asarray(page))
+        yield image

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 from clap_pyro.data import pixels
 from clap_pyro.data.readers.failures import damaged, decoding
 from clap_pyro.data.readers.options import ReadOptions
+from clap_pyro.data.readers.pictures import Clip, Frames
 
 SUFFIXES = frozenset(
     {".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv", ".ogv", ".mts"}
@@ -18,33 +20,33 @@ SUFFIXES = frozenset(
 _RUN_UP = 10  # seconds decoded before --start: in some containers a seek lands late
 
 
-class Video:
-    """A video file whose header has been read and found within the limits."""
+def open_video(path: Path, options: ReadOptions) -> Clip:
+    with _opened(path) as (container, stream):
+        is_whole = options.start is None and options.end is None
+        stated = stream.frames or (container.duration or 0) / 1e6 * (stream.average_rate or 0)
+        pixels.check_limits(round(stated) if is_whole else 0, stream.height, stream.width)
+        first = next(container.decode(stream))
+    # Scientific cameras keep their own range in deep grey or RGB. Deep YUV is ordinary video.
+    is_deep = first.format.components[0].bits > 8 and not first.format.name.startswith("yuv")
+    name = "rgb48le" if first.format.is_rgb else "gray16le"
+    form = {"format": name if is_deep else "rgb24", "width": first.width, "height": first.height}
+    return Clip(
+        path, partial(_frames, path, first.time or 0, *options.stretch, form), False, is_deep
+    )
 
-    def __init__(self, path: Path, options: ReadOptions) -> None:
-        self.path, self.options = path, options
-        with _opened(path) as (container, stream):
-            is_whole = options.start is None and options.end is None
-            stated = stream.frames or (container.duration or 0) / 1e6 * (stream.average_rate or 0)
-            pixels.check_limits(round(stated) if is_whole else 0, stream.height, stream.width)
-            first = next(container.decode(stream))
-            self.origin = first.time or 0.0
-            self.size = _upright(first).shape[:2]
 
-    def frames(self) -> Iterator[tuple[float, np.ndarray]]:
-        """Each frame from --start to --end: seconds into the video, and (H, W, 3) upright."""
-        start, end = self.options.stretch
-        with _opened(self.path) as (container, stream):
-            stream.thread_type = "AUTO"
-            if start > _RUN_UP:
-                container.seek(round((self.origin + start - _RUN_UP) * 1e6))
-            for index, frame in enumerate(_decoded(container, stream)):
-                clock = index / stream.guessed_rate if frame.time is None else frame.time
-                seconds = round(float(clock) - self.origin, 6)
-                if seconds >= end:
-                    return
-                if seconds >= start:
-                    yield seconds, _upright(frame)
+def _frames(path: Path, origin: float, start: float, end: float, form: dict[str, Any]) -> Frames:
+    with _opened(path) as (container, stream):
+        stream.thread_type = "AUTO"
+        if start > _RUN_UP:
+            container.seek(round((origin + min(start, 1e9) - _RUN_UP) * 1e6))
+        for frame in _decoded(container, stream):
+            second = None if frame.time is None else round(frame.time - origin, 6)
+            if (second or 0) >= end:
+                return
+            if (second or 0) >= start:
+                colours = np.atleast_3d(frame.to_ndarray(**form, interpolation="BICUBIC"))
+                yield second, np.rot90(colours, round(frame.rotation / 90))
 
 
 @contextmanager
@@ -77,8 +79,3 @@ def _decoded(container: Any, stream: Any) -> Iterator[Any]:
             yield from frames
     if reached + slack < (stated := (container.duration or 0) / 1e6):
         raise damaged(f"it ends after {reached:g} of {stated:g} s")
-
-
-def _upright(frame: Any) -> np.ndarray:
-    colours = frame.to_ndarray(format="rgb24", interpolation="BICUBIC")
-    return np.rot90(colours, round(frame.rotation / 90))

@@ -1,0 +1,118 @@
+"""Decoding TIFF with tifffile, which knows a hyperstack's axes."""
+
+import logging
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from clap_pyro.data import pixels
+from clap_pyro.data.readers.containers import StoredArray
+from clap_pyro.data.readers.failures import damaged, decoding
+from clap_pyro.data.readers.layout import arrange, canonical_shape, find_layout
+from clap_pyro.data.readers.pictures import Clip, Frames, upright
+from clap_pyro.errors import InputError
+
+_LETTERS = {"T": "N", "Y": "H", "X": "W", "C": "C", "S": "C"}
+
+
+def open_tiff(path: Path, given: str | None) -> list[Clip]:
+    """A plain file's pages are one clip. A hyperstack holds one for each of its sequences."""
+    with _opened(path) as file:
+        first, count = file.pages.first, len(file.pages)
+        pixels.check_limits(1, first.imagelength, first.imagewidth)
+        is_deep = first.bitspersample > 8
+        # One page of an OME set describes the other files' frames too.
+        stacks = [] if file.is_ome and count == 1 else file.series
+        if all(re.fullmatch("[IQ]?S?YXS?", s.axes) and not s.is_truncated for s in stacks):
+            pixels.check_limits(count, 1, 1)
+            return [Clip(path, partial(_pages, path), count == 1, is_deep)]
+        clips = []
+        for index, stack in enumerate(stacks):
+            layout = _layout(stack, given)
+            sequences, length, height, width, _ = canonical_shape(stack.shape, layout)
+            pixels.check_limits(length, height, width)
+            frames = [partial(_stack, path, index, layout, row) for row in range(sequences)]
+            clips += [Clip(path, each, length == 1, is_deep) for each in frames]
+        return clips
+
+
+def _layout(stack: Any, given: str | None) -> str:
+    if given:
+        return find_layout(StoredArray(None, stack.shape, stack.dtype), given, {})
+    letters = [_LETTERS.get(axis, "?") for axis in stack.axes]
+    if stack.axes == "CYX" and stack.shape[0] > 3:  # what ImageJ's format calls an unnamed axis
+        letters[0] = "N"
+    for position in reversed([i for i, letter in enumerate(letters) if letter == "?"]):
+        letters[position] = "C" if stack.shape[position] == 1 else "S" if "N" in letters else "N"
+    layout = "".join(letters)
+    has_depth = "Z" in stack.axes and "T" in stack.axes
+    if (
+        has_depth
+        or len(set(layout)) < len(layout)
+        or ("C" in stack.axes and stack.sizes["channel"] > 3)
+    ):
+        each_alone = layout if has_depth else layout.replace("C", "S", 1)
+        raise InputError(
+            f"the stack has axes {stack.axes} of sizes {stack.shape}, so each depth or channel "
+            f"could be a sequence (--layout {each_alone}), or each moment could. Say which, with "
+            "a letter for each axis; for more axes than SNHWC, save one depth or channel."
+        )
+    return layout
+
+
+def _pages(path: Path) -> Frames:
+    with _opened(path) as file:
+        for page in file.pages:
+            if page.index == 0 or not page.is_reduced:
+                pixels.check_limits(1, page.imagelength, page.imagewidth)
+                layout = "".join(_LETTERS[axis] for axis in page.axes)
+                yield None, _as_shown(arrange(page.asarray(), layout, "HWC"), page)
+
+
+def _stack(path: Path, index: int, layout: str, row: int) -> Frames:
+    with _opened(path) as file:
+        stack = file.series[index]
+        whole = stack.asarray(out="memmap" if stack.nbytes > 1 << 26 else None)
+        for frame in arrange(whole, layout)[row]:
+            yield None, _as_shown(frame, stack.keyframe)
+
+
+def _as_shown(frame: np.ndarray, page: Any) -> np.ndarray:
+    from tifffile import PHOTOMETRIC
+
+    white = 2**page.bitspersample - 1
+    if page.photometric == PHOTOMETRIC.PALETTE:
+        frame = (page.colormap.T >> 8).astype(np.uint8)[frame[..., 0].astype(int)]
+    elif page.photometric == PHOTOMETRIC.SEPARATED:
+        inks = pixels.to_uint8(frame[..., :4], (0, white)).tobytes()
+        frame = np.asarray(Image.frombytes("CMYK", frame.shape[1::-1], inks).convert("RGB"))
+    else:
+        if white < 255:
+            frame, white = pixels.to_uint8(frame, (0, white)), 255
+        if page.photometric == PHOTOMETRIC.MINISWHITE and frame.dtype.kind == "u":
+            frame = white - frame
+    if not any(page.extrasamples):  # no channel is opacity: two are red and green
+        frame = np.pad(frame[..., :3], [(0, 0), (0, 0), (0, int(frame.shape[2] == 2))])
+    return upright(frame, page.tags.valueof("Orientation", 1))
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    """tifffile only logs that a file is cut short, and goes on with the pages that it has."""
+    import tifffile
+
+    logger, records = logging.getLogger("tifffile"), list[logging.LogRecord]()
+    logger.addFilter(keep := records.append)  # type: ignore[arg-type]
+    try:
+        with decoding(path), tifffile.TiffFile(path) as file:
+            yield file
+            if any(re.search("page offset|corrupted", record.getMessage()) for record in records):
+                raise damaged("its list of pages is cut short")
+    finally:
+        logger.removeFilter(keep)  # type: ignore[arg-type]
