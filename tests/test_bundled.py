@@ -8,25 +8,27 @@ import pytest
 import clap_pyro
 from clap_pyro.runtime.trained import BUNDLED
 
-SSE_2_AT_MOST = {
-    "boba-1": 5,
-    "boba-2": 150,
-    "crpm-triangle": 10,
-    "crpm-double-triangle": 13,
-    "crpm-circle": 35,
-    "crpm-double-circle": 50,
+# On the seeded samples below, which are small; docs/results.md has the full figures.
+SSE_2 = {
+    "boba-1": 0.35,
+    "boba-2": 95.7,
+    "crpm-triangle": 6.46,
+    "crpm-double-triangle": 7.14,
+    "crpm-circle": 9.71,
+    "crpm-double-circle": 6.16,
 }
+ROOM_SSE = {"2": 7.33, "5": 18.4}
+SLACK = 1.15
 
 
-@pytest.mark.parametrize(("name", "limit"), SSE_2_AT_MOST.items())
-def test_a_bundled_model_predicts_fresh_sequences(name, limit):
+@pytest.mark.parametrize(("name", "error"), SSE_2.items())
+def test_a_bundled_model_predicts_fresh_sequences(name, error):
     data = clap_pyro.generate(name, 100, seed=7)
     scores = clap_pyro.evaluate(clap_pyro.load(name), data, [2], repeats=2, concepts=False)
-    # The slack is for so small a sample; docs/results.md has the full figures.
-    assert scores["targets"]["2"]["mean"] < 1.5 * limit
+    assert scores["targets"]["2"]["mean"] < SLACK * error
 
 
-@pytest.mark.parametrize("name", [*SSE_2_AT_MOST, "room"])
+@pytest.mark.parametrize("name", [*SSE_2, "room"])
 def test_a_bundled_model_is_small_and_says_how_it_was_made(name):
     assert sum(file.stat().st_size for file in (BUNDLED / name).iterdir()) <= 3e6
     command = json.loads((BUNDLED / name / "run.json").read_text())["command"]
@@ -38,14 +40,14 @@ def test_edits_of_the_bundled_ball_are_clean():
     factors = clap_pyro.evaluate(clap_pyro.load("boba-1"), data, [2], repeats=1)["factors"]
     assert [factors[name]["concept"] for name in ("x", "y", "color")] == [0, 1, 2]
     for match in factors.values():
-        assert match["edit_error"] < match["no_edit_error"] / 10
+        assert match["edit_error"] < SLACK * 0.19 < match["no_edit_error"] / 500
 
 
-def test_the_bundled_room_halves_the_nearest_frames_error():
+def test_the_bundled_room_predicts_fresh_views():
     data = clap_pyro.generate("room", 12, seed=7)
     scores = clap_pyro.evaluate(clap_pyro.load("room"), data, [2, 5], frames=8, concepts=False)
-    for row in scores["targets"].values():
-        assert row["mean"] < row["nearest_frame"] / 2
+    for targets, error in ROOM_SSE.items():
+        assert scores["targets"][targets]["mean"] < SLACK * error
 
 
 def test_one_law_of_the_bundled_room_turns_the_camera_and_nothing_else():
@@ -55,7 +57,7 @@ def test_one_law_of_the_bundled_room_turns_the_camera_and_nothing_else():
     donors = clap_pyro.Sequences(np.roll(backwards, 1, 0), data.inputs)
     edited, unedited = clap_pyro.edit(model, data, [(donors, [viewpoint])]), data.to_array()
     error, no_edit = (np.square(a.astype("f4") - backwards).mean() for a in (edited, unedited))
-    assert error < no_edit / 5
+    assert error < SLACK * 17.7 < no_edit / 20
 
 
 def test_every_public_name_resolves():

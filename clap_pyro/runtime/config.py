@@ -1,12 +1,15 @@
 """The typed configuration of a run. Its sections are the tables of a TOML file."""
 
+import re
 import tomllib
+import unicodedata
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 import charset_normalizer
 import numpy as np
 from pydantic import (
+    AfterValidator,
     BaseModel,
     ConfigDict,
     Field,
@@ -26,6 +29,13 @@ Share = Annotated[float, Field(ge=0, le=1)]
 ShareBelowOne = Annotated[float, Field(ge=0, lt=1)]
 Count = Annotated[int, Field(gt=0, le=2**16)]
 Side = Annotated[int, Field(ge=8, le=512, multiple_of=8)]
+Name = Annotated[
+    str,
+    AfterValidator(
+        lambda name: name if ":" in name else unicodedata.normalize("NFKC", name).lower()
+    ),
+]
+"""A built-in part, however it was typed, or ``package.module:Class``."""
 Options = dict[str, dict[str, Any]]
 """A table of options for each name."""
 Schedule = NonNegativeFloat | Annotated[list[tuple[Share, NonNegativeFloat]], Field(min_length=1)]
@@ -47,17 +57,17 @@ class ModelConfig(Section):
     kind: Literal["clap", "np", "gqn"] = "clap"
     concepts: Annotated[int, Field(ge=1, le=512)] = 4
     concept_size: Annotated[int, Field(ge=1, le=64)] = 1
-    law: Annotated[list[str], Field(min_length=1, max_length=64)] = ["np"]
+    law: Annotated[list[Name], Field(min_length=1, max_length=64)] = ["np"]
     still: list[NonNegativeInt] = []
     """The concepts that follow the law ``still``, where ``law`` names one family for the rest."""
     law_options: Options = {}
-    networks: str = "patch"
+    networks: Name = "patch"
     network_options: Options = {}
-    encoder: str | None = None
+    encoder: Name | None = None
     encoder_options: Options = {}
-    decoder: str | None = None
+    decoder: Name | None = None
     decoder_options: Options = {}
-    likelihood: str = "normal"
+    likelihood: Name = "normal"
     likelihood_options: Options = {}
     baseline_options: Options = {}
     instances: dict[str, int] = {}
@@ -211,11 +221,18 @@ def explain(error: ValidationError) -> str:
 
 def read_toml(path: PathLike) -> dict[str, Any]:
     try:
-        text = charset_normalizer.from_path(path).best()
-        if text is None:
+        decoded = charset_normalizer.from_path(path).best()
+        if decoded is None:
             raise InputError(f"{path} is not text. Give --config a TOML file.")
-        return tomllib.loads("\n".join(str(text).splitlines()))
+        # Text pasted from a page has no-break spaces.
+        lines = re.split(r"\r\n?|\n", str(decoded).replace("\xa0", " "))
+        return tomllib.loads("\n".join(lines))
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check --config.") from error
     except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path} is not TOML: {error}. Correct it.") from error
+        place = re.search(r"at line (\d+)", str(error))
+        line = lines[int(place[1]) - 1 if place else -1]
+        raise InputError(
+            f"{path} is not TOML: {error}: {line[:100]!r}. Each line is a [table], a # comment, or "
+            'key = value, with text in straight quotes: law = "gp".'
+        ) from error

@@ -97,7 +97,7 @@ def _check_gradients(module: nn.Module, result: Tensor, source: Tensor | None) -
     _require(bool(result.isfinite().all()), "the result is not finite")
     if result.requires_grad:
         (result * torch.randn_like(result)).sum().backward()
-    tensors = dict(module.named_parameters())
+    tensors: dict[str, Tensor] = dict(module.named_parameters())
     if source is not None:
         _require(source.grad is not None and bool(source.grad.any()), "none reaches its input")
         tensors["its input"] = source

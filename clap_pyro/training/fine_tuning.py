@@ -11,18 +11,20 @@ from clap_pyro.registry import LAWS
 from clap_pyro.runtime.checkpoints import Checkpoint
 from clap_pyro.runtime.config import Config, TrainingConfig, scheduled
 from clap_pyro.runtime.domain import Domain
+from clap_pyro.runtime.folder import RunFolder
+from clap_pyro.runtime.notes import Notes
 from clap_pyro.training.corpus import Corpus
 from clap_pyro.training.needs import suited, with_inherited_options
 from clap_pyro.training.presets import preset as preset_named
 from clap_pyro.training.request import Request
 from clap_pyro.training.start import SavedRun, Start
 
-_MINUTES, _FROZEN_MINUTES = 5.0, 0.15
+_MINUTES, _FROZEN_MINUTES = 5.0, 0.1
 _GENTLE_RATE = 1e-3
 _CACHED_FRAMES_A_MINUTE = 60_000
 _MAY_CHANGE = {
     *("law", "law_options", "likelihood", "likelihood_options", "instances"),
-    *("period", "sigma_z", "sigma_x"),
+    *("still", "period", "sigma_z", "sigma_x"),
 }
 
 
@@ -79,12 +81,10 @@ class FineTuned(Start):
             stays = name in self.kept and same_inputs
             was = f"groups.{list(old.law_groups).index(name)}." if stays else None
             homes[f"groups.{number}."] = was
-        if (new.likelihood, new.likelihood_options.get(new.likelihood)) != (
-            old.likelihood,
-            old.likelihood_options.get(old.likelihood, {}),
-        ):
+        if new.likelihood_options != {old.likelihood: {}} | old.likelihood_options:
             homes["likelihood."] = None
-        if domain.fingerprint != before.fingerprint and (domain.source or 0) != before.source:
+        same_set = domain.source is not None and domain.source == before.source
+        if not same_set and domain.fingerprint != before.fingerprint:
             homes["mean_image"] = None  # It is a baseline for the data in hand.
         saved = self.model.weights.section("network")
         for key in list(weights):
@@ -94,6 +94,12 @@ class FineTuned(Start):
                 if (old_key := home + key.removeprefix(part)) in saved:
                     weights[key] = saved[old_key]
         Checkpoint.of({}, network=weights).restore(network)
+
+    def pass_on_names(self, folder: RunFolder) -> None:
+        if self.config.training.freeze:
+            count = self.config.model.concepts
+            names = Notes.read(self.model.path, count).names
+            Notes.read(folder.path, count).model_copy(update={"names": names}).write(folder.path)
 
 
 def _check_fit(base: Config, asked: Config) -> None:

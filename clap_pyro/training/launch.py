@@ -28,6 +28,7 @@ from clap_pyro.training.monitor import check_tensorboard
 from clap_pyro.training.presets import preset_for
 from clap_pyro.training.request import Request
 from clap_pyro.training.search import searched
+from clap_pyro.training.sequence_task import SequenceTask
 from clap_pyro.training.sources import default_folder, own_preset
 from clap_pyro.training.start import Resumed, SavedRun, Start, check_room
 
@@ -99,10 +100,8 @@ def train(
         "training.compile": compile,
     }
     if isinstance(start_from, TrainedModel):  # Its code is imported already.
-        start_from, allow = (
-            start_from.path,
-            joined(allow, set(map(type, start_from.network.modules()))),
-        )
+        allow = joined(allow, set(map(type, start_from.network.modules())))
+        start_from = start_from.path
     request, place = Request.of(config, settings, allow), devices.choose_device(device)
 
     with devices.process_group(place), ExitStack() as stack:
@@ -125,15 +124,7 @@ def train(
             start = searched(start, corpus, request, place)
         task = new_task(start, corpus, request, place)
         network, chosen, domain = task.network, task.config, task.feed.domain
-        description = {
-            "preset": start.preset,
-            "from": start.origin,
-            "config": chosen.model_dump(),
-            "domain": domain.model_dump(),
-        }
-        devices.on_leader(
-            lambda: folder.describe(description | {"data": corpus.record.model_dump()})
-        )
+        devices.on_leader(lambda: folder.describe(_description(start, task, corpus)))
 
         if chosen.model.networks == "paper" or chosen.model.kind == "gqn":
             stack.enter_context(reused_memory())
@@ -142,13 +133,13 @@ def train(
         network.param_name = param_name
         best = devices.on_leader(folder.checkpoint)
     best.restore(network)
-    if devices.rank() == 0:
-        _judge(best.note)
     for module in network.modules():
         if isinstance(module, Autoencoder):
             module.autocast = False
     if devices.rank() == 0:
         record_kinds(folder.path, network.eval(), task.feed, task.usable)
+        start.pass_on_names(folder)
+        _judge(best.note)
     return TrainedModel(network.eval(), chosen, domain, folder.path)
 
 
@@ -176,6 +167,16 @@ def _start(
     if start.config.training.tensorboard:
         check_tensorboard()
     return start
+
+
+def _description(start: Start, task: SequenceTask, corpus: Corpus) -> dict[str, Any]:
+    return {
+        "preset": start.preset,
+        "from": start.origin,
+        "config": task.config.model_dump(),
+        "domain": task.feed.domain.model_dump(),
+        "data": corpus.record.model_dump(),
+    }
 
 
 def _judge(best: Mapping[str, float]) -> None:

@@ -18,6 +18,7 @@ from clap_pyro.training.task import Task
 from clap_pyro.training.validation import Validator
 
 _LEAST_BLUR = 0.25
+_FEW_PARAMETERS = 100
 _CACHED_PIXELS_A_MINUTE = 2e9
 _CACHED_PIXELS_AT_MOST = 4e9
 
@@ -107,7 +108,17 @@ class SequenceTask(Task):
         return {"validation": score, "nearest_frame": self.validator.nearest_frame}
 
     def parameter_groups(self) -> list[dict[str, Any]]:
-        return [{"params": list(self.network.parameters()), "betas": self.settings.adam_betas}]
+        betas = self.settings.adam_betas
+        if not (self.settings.freeze and isinstance(self.network, HasLaws)):
+            return [{"params": list(self.network.parameters()), "betas": betas}]
+        groups = []
+        for law in self.network.law_groups():
+            # In the few steps of a frozen run, a kernel's or a prior's constants have far to go.
+            few = sum(p.numel() for p in law.parameters()) <= _FEW_PARAMETERS * len(law.concepts)
+            groups.append(
+                {"params": list(law.parameters()), "betas": betas, "speed": 10 if few else 1}
+            )
+        return groups
 
     def learning_rate(self, progress: float) -> float:
         if progress < self.laws_from:

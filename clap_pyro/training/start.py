@@ -1,4 +1,4 @@
-"""Where a training starts: from a preset, or from its own folder's run."""
+"""Where a training starts: from a preset, or from the run in its own folder."""
 
 import logging
 import os
@@ -46,7 +46,7 @@ class SavedRun:
 
 @dataclass(frozen=True)
 class Start:
-    """A new run, with fresh weights. Subclasses start from an ``earlier`` one.
+    """A new run, with fresh weights. Subclasses start from an earlier one.
 
     :param preset: None while the data have yet to decide it.
     :param origin: the model that the run was fine-tuned from.
@@ -76,6 +76,9 @@ class Start:
 
     def set_weights(self, network: ConditionalModel, domain: Domain) -> None:
         """Replace the fresh weights that should not be."""
+
+    def pass_on_names(self, folder: RunFolder) -> None:
+        """Give the finished run any names of concepts that still hold."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -59,6 +59,14 @@ def test_a_mistake_names_its_key(changes, message):
         resolved(Config().updated(changes).model)
 
 
+def test_a_config_file_as_people_type_it(tmp_path):
+    (file := tmp_path / "c.toml").write_text('[model]\nlaw =\xa0"GP"\nconcepts = 3\n', "utf-8")
+    assert Config().updated(read_toml(file)).model.concept_laws == ["gp"] * 3
+    file.write_text("[model]\nlaw = gp\n")
+    with pytest.raises(InputError, match=r"line 2.*'law = gp'.*quotes"):
+        read_toml(file)
+
+
 def test_a_schedule_joins_its_knots():
     assert [scheduled([(0.2, 0), (0.6, 8)], at) for at in (0, 0.3, 1)] == pytest.approx([0, 2, 8])
 

@@ -12,6 +12,7 @@ from torch import nn
 import clap_pyro
 from clap_pyro import InputError, RandomFunction, Sequences
 from clap_pyro.cli import main
+from clap_pyro.runtime.notes import ConceptName, Notes
 
 pytestmark = pytest.mark.filterwarnings("ignore:The model does not beat")
 RELEASED = Path(__file__).parents[1] / "released" / "format-1"
@@ -38,10 +39,14 @@ class Average(RandomFunction):
 @pytest.mark.parametrize("law", [None, "cnp,gp", Average])
 def test_frozen_networks_stay_bit_for_bit(tmp_path, quick_train, dots, law):
     parent, data = quick_train(dots(), tmp_path / "a", encoder=Normalised), dots(seed=1)
+    names = [ConceptName(concept=0, name="x", score=1)]
+    Notes(names=names).write(parent.path)
     settings = {"start_from": parent, "freeze": "networks", "law": law}
     child = train(data, tmp_path / "b", **settings)
     assert_same(child.network.autoencoder, parent.network.autoencoder)
     assert "reconstruction" not in child.history()[0]
+    assert Notes.read(child.path, 2).names == names
+    Notes().write(child.path)
 
     shutil.rmtree(parent.path)
     allow = [Normalised, Average]
@@ -52,6 +57,14 @@ def test_frozen_networks_stay_bit_for_bit(tmp_path, quick_train, dots, law):
         np.testing.assert_array_equal(loaded.encode(data), parent.encode(data))
 
 
+def test_laws_without_parameters_spend_no_budget(tmp_path, quick_train, dots):
+    parent = quick_train(dots(), tmp_path / "a")
+    child = train(
+        dots(), tmp_path / "b", start_from=parent, freeze="networks", law=Average, steps=None
+    )
+    assert [row["step"] for row in child.history()] == [1]
+
+
 def test_a_new_law_on_a_bundled_models_concepts_beats_the_mean_image(tmp_path):
     line = f"train boba-1 --from boba-1 --freeze networks --law gp --steps 60 --out {tmp_path}/r"
     (tmp_path / "c.toml").write_text("training.sequences = 50")
@@ -59,7 +72,7 @@ def test_a_new_law_on_a_bundled_models_concepts_beats_the_mean_image(tmp_path):
     model, data = clap_pyro.load(tmp_path / "r"), clap_pyro.generate("boba-1", 50, seed=7)
     np.testing.assert_array_equal(model.encode(data), clap_pyro.load("boba-1").encode(data))
     scores = clap_pyro.evaluate(model, data, [2], repeats=1, concepts=False)["targets"]["2"]
-    assert scores["mean"] < scores["mean_image"] / 3
+    assert scores["mean"] < scores["mean_image"] / 5
 
 
 def test_fine_tuning_starts_where_the_model_stood(tmp_path, quick_train, dots):

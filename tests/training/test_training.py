@@ -77,10 +77,21 @@ def test_few_sequences_hold_out_frames_and_many_hold_out_sequences(dots):
 
 
 @pytest.mark.parametrize("lengths", [[1], [2], [3, 40, 1], [200]])
-def test_any_lengths_train_and_predict(tmp_path, quick_train, dots, lengths):
-    frames = [dots(1, length).to_array()[0] for length in lengths]
-    model = quick_train(frames, tmp_path)
-    np.testing.assert_array_equal(model.predict(frames)[0, : lengths[0]], frames[0])
+def test_any_lengths_train_and_predict(tmp_path, quick_train, lengths):
+    greys = [np.linspace(40, 220, max(lengths), dtype=np.uint8)[:length] for length in lengths]
+    frames = [np.tile(grey[:, None, None, None], (1, 16, 16, 1)) for grey in greys]
+    config = {
+        "episodes": {"blur": 0},
+        "objective": {"beta_target": 0.01, "beta_function": 0.01},
+        "training": {"batch_size": 2, "learning_rate": 0.01},
+    }
+    model = quick_train(frames, tmp_path, config, steps=80)
+    truth = max(frames, key=len)
+    hidden = range(1, len(truth) - 1, 2)
+    drawn = model.predict([truth], hidden, at=np.arange(len(truth)))[0]
+    error, spread = (np.square(a - 1.0 * truth).mean() for a in (drawn, truth.mean(0)))
+    # One frame has no spread about its mean image, so it is allowed a few grey levels.
+    assert error < max(spread / 20, 9)
 
 
 @pytest.mark.parametrize("kind", ["np", "gqn"])
