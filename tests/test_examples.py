@@ -36,7 +36,6 @@ def example(tmp_path, monkeypatch, capsys):
     monkeypatch.syspath_prepend(EXAMPLES)
     monkeypatch.setattr("clap_pyro.data.readers.dispatch.builtin", partial(builtin, count=8))
     monkeypatch.setattr("clap_pyro.training.validation._EPISODES_OF_FRAMES", 8)
-    monkeypatch.setattr("clap_pyro.analysis.report._SCORED_FRAMES", 60)
     generate = clap_pyro.generate
     monkeypatch.setattr(
         clap_pyro,
