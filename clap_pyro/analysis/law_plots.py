@@ -78,8 +78,9 @@ def law_chart(
         ):
             values[..., a, :] -= 2 * np.round((values[..., a, :] - near[:, a]) / 2)
 
-    names = concept_names(model)
-    figure, panels = _panels(len(concepts), columns=min(len(concepts), 4), width=3.2, legend=0.35)
+    names, rows = concept_names(model), -(-len(concepts) // 4)
+    columns = -(-len(concepts) // rows)
+    figure, panels = _panels(len(concepts), columns=columns, width=3.2, legend=0.35)
     for axes, a in zip(panels, concepts, strict=True):
         name = names.get(a)
         axes.set_xlabel(label)

@@ -22,6 +22,7 @@ from clap_pyro.runtime.trained import Data, TrainedModel
 logger = logging.getLogger(__name__)
 
 _DRAWS = 2
+_SCORED_SEQUENCES = 16
 _EXAMPLE_FRAMES = 96
 
 
@@ -51,7 +52,8 @@ def _contents(model: TrainedModel, sequences: Sequences, seed: int) -> dict[str,
     trial, history = Trial(model, sequences, seed), model.history()
     verdict, counts = verdict_of(trial), trial.data.observed.sum(1)
     # Sequences with the most frames make the best examples.
-    examples = [_excerpt(model, trial.data[row]) for row in np.argsort(-counts, kind="stable")[:2]]
+    fullest = trial.data[np.argsort(-counts, kind="stable")]
+    examples = [_excerpt(model, fullest[row]) for row in range(min(len(fullest), 2))]
     page = {
         "name": model.path.resolve().name,
         "model": model.config.model,
@@ -65,7 +67,7 @@ def _contents(model: TrainedModel, sequences: Sequences, seed: int) -> dict[str,
     }
     if counts.max() > 1:
         page["scores"] = evaluate(
-            model, trial.data, repeats=2, concepts=False, laws=False, seed=seed
+            model, fullest[:_SCORED_SEQUENCES], repeats=2, concepts=False, laws=False, seed=seed
         )
     if verdict.kinds:
         example = examples[0]

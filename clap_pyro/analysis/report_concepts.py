@@ -20,7 +20,7 @@ from clap_pyro.runtime.trained import TrainedModel
 
 _TRACKS_FROM = 0.9
 _MOST_SHOWN, _MOST_STILL, _MOST_SWAPS = 12, 3, 4
-_RECONSTRUCTIONS, _EDITED_SEQUENCES = 12, 8
+_RECONSTRUCTIONS, _EDITED_SEQUENCES, _SWAPPED_FRAMES = 12, 8, 32
 
 
 @torch.no_grad()
@@ -118,10 +118,11 @@ def _swaps(
     swaps |= {titles[a]: [a] for a in shown[:_MOST_SWAPS] if a not in still}
     # The donor's frames at the example's own inputs, or the nearest to them.
     theirs, ours = (model.domain.inputs_for(sequence)[0] for sequence in (donor, example))
-    seen = np.flatnonzero(donor.observed[0])
+    played = np.s_[:: -(-len(ours) // _SWAPPED_FRAMES)]
+    ours, seen = ours[played], np.flatnonzero(donor.observed[0])
     nearest = seen[np.linalg.norm(ours[:, None] - theirs[seen], axis=-1).argmin(1)]
     strips = [
-        Strip("sequence", example.to_array()[0], shown=example.observed[0]),
+        Strip("sequence", example.to_array()[0, played], shown=example.observed[0, played]),
         Strip("donor", donor.frames(0, nearest)),
     ]
     laws, given = parse_laws(model, example), parse_laws(model, donor)
