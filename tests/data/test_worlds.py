@@ -39,6 +39,12 @@ def test_forms_periods_and_symmetries_are_true(name):
             assert np.linalg.lstsq(np.stack(basis, 1), values, rcond=None)[1] < 1e-12
 
 
+def test_a_digits_ink_is_centred_on_its_place():
+    ink = generator_info("digit").render([(seed, 30, 36) for seed in range(20)])[..., 0] / 255
+    places = np.stack([ink.sum(1), ink.sum(2)], 1) @ (np.arange(64) + 0.5)
+    assert np.abs(places / ink.sum((1, 2))[:, None] - (30, 36)).mean() < 0.05
+
+
 def test_a_picture_is_drawn_where_and_how_its_factors_say():
     pictures = np.random.default_rng(0).integers(0, 256, (3, 28, 28), np.uint8)
     render = picture_world(pictures, turns=True).info.render

@@ -73,10 +73,14 @@ def _digit(seed: int) -> Image.Image:
     points = (points + rng.normal(0, 0.45, points.shape)) * rng.uniform((1.3, 1.7), (2.0, 2.1))
     points[:, 0] -= rng.normal(0.1, 0.2) * points[:, 1]
     path = CubicSpline(np.linspace(0, 1, len(points)), points)(np.linspace(0, 1, 100))
-    x, y = (path - path.mean(0)).clip(-11, 11).T
-    centres = np.arange(_STAMP)[:, None] + 0.5 - _STAMP / 2
-    distance = np.sqrt(((centres - x) ** 2 + (centres[:, None] - y) ** 2).min(-1))
-    ink = (0.5 + (rng.uniform(1.0, 1.8) - distance) / 1.3).clip(0, 1)
+    centres, pen = np.arange(_STAMP) + 0.5 - _STAMP / 2, rng.uniform(1.0, 1.8)
+    middle = path.mean(0)
+    # The second pass centres the ink, so that a frame alone tells where the digit is.
+    for _ in range(2):
+        x, y = (path - middle).clip(-11, 11).T
+        squares = (centres[:, None] - x) ** 2 + (centres[:, None, None] - y) ** 2
+        ink = (0.5 + (pen - np.sqrt(squares.min(-1))) / 1.3).clip(0, 1)
+        middle += np.array([ink.sum(0), ink.sum(1)]) @ centres / ink.sum()
     return Image.fromarray((255 * ink + 0.5).astype(np.uint8))
 
 
