@@ -20,6 +20,7 @@ _SCORED_PIXELS = 240 * 64 * 64
 _HELD_BYTES = 2**26
 _LONGEST_GAP, _MOST_GAPS = 12, 6
 _HARDLY_MOVES = 0.05
+_CLEARLY = 0.5
 
 
 class Trial:
@@ -149,7 +150,7 @@ def _pose_error(redrawn: Tensor, swapped: Tensor, rows: np.ndarray) -> float:
         )
         likeness = first @ second.T
         best, frames = likeness.max(1)
-        is_off = likeness.diagonal() < best - 0.5
+        is_off = likeness.diagonal() < best - _CLEARLY
         total += (sse(after[frames], after) * is_off).sum().item()
     return total / len(rows)
 
