@@ -133,7 +133,7 @@ def _backend(jobs: int, dask: str | None) -> Iterator[None]:
     try:
         from distributed import Client, LocalCluster
     except ImportError as error:
-        raise InputError('--dask needs the dask extra: pip install "clap_pyro[dask]".') from error
+        raise InputError('--dask needs an extra: in the clone, pip install ".[dask]".') from error
     with ExitStack() as stack:
         scheduler: str | LocalCluster = dask
         if dask == "local":

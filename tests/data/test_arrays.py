@@ -9,7 +9,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from clap_pyro.data import ReadOptions, Sequences, load_data, read
-from clap_pyro.data.readers import frames as array_frames
 from clap_pyro.data.readers import options
 from clap_pyro.errors import ClapWarning, InputError
 
@@ -89,6 +88,7 @@ def test_lists_and_memory_maps(tmp_path, rgb):
     data = load_data([rgb[0] / 255, rgb[1, :4] / 255])
     assert data.lengths.tolist() == [11, 4]
     assert np.array_equal(data.to_array()[data.observed], rgb[data.observed])
+    assert load_data([rgb[0, :1], rgb[1, :2]]).lengths.tolist() == [1, 2]
     mapped = np.load(save(tmp_path, "npy", images=rgb), mmap_mode="r")
     assert np.shares_memory(load_data(mapped).images, mapped)
 
@@ -189,8 +189,7 @@ def test_limits_are_refused_from_the_header(tmp_path, shape):
 
 @pytest.mark.parametrize("container", ["npy", "npz", "h5"])
 def test_large_files_stream_in_little_memory(tmp_path, monkeypatch, container):
-    for module in (array_frames, options):
-        monkeypatch.setattr(module, "STREAM_ABOVE_BYTES", 10**6)
+    monkeypatch.setattr(options, "STREAM_ABOVE_BYTES", 10**6)
     images = np.random.default_rng(0).integers(0, 256, (100, 10, 64, 64, 3), dtype=np.uint8)
     path = save(tmp_path, container, images=images)
     tracemalloc.start()

@@ -72,6 +72,8 @@ def test_matlab_files(tmp_path, blobs, save):
         save(path, {"movie": arranged(images, layout), "rate": np.full((1, 1), 25.0)})
         for options in (None, ReadOptions(layout=layout, stream=True)):
             assert np.array_equal(read(path, options).to_array(), images)
+    if save is save_matlab_7_3:
+        assert np.array_equal(read(path, ReadOptions(layout="CWHN")).images, images)
     images = blobs(3, 8, 32, 32)
     columns_first = images.swapaxes(2, 3).reshape(24, 1024) / 255
     save(path, {"fea": columns_first, "gnd": np.repeat([1.0, 2, 3], 8)[:, None]})
@@ -98,6 +100,8 @@ def test_joined_clips_are_cut(tmp_path, rgb, marks, stream):
     assert read(path, ReadOptions(cut=4)).lengths.tolist() == [4, 4, 3]
     with pytest.raises(InputError, match="--cut other"):
         read(path, ReadOptions(cut="other"))
+    np.savez(path, frames=rgb[0], lengths=[4, 2, 5])
+    assert np.array_equal(read(path).images, data.to_array())
 
 
 @pytest.mark.parametrize(("dtype", "fill"), [("i2", -9999), ("f4", 9.96921e36), ("f4", np.nan)])

@@ -94,7 +94,6 @@ def test_one_sequence(check, names):
         "2024-01-1{s}_{n:03}",
         "2024011{s}_{n:06}",
         "speed0.{s}5_frame{n}",
-        "t{s}_img{n}",
         "img_t{n:03}_z{s:03}_c1",
         "well{s}/img_t{n}_c1",
         "2024-01-0{n}_cam{s}",
@@ -111,6 +110,16 @@ def test_dates_that_could_be_either_way_round(check):
     with pytest.raises(InputError, match="--day-first"):
         check(names)
     check(names, day_first=True)
+
+
+def test_a_time_that_may_not_be_one(check):
+    with pytest.warns(ClapWarning, match="last number.*--pattern"):
+        check(["t1_img1", "t1_img2"], ["t2_img1", "t2_img2"])
+
+
+def test_masks_under_any_name_get_a_warning(write_folder, rgb):
+    with pytest.warns(ClapWarning, match="s1_frame is nearly black.*--pattern"):
+        read(write_folder([rgb[0], rgb[1] // 64]))
 
 
 def test_a_pattern_says_which_number_counts(check):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from clap_pyro.data import pixels, stores, validation
 from clap_pyro.data.generators.matrices import GRID
 from clap_pyro.data.readers.account import Account, some
 from clap_pyro.data.readers.containers import StoredArray
-from clap_pyro.data.readers.frames import Regrouped, open_images, ready
+from clap_pyro.data.readers.frames import Regrouped, open_images
 from clap_pyro.data.readers.layout import (
     CANONICAL,
     canonical_shape,
@@ -48,6 +49,8 @@ def read_arrays(arrays: Arrays, options: ReadOptions, size: SizeRule) -> tuple[S
     else:
         layout = find_layout(array, given, side)
     count, length, height, width, _ = canonical_shape(array.shape, layout)
+    if count == 1 and "lengths" in side and math.prod(side["lengths"].shape) > 1:
+        options = replace(options, cut=options.cut or group + "lengths")
     pixels.check_limits(0 if options.cut else length, height, width)
 
     grid = count, length
@@ -58,7 +61,7 @@ def read_arrays(arrays: Arrays, options: ReadOptions, size: SizeRule) -> tuple[S
     inputs = validation.as_inputs(inputs, grid)
     names = tuple(np.ravel(values.get("factor_names", ())).astype(str).tolist())
     factors = validation.as_factors(values.get("factors"), names, grid)
-    array = ready(array, options)
+    array = array.ready(options.stream)
     images = open_images(array, layout, observed, options, size)
     if not (is_ours or options.layout or side or array.fills):
         check_layout(array, layout, images)

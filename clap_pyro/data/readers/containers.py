@@ -17,6 +17,7 @@ from typing import IO, Any
 import numpy as np
 
 from clap_pyro.data.cache import cache_folder
+from clap_pyro.data.readers import options
 from clap_pyro.data.readers.failures import damaged, decoding
 from clap_pyro.errors import InputError
 from clap_pyro.files import atomic_path
@@ -46,6 +47,11 @@ class StoredArray:
     def streamable(self) -> "StoredArray":
         """The same array, checked and ready for many small reads."""
         return self
+
+    def ready(self, stream: bool | None) -> "StoredArray":
+        if stream or math.prod(self.shape) * self.dtype.itemsize > options.STREAM_ABOVE_BYTES:
+            return self.streamable()
+        return held(self.load(), self.fills, self.is_matlab)
 
 
 def held(array: np.ndarray, fills: tuple[float, ...] = (), is_matlab: bool = False) -> StoredArray:

@@ -122,13 +122,13 @@ def _read_file(path: Path, options: ReadOptions, size: SizeRule) -> tuple[Sequen
 def _from_memory(source: Any, options: ReadOptions, size: SizeRule) -> tuple[Sequences, Account]:
     arrays = {}
     if isinstance(source, list | tuple) and len({len(item) for item in source}) > 1:
-        if len({np.shape(item)[1:] for item in source}) > 1:
-            raise InputError("The sequences' frames differ in shape. Give them all one shape.")
+        if len({np.shape(item)[1:] for item in source}) > 1 or not all(map(len, source)):
+            raise InputError("Give every sequence some frames, and all frames one shape.")
         # Read as one long sequence, so that all share one pixel range and one colour mode.
-        arrays["ends"] = held(np.cumsum([0, *map(len, source)]))
+        arrays["items"] = held(np.repeat(range(len(source)), list(map(len, source))))
         source = np.concatenate(source)
         layout = options.layout or ("NCHW" if source.ndim == 4 and source.shape[3] > 4 else None)
-        options = replace(options, layout=layout, cut="ends")
+        options = replace(options, layout=layout, cut="items")
     array = source if isinstance(source, np.ndarray) else validation.numbers(source, "images")
     stream = options.stream if isinstance(array, np.memmap) else False
     options = replace(options, key=None, stream=stream)

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path, PurePath
 
+import numpy as np
+
 from clap_pyro.data import pixels
 from clap_pyro.data.readers.account import Account, SequenceName, some
 from clap_pyro.data.readers.clips import SUFFIXES, open_clips, read_clips
@@ -16,7 +18,7 @@ from clap_pyro.data.sequences import Sequences
 from clap_pyro.errors import InputError, warn
 
 _NO_FRAME = re.compile(
-    r"mask|(?<![a-z])(label|lbl|seg|segmentation|annotation|gt|thumb|thumbnail|preview)s?(?![a-z])"
+    r"mask|thumbnail|(?<![a-z])(label|lbl|seg|segmentation|annotation|gt|thumb|preview)s?(?![a-z])"
 )
 
 
@@ -72,6 +74,12 @@ def read_folder(
             "the folder holds no numbered images. Name the frames like frame0.png, frame1.png "
             "(PNG, JPEG, PGM or TIFF), or give the path of a data file."
         )
+    peaks = [
+        data.frames(s, np.flatnonzero(seen)[:32]).max() for s, seen in enumerate(data.observed)
+    ]
+    if min(peaks) < 16 and max(peaks) > 127 and not options.pattern:
+        dark = account.names[peaks.index(min(peaks))].label
+        warn(f"Sequence {dark} is nearly black, as labels are. Choose the frames with --pattern.")
     account.ignored = [str(path) for path in media if path not in used]
     numbered = [name for name in account.ignored if split_number(PurePath(name).stem)]
     if numbered and not options.pattern:

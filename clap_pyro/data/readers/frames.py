@@ -6,17 +6,11 @@ from functools import partial
 import numpy as np
 
 from clap_pyro.data import pixels, stores
-from clap_pyro.data.readers.containers import StoredArray, held
+from clap_pyro.data.readers.containers import StoredArray
 from clap_pyro.data.readers.layout import CANONICAL, arrange, canonical_shape
-from clap_pyro.data.readers.options import STREAM_ABOVE_BYTES, ReadOptions, SizeRule, wanted_size
+from clap_pyro.data.readers.options import ReadOptions, SizeRule, wanted_size
 from clap_pyro.data.sequences import log_resizing
 from clap_pyro.errors import warn
-
-
-def ready(array: StoredArray, options: ReadOptions) -> StoredArray:
-    if options.stream or math.prod(array.shape) * array.dtype.itemsize > STREAM_ABOVE_BYTES:
-        return array.streamable()
-    return held(array.load(), array.fills)
 
 
 def open_images(

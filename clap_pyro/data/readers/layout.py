@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from itertools import product
+from pathlib import Path
 
 import numpy as np
 
@@ -21,6 +22,8 @@ def find_layout(array: StoredArray, given: str | None, hints: Mapping[str, Store
     """A letter for each axis. ``hints`` holds the file's inputs, flags and factors."""
     shape = array.shape
     if given:
+        if array.is_matlab and "WH" in given.upper() and isinstance(array.source, Path):
+            given = given[::-1]  # the axes of a version 7.3 file, in the order that HDF5 shows
         if len(given) != len(shape) or canonical_shape(shape, given.upper())[4] > 4:
             raise InputError(
                 f"--layout {given} does not fit images of shape {shape}. Give a letter for each "
@@ -81,7 +84,7 @@ def unflatten(array: StoredArray, options: ReadOptions) -> tuple[StoredArray, st
         is_long = len(shape) == 2 or (len(shape) == 3 and shape[2] > 2 * shape[1])
         if not is_long or side < 8 or side**2 != shape[-1] or len(layout or "") == len(shape):
             return array, layout
-        array, frame = held(array.load(), array.fills, array.is_matlab), (side, side)
+        array, frame = array.ready(options.stream), (side, side)
         # In a flattened frame, values a whole row apart are neighbours.
         if len(shape) == 3 and _roughness(array, 2, side) >= 0.8 * _roughness(array, 2, side // 2):
             return array, layout
@@ -101,8 +104,10 @@ def unflatten(array: StoredArray, options: ReadOptions) -> tuple[StoredArray, st
 def check_layout(array: StoredArray, layout: str, images: stores.Images) -> None:
     """Warn where the frames speak against a layout that was chosen by shape alone."""
     _, _, height, width, _ = canonical_shape(array.shape, layout)
-    rivals = [] if height == width > 4 else _time_last(array.shape)
-    rivals = [x for x in rivals if _oddness(array, x) < _oddness(array, layout) - 0.05]
+    rivals = [] if height == width > 4 or layout[-1] == "C" else _time_last(array.shape)
+    # Sequences are seldom last, so that takes more evidence.
+    margins = {rival: 0.6 if rival[-1] == "S" else 0.05 for rival in rivals}
+    rivals = [x for x in rivals if _oddness(array, x) + margins[x] < _oddness(array, layout)]
     if _is_time_first(images):
         rivals.append(layout.translate(str.maketrans("SN", "NS")))
     remedies = [f"--layout {rival}" for rival in rivals]

@@ -14,7 +14,7 @@ from clap_pyro.data.readers.account import Account
 from clap_pyro.data.readers.arrays import Arrays, read_arrays
 from clap_pyro.data.readers.containers import held, open_arrays
 from clap_pyro.data.readers.failures import naming
-from clap_pyro.data.readers.frames import Regrouped, open_images, ready
+from clap_pyro.data.readers.frames import Regrouped, open_images
 from clap_pyro.data.readers.options import ReadOptions, SizeRule
 from clap_pyro.data.sequences import Sequences
 from clap_pyro.errors import InputError
@@ -62,7 +62,7 @@ def read_scenes(
         return None
     total, height, width, _ = arrays["images"].shape
     pixels.check_limits(_VIEWS, height, width)
-    array = ready(arrays["images"], options)
+    array = arrays["images"].ready(options.stream)
     images = open_images(array, "NHWC", np.ones((1, total), bool), options, size)
     grids = np.arange(total, dtype=np.int32).reshape(-1, _VIEWS, _VIEWS)
     rows = np.concatenate([grids, grids.swapaxes(1, 2)], axis=1).reshape(-1, _VIEWS)

@@ -8,6 +8,7 @@ from pathlib import PurePath
 import numpy as np
 
 from clap_pyro.data.readers.dates import MONTH, NAMED_DAY, read_dates
+from clap_pyro.errors import warn
 
 COUNTER = "the names' frame numbers"
 
@@ -23,10 +24,10 @@ _KINDS = {
     "the names' dates and times": rf"{_DAY}(?:[-_. t]*| at ){_HOUR}",
     "the names' dates": _DAY,
     "the names' clock times": r"(?P<h>\d\d)[-_.:h](?P<m>[0-5]\d)[-_.:m](?P<s>[0-5]\d)(?P<f>\.\d+)?",
-    "the names' values": r"−?\d+[.,]\d+|−\d+|\d{10,}",
+    "the names' values": r"−?\d+[.,]\d+|−\d+|[1-9]\d{9,}",
 }
 _TIME_LABEL = re.compile(r"(?<![a-z])(t|tp|time|frame)[-_= ]?$")
-_OTHER_LABEL = re.compile(r"(?<![a-z])([zcwsp]|ch|channel|pos|xy|slice|cam|camera)[-_= ]?$")
+_OTHER_LABEL = re.compile(r"(?<![a-z])([zcwsp]|ch|channel|pos|xy|slice|well|cam|camera)[-_= ]?$")
 
 
 def split_number(stem: str) -> tuple[str, int] | None:
@@ -51,7 +52,9 @@ def place_names(
     order, places = COUNTER, {}
     for stems in forms.values():
         for kind, pattern in _KINDS.items():
-            found = _place(stems, pattern, day_first)
+            found = re.search(pattern, "/".join(stems.values())) and _place(
+                stems, pattern, day_first
+            )
             if found and not _counts(found, kind):
                 order = kind
                 break
@@ -107,6 +110,11 @@ def _time_field(columns: list[tuple], folders: list[PurePath]) -> tuple[int, set
     time = varying[-1] if varying else len(columns) - 1
     if timed and (timed[-1] in unique or _OTHER_LABEL.search(labels[time])):
         time = timed[-1]
+    elif timed and timed[-1] != time and not unique and not columns[timed[-1]][0]["special"]:
+        warn(
+            f"In names like {columns[0][0].string} the last number that changes is taken to count "
+            "the frames. Confirm or change that with a --pattern like 'img_t#_*.png'."
+        )
     elif unique:  # the one most like a counter
         digits = {k: [float(re.sub(r"\D", "", match[0])) for match in columns[k]] for k in unique}
         time = min(reversed(unique), key=lambda k: max(digits[k]) - min(digits[k]))

@@ -36,7 +36,7 @@ def read_table(path: Path) -> Table:
 
     with decoding(path):
         text = _text(path.read_bytes())
-        dialect = clevercsv.Detector().detect(text[:20_000], delimiters=list(",;\t|"))
+        dialect = clevercsv.Detector().detect(text[:8000], delimiters=list(",;\t|"))
         delimiter = (dialect and dialect.delimiter) or ","
         rows = _rows(text, delimiter)
         filled = [line for line, row in rows.items() if any(map(cells.is_value, row))]
