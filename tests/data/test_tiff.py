@@ -21,7 +21,7 @@ def test_hyperstacks(tmp_path, rgb, kind):
         return read(path, ReadOptions(**options)).images
 
     grey, planes = rgb[..., 0], np.moveaxis(rgb[0], 3, 1)
-    for axes in ("TYX", "ZYX"):
+    for axes in ("TYX", "ZYX", "CYX"):
         assert np.array_equal(stack(grey[0], axes), rgb[:1, ..., :1])
     assert np.array_equal(stack(planes, "TCYX"), rgb[:1])
     assert np.array_equal(stack(planes[:, :2], "TCYX"), rgb[:1] * [1, 1, 0])

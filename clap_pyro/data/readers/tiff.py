@@ -46,17 +46,15 @@ def _layout(stack: Any, given: str | None) -> str:
     if given:
         return find_layout(StoredArray(None, stack.shape, stack.dtype), given, {})
     letters = [_LETTERS.get(axis, "?") for axis in stack.axes]
-    if stack.axes == "CYX" and stack.shape[0] > 3:  # what ImageJ's format calls an unnamed axis
+    # A stack that was saved without naming its one axis has it called C.
+    if stack.axes == "CYXS" or (stack.axes == "CYX" and stack.shape[0] > 3):
         letters[0] = "N"
     for position in reversed([i for i, letter in enumerate(letters) if letter == "?"]):
         letters[position] = "C" if stack.shape[position] == 1 else "S" if "N" in letters else "N"
     layout = "".join(letters)
     has_depth = "Z" in stack.axes and "T" in stack.axes
-    if (
-        has_depth
-        or len(set(layout)) < len(layout)
-        or ("C" in stack.axes and stack.sizes["channel"] > 3)
-    ):
+    channels = canonical_shape(stack.shape, layout)[4]
+    if has_depth or len(set(layout)) < len(layout) or (channels > 3 and "S" not in stack.axes):
         each_alone = layout if has_depth else layout.replace("C", "S", 1)
         raise InputError(
             f"the stack has axes {stack.axes} of sizes {stack.shape}, so each depth or channel "
