@@ -3,15 +3,15 @@
 import argparse
 import math
 import os
-import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from clap_pyro.cli.data_options import add_data_options, read_options
+from clap_pyro.cli.values import Listed, Names
 from clap_pyro.data import BUILTIN_NAMES
 from clap_pyro.data.pixels import MAX_FRAMES
-from clap_pyro.files import check_output, protect
+from clap_pyro.files import protect
 
 if TYPE_CHECKING:
     from clap_pyro.data import Sequences
@@ -21,33 +21,12 @@ T = TypeVar("T")
 DATA_HELP = "a built-in name, such as boba-1, or a file or folder"
 
 
-class Parser(argparse.ArgumentParser):
-    def __init__(self, **settings: Any) -> None:
-        # Without abbreviations, a later flag can never change what an old command line means.
-        super().__init__(allow_abbrev=False, **settings)
-        self.register("action", None, _Store)
-        self._negative_number_matcher = re.compile(r"-\.?\d")  # So that -1,2 is a value.
-
-
-class _Listed(list[T]):
-    """What :func:`listed` parses."""
-
-
-class _Store(argparse.Action):
-    """The default action. A repeated flag keeps its last value, but adds to a list."""
-
-    def __call__(self, parser: Any, namespace: Any, values: Any, flag: Any = None) -> None:
-        before = getattr(namespace, self.dest, None)
-        joined = _Listed(before + values) if isinstance(before, _Listed) else values
-        setattr(namespace, self.dest, joined)
-
-
 def listed(kind: Callable[[str], T]) -> Callable[[str], list[T]]:
     """Values with commas between them. ``--hide 1 --hide 2`` means ``--hide 1,2``."""
 
     def parse(text: str) -> list[T]:
         try:
-            return _Listed(kind(part) for part in text.split(","))
+            return Listed(kind(part) for part in text.split(","))
         except ValueError:
             raise argparse.ArgumentTypeError(
                 f"{text!r} is not a list of numbers. Separate them with commas, as in 3,4"
@@ -93,7 +72,9 @@ def model_command(
     parser = commands.add_parser(name, help=summary, description=summary)
     parser.add_argument("model", metavar="MODEL", help="a run folder, or a bundled model's name")
     parser.add_argument("data", metavar="DATA", nargs=None if needs_data else "?", help=DATA_HELP)
-    parser.add_argument("--law", metavar="L", default="", help="an outside law to allow")
+    parser.add_argument(
+        "--law", metavar="L", type=Names, default="", help="an outside law to allow"
+    )
     add_allow(parser, "--networks", "--encoder", "--decoder", "--likelihood")
     parser.add_argument("--device", metavar="D", default="auto", help="auto, cpu, cuda or cuda:N")
     add_data_options(parser)
@@ -131,7 +112,3 @@ def protect_inputs(args: argparse.Namespace) -> None:
                 continue
             is_run = name not in ("data", "donor") and os.path.isfile(Path(text, "run.json"))
             protect(RunFolder(text).files if is_run else [text], out)
-
-
-def check_out(out: str, suffixes: tuple[str, ...], *sources: str | None) -> None:
-    check_output(out, suffixes, sources)

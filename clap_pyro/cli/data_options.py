@@ -4,6 +4,7 @@ import argparse
 import re
 from dataclasses import fields
 
+from clap_pyro.cli.values import Names
 from clap_pyro.data import ReadOptions
 
 
@@ -29,7 +30,12 @@ def add_data_options(parser: argparse.ArgumentParser) -> None:
     table = group.add_mutually_exclusive_group()
     table.add_argument("--csv", metavar="FILE", help="a table of the frames' times or angles")
     table.add_argument("--no-csv", action="store_true", help="ignore any table beside the images")
-    add("--csv-columns", metavar="A,B", help="its input columns, by name or by number from 1")
+    add(
+        "--csv-columns",
+        metavar="A,B",
+        type=Names,
+        help="its input columns, by name or by number from 1",
+    )
     add("--csv-frame-column", metavar="NAME", help="its column of file names or frame numbers")
     add("--csv-sequence-column", metavar="NAME", help="its column that tells sequences apart")
     add("--csv-decimal", choices=(".", ","), metavar="MARK", help="its decimal mark, . or ,")

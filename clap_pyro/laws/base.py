@@ -19,6 +19,8 @@ from torch.nn import functional as F
 from clap_pyro.data.scaling import InputScaling
 from clap_pyro.errors import InputError
 
+CONTEXT_POINTS = 128
+
 
 @dataclass(frozen=True)
 class Points:
@@ -115,6 +117,9 @@ class RandomFunction(nn.Module):
     needs: ClassVar[Mapping[str, tuple[Any, Any]]] = {}
     """(least, most) for settings such as ``"model.sigma_z"``, with None for no bound. A preset
     that was tuned for another family is brought within them."""
+
+    context_points: ClassVar[int] = CONTEXT_POINTS
+    """The most context points that the law takes at once. Longer sequences go by windows."""
 
     whole_concepts: ClassVar[bool] = False
     """True for a program about whole concepts, whose values have the event shape ``(dim,)``.

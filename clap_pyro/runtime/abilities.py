@@ -7,10 +7,8 @@ from torch import Tensor
 
 from clap_pyro.data.episodes import Episode
 from clap_pyro.laws import Law
+from clap_pyro.laws.base import CONTEXT_POINTS
 from clap_pyro.laws.group import LawGroup
-
-CONTEXT_POINTS = 128
-"""How many context points a law takes at once, unless its ``context_points`` says otherwise."""
 
 
 @runtime_checkable
@@ -32,5 +30,4 @@ class HasLaws(Protocol):
 def context_points(network: object) -> int:
     """The most context points that every law of the model takes at once."""
     groups = network.law_groups() if isinstance(network, HasLaws) else []
-    sizes = (getattr(group.function, "context_points", CONTEXT_POINTS) for group in groups)
-    return min(sizes, default=CONTEXT_POINTS)
+    return min((group.function.context_points for group in groups), default=CONTEXT_POINTS)

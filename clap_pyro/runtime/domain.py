@@ -33,13 +33,14 @@ class Domain(Section):
     """Whether the inputs were the frame indices, for want of any others."""
     source: str | None
     mpi3d_split: str | None = None
+    """The reading option of that name, which has a key of its own in the run's file."""
     fingerprint: int
     from_start: list[int] = Field(default_factory=list)
     """The inputs that are counted from each sequence's own start, as Unix times must be."""
     reading: Reading | None = None
 
     @classmethod
-    def of(cls, data: Sequences, config: Config, mpi3d_split: str | None = None) -> Self:
+    def of(cls, data: Sequences, config: Config) -> Self:
         given, real = own_inputs(data), within_length(data)
         from_start = _unshared_clocks(data, config.model.period)
         inputs = given - _starts(data, from_start)
@@ -55,9 +56,13 @@ class Domain(Section):
             indexed=data.inputs is None,
             source=data.source,
             from_start=from_start,
-            mpi3d_split=mpi3d_split,
             fingerprint=fingerprint(data),
         )
+
+    def read_from(self, data: object, options: ReadOptions) -> Self:
+        """This domain, remembering how its data were read."""
+        reading = Reading.of(data, options)
+        return self.model_copy(update={"reading": reading, "mpi3d_split": options.mpi3d_split})
 
     def options_for(
         self, data: object, given: ReadOptions | None, resuming: bool = False

@@ -59,7 +59,7 @@ class TrainedModel:
     ) -> Sequences:
         """Read ``data`` at the model's size and channels, with frames ``hide`` unobserved.
 
-        A built-in name gives its test split, and so does an MPI3D file like the one trained on.
+        A built-in name gives its test split, and so does a file that training divided.
         Data of the same form as the training data are read with the same flags.
         """
         height, width, channels = self.domain.shape

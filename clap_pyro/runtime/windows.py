@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from clap_pyro.runtime.abilities import CONTEXT_POINTS
+from clap_pyro.laws.base import CONTEXT_POINTS
 
 _PIXELS_A_CHUNK = 2**22
 _LEAST_PIXELS = 4096  # A law costs something for each point, however small the frames are.

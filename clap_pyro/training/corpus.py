@@ -14,7 +14,7 @@ import numpy as np
 from pydantic import ValidationError
 
 from clap_pyro.data import ReadOptions, Sequences, builtin
-from clap_pyro.data.readers.mpi3d import with_split
+from clap_pyro.data.readers.dispatch import for_training
 from clap_pyro.data.stores import blocks
 from clap_pyro.errors import InputError
 from clap_pyro.runtime.config import Config, Section
@@ -88,7 +88,7 @@ class Corpus:
                     "place with --validation."
                 )
         options = earlier.options_for(data, options, resuming) if earlier else options
-        options = with_split(data, options, "paper")
+        options = for_training(data, options)
         source, held_source, most = data, validation, config.training.sequences
         if most and (name := builtin_name(data)):  # Generate no more than is used.
             source = builtin(name, "train", most)

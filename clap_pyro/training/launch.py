@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from clap_pyro.data import ReadOptions
+from clap_pyro.data.readers.dispatch import known_set
 from clap_pyro.errors import ClapWarning
 from clap_pyro.files import PathLike
 from clap_pyro.nets import Autoencoder
@@ -29,7 +30,7 @@ from clap_pyro.training.presets import preset_for
 from clap_pyro.training.request import Request
 from clap_pyro.training.search import searched
 from clap_pyro.training.sequence_task import SequenceTask
-from clap_pyro.training.sources import default_folder, own_preset
+from clap_pyro.training.sources import default_folder
 from clap_pyro.training.start import Resumed, SavedRun, Start, check_room
 
 logger = logging.getLogger(__name__)
@@ -162,7 +163,7 @@ def _start(
         run = devices.on_leader(lambda: SavedRun.read(RunFolder(find_model(origin))))
         start = FineTuned.of(run, request, preset, origin)
     else:
-        name = preset or own_preset(data) or (None if request.shapes_the_model else "auto")
+        name = preset or known_set(data) or (None if request.shapes_the_model else "auto")
         start = Start(request.on_preset(name or "few-sequences"), name)
     if start.config.training.tensorboard:
         check_tensorboard()

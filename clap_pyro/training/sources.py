@@ -4,7 +4,7 @@ import os
 from itertools import count
 from pathlib import Path
 
-from clap_pyro.data import BUILTIN_NAMES, ReadOptions, Sequences, is_mpi3d, load_data
+from clap_pyro.data import BUILTIN_NAMES, ReadOptions, Sequences, load_data
 from clap_pyro.runtime.config import Config
 from clap_pyro.runtime.trained import Data
 from clap_pyro.training.presets import fitting_size
@@ -12,13 +12,6 @@ from clap_pyro.training.presets import fitting_size
 
 def builtin_name(data: Data) -> str | None:
     return data if isinstance(data, str) and data in BUILTIN_NAMES else None
-
-
-def own_preset(data: Data) -> str | None:
-    """The preset that goes with a built-in set or an MPI3D file."""
-    if isinstance(data, str | os.PathLike) and not builtin_name(data) and is_mpi3d(data):
-        return "mpi3d"
-    return builtin_name(data)
 
 
 def default_folder(data: Data, resume: bool) -> Path:
@@ -38,7 +31,7 @@ def training_data(
 ) -> tuple[Sequences, Sequences | None]:
     wanted, hide = config.model.image_size, config.episodes.hide
     sequences = load_data(data, "train", options, size=wanted or fitting_size).hide(hide)
-    if validation is None and (builtin_name(data) or options.mpi3d_split):
+    if validation is None and (builtin_name(data) or options.divides):
         validation = data
     if validation is None:
         return sequences, None

@@ -15,7 +15,6 @@ from clap_pyro.runtime.config import Config
 from clap_pyro.runtime.domain import Domain
 from clap_pyro.runtime.folder import RunFolder
 from clap_pyro.runtime.notes import NOTES_FILE
-from clap_pyro.runtime.reading import Reading
 from clap_pyro.runtime.trained import read_description
 from clap_pyro.training.corpus import Corpus, DataRecord
 from clap_pyro.training.request import Request
@@ -71,8 +70,7 @@ class Start:
         return None
 
     def domain(self, corpus: Corpus) -> Domain:
-        domain = Domain.of(corpus.sequences, self.config, corpus.options.mpi3d_split)
-        return domain.model_copy(update={"reading": Reading.of(corpus.data, corpus.options)})
+        return Domain.of(corpus.sequences, self.config).read_from(corpus.data, corpus.options)
 
     def set_weights(self, network: ConditionalModel, domain: Domain) -> None:
         """Replace the fresh weights that should not be."""

@@ -65,6 +65,12 @@ def test_a_repeated_list_flag_adds_up(command, released):
     np.testing.assert_array_equal(images("p.npz"), released().predict("a.npz", [1, 3, 4]))
 
 
+def test_repeated_names_add_up(command):
+    Path("t.csv").write_text("a,b\n" + "\n".join(f"{t},{t}" for t in range(12)))
+    line = "predict m a.npz --csv t.csv --csv-columns a --csv-columns b --out p.npz"
+    assert "has 2 input" in command(line, status=2)
+
+
 def test_csv_leaves_a_donors_inputs_alone(command, released, balls):
     times = np.linspace(2, 0.5, 12)
     np.savetxt("t.csv", times, header="time", comments="")

@@ -38,6 +38,18 @@ def read(path: PathLike, options: ReadOptions | None = None, *, size: SizeRule =
     return load_data(Path(path), options=options, size=size)
 
 
+def known_set(source: object) -> str | None:
+    """The name of a built-in set, or of a published one that its file gives away."""
+    if isinstance(source, str) and source in BUILTIN_NAMES:
+        return source
+    return mpi3d.NAME if isinstance(source, str | os.PathLike) and mpi3d.is_mpi3d(source) else None
+
+
+def for_training(source: object, options: ReadOptions | None) -> ReadOptions:
+    """``options``, with a published set divided as is customary, unless they say how."""
+    return mpi3d.with_split(source, options, mpi3d.USUAL_SPLIT)
+
+
 def load_data(
     source: Any, split: str = "test", options: ReadOptions | None = None, *, size: SizeRule = None
 ) -> Sequences:

@@ -20,6 +20,7 @@ from clap_pyro.data.sequences import Sequences
 from clap_pyro.errors import InputError
 from clap_pyro.files import PathLike
 
+NAME, USUAL_SPLIT = "mpi3d", "paper"
 FACTOR_NAMES = ("color", "shape", "size", "camera", "background", "horizontal", "vertical")
 
 _VIEWS = 40

@@ -62,6 +62,11 @@ class ReadOptions:
         return size > STREAM_ABOVE_BYTES if self.stream is None else self.stream
 
     @property
+    def divides(self) -> bool:
+        """Whether the file is read as training, validation and test parts."""
+        return self.mpi3d_split is not None
+
+    @property
     def stretch(self) -> tuple[float, float]:
         return self.start or 0, math.inf if self.end is None else self.end
 
