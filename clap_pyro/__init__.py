@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from clap_pyro.elbo import ClapELBO
     from clap_pyro.laws import Law, LawSpec, Points, RandomFunction
     from clap_pyro.model import Clap
+    from clap_pyro.reasoning import solve
     from clap_pyro.training import Config, TrainedModel, load, train
 
 __all__ = [
@@ -47,6 +48,7 @@ __all__ = [
     "parse_laws",
     "read_laws",
     "render_laws",
+    "solve",
     "surprise",
     "swap_laws",
     "train",
@@ -58,7 +60,7 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     # Importing on first use lets the command answer --help without loading torch.
     if name in __all__:
-        for home in ("data", "laws", "model", "elbo", "training", "analysis"):
+        for home in ("data", "laws", "model", "elbo", "training", "analysis", "reasoning"):
             module = import_module(f"{__name__}.{home}")
             if name in module.__all__:
                 return getattr(module, name)

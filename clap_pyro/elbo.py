@@ -11,6 +11,7 @@ from pyro.poutine.enum_messenger import EnumMessenger
 from torch import Tensor
 from torch.distributions import Normal
 
+from clap_pyro.contrast import Contrast
 from clap_pyro.errors import InputError
 from clap_pyro.laws.costs import Site, sample_sites, totals_by_role
 
@@ -52,7 +53,7 @@ def _log_mixture(log_q: Tensor, weight: Tensor) -> Tensor:
 
 
 class ClapELBO(Trace_ELBO):
-    """The loss reconstruction + β_t · target + β_f · function + β_TC · tc.
+    """The loss reconstruction + β_t · target + β_f · function + β_TC · tc + β_c · contrast.
 
     The first three terms are averaged over the batch; TC, of the context's and targets' concepts,
     is added once. The betas are plain attributes: set them between steps to follow a schedule.
@@ -65,6 +66,7 @@ class ClapELBO(Trace_ELBO):
         Otherwise every term is the sampled log-ratio, as in :class:`~pyro.infer.Trace_ELBO`.
     :param tc_width: widen each posterior, for TC alone, to this share of its concept's spread in
         the batch. Narrow posteriors hardly overlap in a small batch, which blinds the estimate.
+    :param contrast: a :class:`~clap_pyro.contrast.Contrast`, which ``beta_contrast`` needs.
     """
 
     def __init__(
@@ -76,11 +78,14 @@ class ClapELBO(Trace_ELBO):
         closed_form: bool = True,
         tc_width: float | None = None,
         num_particles: int = 1,
+        beta_contrast: float = 0.0,
+        contrast: Contrast | None = None,
     ) -> None:
         super().__init__(num_particles=num_particles, max_plate_nesting=3)
         self.beta_target = beta_target
         self.beta_function = beta_function
         self.beta_tc = beta_tc
+        self.beta_contrast, self.contrast = beta_contrast, contrast
         self.closed_form = closed_form
         self.tc_width = tc_width
         self.last_terms: dict[str, Tensor] = {}
@@ -100,6 +105,7 @@ class ClapELBO(Trace_ELBO):
             + self.beta_target * terms["target"]
             + self.beta_function * terms["function"]
             + self.beta_tc * terms.get("tc", 0.0)
+            + self.beta_contrast * terms.get("contrast", 0.0)
         )
         # Laws with no weights, on cached concepts, have nothing to learn, which is no error.
         return loss.requires_grad_() if torch.is_grad_enabled() else loss
@@ -136,6 +142,12 @@ class ClapELBO(Trace_ELBO):
         plates = {frame.name: frame.size for s in p.values() for frame in s["cond_indep_stack"]}
         totals = totals_by_role(p, q, self.closed_form)
         terms = {role: total / plates["batch"] for role, total in totals.items()}
+        if self.contrast:
+            episode, *_ = guide_trace.nodes["_INPUT"]["args"]
+            z_context, z_target = q["z_context"]["value"], q["z_target"]["value"]
+            terms["contrast"] = self.contrast(episode, z_context, z_target)
+        elif self.beta_contrast:
+            raise InputError("beta_contrast needs contrast=Contrast(clap.law_groups()).")
         concepts = [
             {**site, "mask": p[name]["mask"]}
             for name, site in q.items()

@@ -120,6 +120,8 @@ class Clap(ConditionalModel):
         with batch_plate:
             context = self._sample_context(episode.context, concept_plate, is_prior=True)
             loc = self._pooled(target.loc, context)
+            for group in self.law_groups():
+                loc = group.guide_means(loc, context, target.x)
             with target_plate, concept_plate, real_frames(target):
                 infer: Any = {"role": "target", "sampled_concepts": self.sampled}
                 z_target = pyro.sample("z_target", self.concept_dist(loc), infer=infer)

@@ -104,6 +104,8 @@ LAWS = Kind(
         "cnp": "clap_pyro.laws.cnp:CNP",
         "anp": "clap_pyro.laws.anp:ANP",
         "gp": "clap_pyro.laws.gp:GP",
+        "rules": "clap_pyro.laws.discrete.rules:Rules",
+        "style": "clap_pyro.laws.discrete.style:RowStyle",
         "auto": "clap_pyro.laws.readable.auto:Auto",
         "constant": "clap_pyro.laws.readable.trends:Constant",
         "line": "clap_pyro.laws.readable.trends:Line",
@@ -126,6 +128,7 @@ NETWORKS = Kind(
         "sprite": "clap_pyro.nets.sprite:SpriteAutoencoder",
         "dial": "clap_pyro.nets.dial:DialAutoencoder",
         "palette": "clap_pyro.nets.palette:PaletteAutoencoder",
+        "parts": "clap_pyro.nets.parts:PartsAutoencoder",
         "paper": "clap_pyro.nets.paper:PaperAutoencoder",
     },
 )

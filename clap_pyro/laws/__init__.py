@@ -3,8 +3,21 @@
 from clap_pyro.laws.anp import ANP
 from clap_pyro.laws.base import LawSpec, Points, RandomFunction
 from clap_pyro.laws.cnp import CNP
+from clap_pyro.laws.discrete import RowStyle, Rule, Rules
 from clap_pyro.laws.gp import GP
 from clap_pyro.laws.law import Law
 from clap_pyro.laws.np import NP
 
-__all__ = ["ANP", "CNP", "GP", "NP", "Law", "LawSpec", "Points", "RandomFunction"]
+__all__ = [
+    "ANP",
+    "CNP",
+    "GP",
+    "NP",
+    "Law",
+    "LawSpec",
+    "Points",
+    "RandomFunction",
+    "RowStyle",
+    "Rule",
+    "Rules",
+]

@@ -121,6 +121,10 @@ class RandomFunction(nn.Module):
     context_points: ClassVar[int] = CONTEXT_POINTS
     """The most context points that the law takes at once. Longer sequences go by windows."""
 
+    reads_targets: ClassVar[bool] = True
+    """False for a law without a latent whose prediction the guide takes in place of the encoder's
+    means. Its concepts then cost no KL, and carry only what the context tells of a target."""
+
     whole_concepts: ClassVar[bool] = False
     """True for a program about whole concepts, whose values have the event shape ``(dim,)``.
     Otherwise it is about one number, and its concept axis has ``spec.numbers`` entries."""

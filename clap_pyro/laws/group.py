@@ -61,6 +61,13 @@ class LawGroup(nn.Module):
     def guide(self, name: str, points: Points, x_target: Tensor) -> None:
         self._sample(name, points, x_target, None)
 
+    def guide_means(self, encoded: Tensor, context: Points, x_target: Tensor) -> Tensor:
+        """The means of q(z_T): the encoder's, or this law's own if it never reads a target."""
+        if self.function.reads_targets:
+            return encoded
+        own = self.predict(None, context, x_target).mean
+        return encoded.expand(*own.shape[:-2], -1, -1).index_copy(-2, self.columns, own)
+
     def parse(self, points: Points, x_target: Tensor) -> TorchDistributionMixin | None:
         points, x_target = self._select(points, x_target, points.z.shape[:-3])
         law = self.call("parse", points, x_target)

@@ -11,6 +11,7 @@ from clap_pyro.nets.likelihoods import (
 )
 from clap_pyro.nets.palette import PaletteAutoencoder
 from clap_pyro.nets.paper import PaperAutoencoder
+from clap_pyro.nets.parts import PartsAutoencoder
 from clap_pyro.nets.patch import PatchAutoencoder
 from clap_pyro.nets.sprite import SpriteAutoencoder
 
@@ -22,6 +23,7 @@ __all__ = [
     "NormalLikelihood",
     "PaletteAutoencoder",
     "PaperAutoencoder",
+    "PartsAutoencoder",
     "PatchAutoencoder",
     "PixelLikelihood",
     "SpriteAutoencoder",

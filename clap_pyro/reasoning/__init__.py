@@ -5,6 +5,8 @@ from clap_pyro.reasoning.embeddings import PanelCNN, PanelTable
 from clap_pyro.reasoning.puzzles import Puzzles, sample_puzzles
 from clap_pyro.reasoning.reasoner import train_wren
 from clap_pyro.reasoning.results import StudyResults
+from clap_pyro.reasoning.solutions_page import save_solutions
+from clap_pyro.reasoning.solving import Solutions, solve
 from clap_pyro.reasoning.study import describe_study, run_study
 from clap_pyro.reasoning.vae import VAE, VaeELBO
 from clap_pyro.reasoning.wren import WReN, WReNConfig, wren_search_space
@@ -15,6 +17,7 @@ __all__ = [
     "PanelTable",
     "Puzzles",
     "ReasoningConfig",
+    "Solutions",
     "StudyConfig",
     "StudyResults",
     "VaeELBO",
@@ -23,6 +26,8 @@ __all__ = [
     "describe_study",
     "run_study",
     "sample_puzzles",
+    "save_solutions",
+    "solve",
     "train_wren",
     "wren_search_space",
 ]

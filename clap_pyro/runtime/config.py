@@ -133,6 +133,8 @@ class ObjectiveConfig(Section):
     beta_target: Schedule = 1.0
     beta_function: Schedule = 1.0
     beta_tc: Schedule = 0.0
+    beta_contrast: Schedule = 0.0
+    contrast_parts: PositiveInt = 1
     tc_width: PositiveFloat | None = None
     closed_form: bool = True
 

@@ -127,7 +127,7 @@ def train(
         network, chosen, domain = task.network, task.config, task.feed.domain
         devices.on_leader(lambda: folder.describe(_description(start, task, corpus)))
 
-        if chosen.model.networks == "paper" or chosen.model.kind == "gqn":
+        if chosen.model.networks in ("paper", "parts") or chosen.model.kind == "gqn":
             stack.enter_context(reused_memory())
         param_name, network.param_name = network.param_name, None
         fit(task, folder, progress_bar=progress_bar)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from clap_pyro.conditional import ConditionalModel
+from clap_pyro.contrast import Contrast
 from clap_pyro.data.episodes import Episode, blurred, draw_split, in_between
 from clap_pyro.elbo import ClapELBO
 from clap_pyro.laws.default_guide import quick_search
@@ -48,6 +49,8 @@ class SequenceTask(Task):
         groups = network.law_groups() if isinstance(network, HasLaws) else []
         has_weights = any(True for group in groups for _ in group.parameters())
         self.laws_from = 1 - self.settings.laws_share if has_weights else 1.0
+        if objective.beta_contrast and groups:
+            self.elbo.contrast = Contrast(groups, objective.contrast_parts)
         self._cache: Tensor | None = None
         if self.settings.freeze:
             self.laws_from = 0.0
@@ -59,6 +62,8 @@ class SequenceTask(Task):
         self.network.set_progress(progress)
         self.elbo.beta_target = scheduled(objective.beta_target, progress)
         self.elbo.beta_function = scheduled(objective.beta_function, progress)
+        if self.elbo.contrast:
+            self.elbo.beta_contrast = scheduled(objective.beta_contrast, progress)
         self.elbo.beta_tc = 0.0 if laws_only else scheduled(objective.beta_tc, progress)
 
         count = len(self._cached()) if laws_only else len(self.usable)

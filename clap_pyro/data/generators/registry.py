@@ -8,7 +8,7 @@ from itertools import compress
 
 import numpy as np
 
-from clap_pyro.data.generators import balls, matrices
+from clap_pyro.data.generators import balls, matrices, raven
 from clap_pyro.data.generators.info import GeneratorInfo
 from clap_pyro.data.generators.matrices import Attribute
 from clap_pyro.data.generators.worlds import WORLDS
@@ -48,6 +48,18 @@ def _matrix(paint: Callable[..., None], *attributes: Attribute) -> Recipe:
     return Recipe(info, matrices.GRID, partial(matrices.sample, attributes=attributes))
 
 
+def _raven(layout: raven.Layout) -> Recipe:
+    info = GeneratorInfo(
+        factor_names=layout.names(),
+        categorical=layout.names(["type"]),
+        swappable=True,
+        frame_shape=(raven.SIDE, raven.SIDE, 1),
+        _draw=partial(raven.draw, layout=layout),
+        periods=dict.fromkeys(layout.names(["angle"]), 360),
+    )
+    return Recipe(info, matrices.GRID, partial(raven.sample, layout=layout))
+
+
 _SECTOR = (
     Attribute("sector_start", (0, 360), (30, 60)),
     Attribute("sector_size", (30, 120), (30, 60)),
@@ -73,6 +85,7 @@ RECIPES = {
     "crpm-double-circle": _matrix(
         matrices.double_circle, Attribute("inner_grey", (0.2, 0.8), (0.2, 0.3)), *_SECTOR
     ),
+    **{name: _raven(layout) for name, layout in raven.LAYOUTS.items()},
 }
 BUILTIN_NAMES = (*RECIPES, "room", *WORLDS)
 

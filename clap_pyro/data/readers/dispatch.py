@@ -11,7 +11,7 @@ import numpy as np
 from clap_pyro.data import validation
 from clap_pyro.data.generators.registry import BUILTIN_NAMES, name_hint
 from clap_pyro.data.generators.splits import SPLIT_SIZES, builtin, check_split
-from clap_pyro.data.readers import clips, mpi3d
+from clap_pyro.data.readers import clips, mpi3d, raven
 from clap_pyro.data.readers.account import Account
 from clap_pyro.data.readers.arrays import read_arrays
 from clap_pyro.data.readers.containers import held, open_arrays
@@ -56,7 +56,8 @@ def load_data(
     """Sequences from a built-in name, a path, an array, a list of arrays, or ``Sequences``.
 
     ``split`` chooses the part of a built-in set, and of an MPI3D file if ``options.mpi3d_split``
-    is set. Anything else is given whole. A list holds one sequence an item, of any lengths.
+    is set. "train" keeps to a RAVEN folder's training files. Anything else is given whole. A list
+    holds one sequence an item, of any lengths.
     """
     data, account = load_with_account(source, split, options or ReadOptions(), size)
     if isinstance(source, str | os.PathLike):
@@ -85,18 +86,22 @@ def load_with_account(
         account = Account(f"the {split} part of MPI3D's {options.mpi3d_split} split")
     elif os.path.exists(source) or Path(source).suffix or len(Path(source).parts) > 1:
         with naming(Path(source)):
-            data, account = _read_path(Path(source), options, resize)
+            data, account = _read_path(Path(source), split, options, resize)
     else:
         raise InputError(f"'{source}' is neither a path nor a data set. {name_hint(str(source))}")
     return data, replace(account, size=natives[0])
 
 
-def _read_path(path: Path, options: ReadOptions, size: SizeRule) -> tuple[Sequences, Account]:
+def _read_path(
+    path: Path, split: str, options: ReadOptions, size: SizeRule
+) -> tuple[Sequences, Account]:
     if path.suffix == ".zarr" or any(
         (path / n).exists() for n in (".zarray", ".zgroup", "zarr.json")
     ):
         raise InputError(_CONVERT.format("Zarr", "zarr.open(PATH, mode='r')[:]"))
     files = list_files(path) if path.is_dir() else []
+    if grids := raven.read_grids(path, files, split, options, size):
+        return grids
     if path.is_dir():
         data, account = read_folder(path, files, options, size)
     else:
