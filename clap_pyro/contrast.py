@@ -50,10 +50,7 @@ class Contrast:
     def __post_init__(self) -> None:
         sizes = [len(group.concepts) for group, _ in holding_out(self.groups)]
         if not sizes:
-            raise InputError(
-                "The contrastive term needs a law with held_out, such as rules. Choose one, or "
-                "set objective.beta_contrast = 0."
-            )
+            raise InputError("The contrastive term needs a law with held_out, such as rules.")
         if any(size % self.parts for size in sizes):
             raise InputError(
                 f"objective.contrast_parts = {self.parts} must divide the {sizes[0]} concepts."

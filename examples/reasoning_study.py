@@ -14,7 +14,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", default="runs/reasoning-study")
     parser.add_argument("--preset", default="smoke", choices=["smoke", "laptop", "paper"])
-    parser.add_argument("--answers", default="hard", choices=["easy", "hard", "balanced"])
+    parser.add_argument("--answers", default="hard", choices=["easy", "hard", "balanced", "decoy"])
     args = parser.parse_args()
     logging.basicConfig(level=logging.INFO, format="%(message)s")
 

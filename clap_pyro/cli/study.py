@@ -32,7 +32,11 @@ def add_parser(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]"
         metavar="GRID",
         help="rendered-sprites, rendered-room, or the official dSprites or 3dshapes file",
     )
-    add("--answers", choices=["easy", "hard", "balanced"], help="the wrong answers (default: hard)")
+    add(
+        "--answers",
+        choices=["easy", "hard", "balanced", "decoy"],
+        help="the wrong answers (default: hard)",
+    )
     add("--seed", type=int, metavar="N")
     add("--jobs", type=int, metavar="N", help="cells at once (default: one for each core)")
     add(
@@ -62,8 +66,13 @@ def _run(args: argparse.Namespace) -> None:
     files = {"page": str(results.page), "results": str(results.folder / "results.csv")}
     if args.json:
         # NaN, the only value unequal to itself, is not JSON.
-        rows = [{k: v if v == v else None for k, v in row.items()} for row in results.correlations]
-        print(json.dumps({**files, "correlations": rows}))
+        tables = {
+            name: [
+                {k: v if v == v else None for k, v in row.items()} for row in getattr(results, name)
+            ]
+            for name in ("correlations", "rule_correlations")
+        }
+        print(json.dumps({**files, **tables}))
     else:
         print("\n".join(files.values()))
 

@@ -16,11 +16,14 @@ Box = tuple[float, float, float, float]
 """Top, left, bottom and right, as shares of the frame."""
 
 _WIDTH = 128
+_GAIN_SPEED = 24.0
 _STYLE_COMPONENTS = 48
 
 
 class PartsAutoencoder(Autoencoder):
     """The code holds each part's numbers in turn: its content, then its style.
+
+    If the parts cannot share the code equally, the last one goes short.
 
     :param boxes: the parts. A later box is cut out of the earlier ones that it overlaps.
     :param side: each part is resized to this many pixels a side, which magnifies a small one.
@@ -36,14 +39,10 @@ class PartsAutoencoder(Autoencoder):
         side: Annotated[int, Field(ge=8, le=128, multiple_of=8)] = 40,
         style: NonNegativeInt = 0,
     ) -> None:
-        content = code_size // len(boxes) - style
-        if code_size % len(boxes) or content < 1:
-            raise InputError(
-                f"The parts networks cannot share {code_size} numbers among {len(boxes)} parts "
-                f"with {style} of style each. Change model.concepts, or their options."
-            )
-        cutter = _Cutter(shape, boxes, side)
-        encoder, decoder = _Encoder(cutter, content, style), _Decoder(cutter, content, style)
+        cutter, each = _Cutter(shape, boxes, side), -(-code_size // len(boxes))
+        style = min(style, each - 1)
+        encoder = _Encoder(cutter, each - style, style, code_size)
+        decoder = _Decoder(cutter, each - style, style)
         super().__init__(shape, encoder, decoder)
 
 
@@ -94,15 +93,25 @@ def _resized(planes: Tensor, size: tuple[int, int]) -> Tensor:
     return F.interpolate(planes, size, mode="bilinear", antialias=planes.shape[-1] > 2 * size[1])
 
 
-class _Encoder(nn.Module):
-    """Every number is standardised and then has a gain, which the ELBO closes on a spare one."""
+class Standardise(nn.Module):
+    """Each number gets unit variance, and then a gain that the ELBO closes on a spare one."""
 
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.norm = nn.BatchNorm1d(size, affine=False)
+        self.gain = nn.Parameter(torch.zeros(size))
+
+    def forward(self, code: Tensor) -> Tensor:
+        return self.norm(code) * torch.sigmoid(2 + _GAIN_SPEED * self.gain)
+
+
+class _Encoder(nn.Module):
     mean: Tensor
     whitening: Tensor
 
-    def __init__(self, cutter: _Cutter, content: int, style: int) -> None:
+    def __init__(self, cutter: _Cutter, content: int, style: int, code_size: int) -> None:
         super().__init__()
-        self.cutter = cutter
+        self.cutter, self.code_size = cutter, code_size
         self.content = nn.Sequential(
             *_normalised(nn.Conv2d(cutter.shape[2], 24, 8, 4, 2, bias=False)),
             *_normalised(nn.Conv2d(24, 32, 3, 2, 1, bias=False)),
@@ -118,8 +127,7 @@ class _Encoder(nn.Module):
         self.register_buffer(
             "whitening", torch.zeros(cutter.pixels, _STYLE_COMPONENTS * (style > 0))
         )
-        self.standardise = nn.BatchNorm1d(cutter.parts * (content + style), affine=False)
-        self.gain = nn.Parameter(torch.zeros(cutter.parts * (content + style)))
+        self.standardise = Standardise(code_size)
 
     def calibrate(self, images: Tensor) -> None:
         mean, directions, deviations = self.cutter.components(images, self.whitening.shape[1])
@@ -138,7 +146,7 @@ class _Encoder(nn.Module):
         if self.style is not None:
             style = self.style((parts.flatten(2) - self.mean) @ self.whitening)
             code = torch.cat([code, style], -1)
-        return self.standardise(code.flatten(1)) * torch.sigmoid(2 + 24 * self.gain)
+        return self.standardise(code.flatten(1)[:, : self.code_size])
 
 
 def _normalised(layer: nn.Conv2d) -> list[nn.Module]:
@@ -168,6 +176,7 @@ class _Decoder(nn.Module):
 
     def forward(self, codes: Tensor) -> Tensor:
         cutter = self.cutter
+        codes = F.pad(codes, (0, -codes.shape[-1] % cutter.parts))
         content, style = codes.unflatten(-1, (cutter.parts, -1)).split(self.sizes, -1)
         features = self.features(self.first(with_waves(content, 2)) + self.which_part)
         if self.gate is not None:

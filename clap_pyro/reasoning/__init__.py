@@ -5,6 +5,7 @@ from clap_pyro.reasoning.embeddings import PanelCNN, PanelTable
 from clap_pyro.reasoning.puzzles import Puzzles, sample_puzzles
 from clap_pyro.reasoning.reasoner import train_wren
 from clap_pyro.reasoning.results import StudyResults
+from clap_pyro.reasoning.rule_reasoner import rules_accuracy
 from clap_pyro.reasoning.solutions_page import save_solutions
 from clap_pyro.reasoning.solving import Solutions, solve
 from clap_pyro.reasoning.study import describe_study, run_study
@@ -24,6 +25,7 @@ __all__ = [
     "WReN",
     "WReNConfig",
     "describe_study",
+    "rules_accuracy",
     "run_study",
     "sample_puzzles",
     "save_solutions",

@@ -19,16 +19,18 @@ from clap_pyro.analysis.metrics import score_encoder
 from clap_pyro.data.grids import FactorGrid, load_grid
 from clap_pyro.errors import InputError
 from clap_pyro.files import check_folder, write_atomically
-from clap_pyro.reasoning.clap import train_clap
+from clap_pyro.reasoning.clap import train_clap, train_clap_rules
 from clap_pyro.reasoning.config import StudyConfig
 from clap_pyro.reasoning.embeddings import PanelCNN, PanelEmbedding, PanelTable
 from clap_pyro.reasoning.encoders import Encoder, train_vae
 from clap_pyro.reasoning.reasoner import train_wren
+from clap_pyro.reasoning.rule_reasoner import rules_accuracy
 from clap_pyro.reasoning.vae import Method
 from clap_pyro.runtime.checkpoints import FORMAT_VERSION, check_version
 from clap_pyro.runtime.devices import choose_device, private_randomness
 
 BASELINES = ("cnn", "one-hot", "integer")
+CLAP_RULES = "clap-rules"
 
 # Pyro's handlers and torch's random state belong to the process, so a worker's threads queue.
 _ONE_AT_A_TIME = threading.Lock()
@@ -51,7 +53,7 @@ class Cell:
         return study / self.grid / self.name
 
     def result(self, study: Path) -> dict[str, Any] | None:
-        """The finished cell's ``scores`` and WReN ``curves``."""
+        """The finished cell's ``scores``, WReN ``curves`` and accuracy by ``rules``."""
         return read_json(self.folder(study) / "result.json")
 
 
@@ -63,6 +65,8 @@ def plan(config: StudyConfig, grids: dict[str, FactorGrid]) -> list[Cell]:
                 yield from (Cell(source, name, method, float(s), seed) for s in strengths)
         for seed in range(config.seed, config.seed + config.clap.seeds):
             yield Cell(source, name, "clap", None, seed)
+        for seed in range(config.seed, config.seed + config.clap_rules.seeds):
+            yield Cell(source, name, CLAP_RULES, None, seed)
 
     every = (cell for source, grid in grids.items() for cell in cells(source, grid.name))
     return list(dict.fromkeys(every))
@@ -124,13 +128,18 @@ def _work(cell: Cell, config: StudyConfig, folder: Path, device: torch.device) -
         curves.append(
             train_wren(grid, embedding, wren, config.reasoning, out, seed=seed, device=device)
         )
-    return {"scores": scores, "curves": curves}
+    result: dict[str, Any] = {"scores": scores, "curves": curves}
+    if isinstance(embedding, PanelTable):
+        result["rules"] = rules_accuracy(grid, embedding, config.reasoning, seed=config.seed)
+    return result
 
 
 def _train_encoder(
     cell: Cell, grid: FactorGrid, config: StudyConfig, out: Path, device: torch.device
 ) -> Encoder:
     assert cell.seed is not None
+    if cell.method == CLAP_RULES:
+        return train_clap_rules(grid, cell.seed, config, out, device)
     if cell.strength is None:
         return train_clap(grid, cell.seed, config, out, device)
     return train_vae(grid, cast(Method, cell.method), cell.strength, cell.seed, config, out, device)

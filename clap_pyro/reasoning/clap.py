@@ -1,4 +1,4 @@
-"""CLAP as one of the study's encoders: a row of a puzzle is a sequence of three frames."""
+"""CLAP among the study's encoders: with neural laws on rows, or with rules on whole grids."""
 
 from pathlib import Path
 
@@ -7,11 +7,13 @@ import torch
 from torch import nn
 
 from clap_pyro.data import FrameStore, Sequences
+from clap_pyro.data.generators.matrices import GRID
 from clap_pyro.data.grids import FactorGrid
+from clap_pyro.nets.parts import Standardise
 from clap_pyro.reasoning.config import StudyConfig
 from clap_pyro.reasoning.encoders import Encoder, fit_to_the_end
 from clap_pyro.reasoning.networks import image_networks, networks_for
-from clap_pyro.reasoning.puzzles import sample_puzzles
+from clap_pyro.reasoning.puzzles import CONTEXT, sample_puzzles
 from clap_pyro.runtime.abilities import HasLaws
 from clap_pyro.runtime.build import build, resolved
 from clap_pyro.runtime.devices import private_randomness
@@ -26,16 +28,44 @@ def train_clap(
     grid: FactorGrid, seed: int, study: StudyConfig, out: Path, device: torch.device
 ) -> Encoder:
     """Like the VAEs, it sees every level of every factor, and it has their networks."""
-    config, rng = clap_config(study, seed), np.random.default_rng([seed, 1])
-    rows = Sequences(_Rows(grid, study.clap.rows, study.reasoning.rules, rng))
+    rng = np.random.default_rng([seed, 1])
+    puzzles = sample_puzzles(
+        grid.factor_sizes, study.clap.rows // 3, rng, rules=study.reasoning.rules
+    )
+    rows = Sequences(_Panels(grid, np.concatenate(puzzles.rows), rng))
+    return _train(grid, rows, clap_config(study, seed), study, out, device, rng)
+
+
+def train_clap_rules(
+    grid: FactorGrid, seed: int, study: StudyConfig, out: Path, device: torch.device
+) -> Encoder:
+    """It sees the context panels of the study's puzzles, and never an answer."""
+    rng = np.random.default_rng([seed, 3])
+    count, rules = study.clap_rules.rows // 3, study.reasoning.rules
+    context = sample_puzzles(grid.puzzle_sizes, count, rng, rules=rules).context
+    grids = Sequences(_Panels(grid, grid.from_puzzle_levels(context), rng), GRID[:CONTEXT])
+    return _train(grid, grids, clap_rules_config(study, seed), study, out, device, rng)
+
+
+def _train(
+    grid: FactorGrid,
+    rows: Sequences,
+    config: Config,
+    study: StudyConfig,
+    out: Path,
+    device: torch.device,
+    rng: np.random.Generator,
+) -> Encoder:
     domain, holdout = Domain.of(rows, config), hold_out(rows, None, config.episodes)
-    with private_randomness(device, seed):
+    with private_randomness(device, config.training.seed):
         clap = build(config.model, domain.shape, domain.scaling)
         assert isinstance(clap, HasLaws)
         size, kind = clap.concepts * clap.concept_size, networks_for(grid, study.networks)
         clap.autoencoder = image_networks(kind, grid.image_size, size, size)
     clap.calibrate(torch.from_numpy(grid.observe(grid.sample_factors(512, rng), rng)))
     clap.autoencoder.decoder = nn.Sequential(clap.autoencoder.decoder, nn.Sigmoid())
+    if config.objective.beta_contrast:
+        clap.autoencoder.encoder = nn.Sequential(clap.autoencoder.encoder, Standardise(size))
     clap.to(device).param_name = None
     validator = Validator(Feed(holdout.data, domain, device), holdout)
     task = SequenceTask(
@@ -68,12 +98,27 @@ def clap_config(study: StudyConfig, seed: int) -> Config:
     return config.model_copy(update={"model": resolved(config.model)})
 
 
-class _Rows(FrameStore):
-    def __init__(
-        self, grid: FactorGrid, count: int, rules: list[int], rng: np.random.Generator
-    ) -> None:
-        puzzles = sample_puzzles(grid.factor_sizes, count // 3, rng, rules=rules)
-        self.grid, self.factors = grid, np.concatenate(puzzles.rows)
+def clap_rules_config(study: StudyConfig, seed: int) -> Config:
+    ours = {
+        "model": {"concepts": study.latents, "law": "rules", "sigma_z": 0.05, "sigma_x": 0.3},
+        "episodes": {"targets": [2, 2], "validation_targets": 1},
+        "objective": {"beta_contrast": 80, "beta_target": [(0.5, 0), (0.7, 0.5)]},
+        "training": {
+            "steps": study.clap_rules.steps,
+            "seed": seed,
+            "batch_size": study.vae.batch_size,
+            "learning_rate": study.vae.learning_rate,
+            "clip_norm": 300,
+            "validations": 2,
+        },
+    }
+    config = Config().updated(ours).updated(study.clap_rules.changes, "clap_rules.changes")
+    return config.model_copy(update={"model": resolved(config.model)})
+
+
+class _Panels(FrameStore):
+    def __init__(self, grid: FactorGrid, factors: np.ndarray, rng: np.random.Generator) -> None:
+        self.grid, self.factors = grid, factors
         self.nuisance = rng.integers(grid.nuisance_size, size=self.factors.shape[:2])
         self.shape = (*self.nuisance.shape, grid.image_size, grid.image_size, 3)
 

@@ -57,6 +57,12 @@ class ClapConfig(Section):
     changes: dict[str, dict[str, Any]] = {}  # to the training's configuration
 
 
+class ClapRulesConfig(ClapConfig):
+    """CLAP with the rules law. It trains on whole grids, so ``rows`` counts three to a grid."""
+
+    steps: PositiveInt = 1500
+
+
 class MetricsConfig(Section):
     classifier: Literal["original", "fast"] = "original"
     sizes: SampleSizes = SampleSizes()
@@ -91,6 +97,7 @@ class StudyConfig(Section):
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
     vae: VaeConfig = VaeConfig()
     clap: ClapConfig = ClapConfig()
+    clap_rules: ClapRulesConfig = ClapRulesConfig()
     metrics: MetricsConfig = MetricsConfig()
     reasoning: ReasoningConfig = ReasoningConfig()
 

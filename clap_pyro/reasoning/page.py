@@ -25,6 +25,7 @@ def write_page(results: StudyResults, grids: dict[str, FactorGrid]) -> None:
         config=results.config,
         settings=results.config.model_dump_json(indent=2),
         wrens=len(results.config.wren_configs()),
+        steps=results.reported_steps,
         labels=METRIC_LABELS,
         resamples=RESAMPLES,
         sections=[_section(results, grid) for name, grid in grids.items() if results.on_grid(name)],
@@ -48,6 +49,8 @@ def _section(results: StudyResults, grid: FactorGrid) -> dict[str, Any]:
     return {
         "name": name,
         "encoders": len(results.encoders(name)),
+        "above": results.above_shortcut(name) if results.encoders(name) else {},
+        "rules": [row for row in results.rule_correlations if row["grid"] == name],
         "outcomes": sorted(results.on_grid(name), key=lambda outcome: -outcome.mean()[-1]),
         "figures": {key: _save(figure, folder / f"{key}.png") for key, figure in drawn.items()},
     }

@@ -9,7 +9,7 @@ import numpy as np
 from clap_pyro.data.grids import FactorGrid
 from clap_pyro.errors import InputError
 
-Answers = Literal["easy", "hard", "balanced"]
+Answers = Literal["easy", "hard", "balanced", "decoy"]
 
 CONTEXT, CHOICES = 8, 6
 
@@ -72,11 +72,14 @@ def sample_puzzles(
 
     :param answers: an ``"easy"`` wrong answer is any panel that breaks a rule; a ``"hard"`` one
         breaks exactly one; a ``"balanced"`` set says nothing about which of its six is right.
+        A ``"decoy"`` set says nothing even together with the last row.
     :param rules: each puzzle's number of ruled factors is drawn from these.
     """
     check_puzzles(sizes, answers, rules)
     levels, each = np.array(sizes), np.arange(count)
     rank = rng.random((count, len(levels))).argsort(1)
+    if answers == "decoy":
+        return _decoy_puzzles(levels, rank, rng.choice(rules, count), rng)
     ruled = rank < rng.choice(rules, count)[:, None]
     if answers == "balanced":
         choices, odd_slot = _balanced_answers(levels, count, rng)
@@ -89,13 +92,37 @@ def sample_puzzles(
 
 def check_puzzles(sizes: Sequence[int], answers: str, rules: Sequence[int]) -> None:
     if answers not in get_args(Answers):
-        raise InputError(f"Unknown answers {answers!r}. Choose easy, hard or balanced.")
+        raise InputError(f"Unknown answers {answers!r}. Choose easy, hard, balanced or decoy.")
     if min(sizes) < 3:
         raise InputError(f"Puzzles need 3 or more levels of every factor, not {tuple(sizes)}.")
     if not rules or not 1 <= min(rules) <= max(rules) <= len(sizes):
         raise InputError(f"rules is {list(rules)}. Give numbers from 1 to {len(sizes)}.")
-    if answers == "balanced" and len(sizes) != CHOICES:
-        raise InputError(f"Balanced answers need six factors, not {len(sizes)}. Use hard ones.")
+    if answers in ("balanced", "decoy") and len(sizes) != CHOICES:
+        raise InputError(
+            f"{answers.capitalize()} answers need six factors, not {len(sizes)}. Use hard ones."
+        )
+    if answers == "decoy" and max(rules) == CHOICES:
+        raise InputError("Decoy answers need a factor without a rule. Give rules from 1 to 5.")
+
+
+def _decoy_puzzles(
+    levels: np.ndarray, rank: np.ndarray, rule_counts: np.ndarray, rng: np.random.Generator
+) -> Puzzles:
+    """Panels 7 and 8 agree on every factor, and each answer keeps as many of them as the others.
+
+    With the factors on a ring, each answer keeps a run that starts at its own place. Only the
+    first two rows show which run has the rules.
+    """
+    count = len(rank)
+    starts = rng.random((count, CHOICES)).argsort(1)
+    kept = (rank[:, None] - starts[..., None]) % CHOICES < rule_counts[:, None, None]
+    last = rng.integers(levels, size=rank.shape)
+    choices = (last[:, None] + ~kept * rng.integers(1, levels, size=kept.shape)) % levels
+    solution = rng.integers(CHOICES, size=count)
+    ruled = kept[np.arange(count), solution]
+    context = _context(last, ruled, levels, rng)
+    context[:, 6:] = last[:, None]
+    return Puzzles(context, choices, solution, ruled)
 
 
 def _context(

@@ -20,7 +20,7 @@ from clap_pyro.training.task import Task
 
 CURVE_KEYS = ("step", "accuracy", "validation_accuracy", "answers_only", "last_row")
 
-_TRAIN, _VALIDATION, _TEST = range(3)
+TRAIN, VALIDATION, TEST = range(3)
 _STEPS_A_DRAW = 100  # drawing puzzles for one step at a time would cost a fifth of a small step
 _PUZZLES_AT_ONCE = 64
 
@@ -66,6 +66,17 @@ def train_wren(
     return [{key: row[key] for key in CURVE_KEYS} for row in rows.values()]
 
 
+def numbered_puzzles(
+    grid: FactorGrid, config: ReasoningConfig, seed: int, stream: int, index: int, count: int
+) -> tuple[Puzzles, np.ndarray]:
+    """The puzzles at one place of a random stream, with their panels' numbers."""
+    rng = np.random.default_rng([seed, stream, index, 1])
+    puzzles = sample_puzzles(
+        grid.puzzle_sizes, count, rng, answers=config.answers, rules=config.rules
+    )
+    return puzzles, panel_numbers(grid, puzzles.panels, rng)
+
+
 def _is_same_run(saved: dict, recipe: list, fingerprint: list[float]) -> bool:
     # Codes differ in their last bits between machines.
     return saved.get("recipe") == recipe and np.allclose(saved["embedding"], fingerprint, rtol=1e-3)
@@ -90,7 +101,7 @@ class _ReasoningTask(Task):
         self.step, size = int(progress * self.config.steps), self.config.batch_size
         block, offset = divmod(self.step, _STEPS_A_DRAW)
         if block not in self._drawn:
-            puzzles, numbers = self._puzzles(_TRAIN, block, _STEPS_A_DRAW * size)
+            puzzles, numbers = self._puzzles(TRAIN, block, _STEPS_A_DRAW * size)
             self._drawn = {block: (numbers, puzzles.solution)}
         numbers, solution = self._drawn[block]
         part = slice(offset * size, (offset + 1) * size)
@@ -102,8 +113,8 @@ class _ReasoningTask(Task):
 
     def validate(self) -> dict[str, float]:
         count = self.config.evaluation_puzzles
-        held_out = self._accuracy(*self._puzzles(_VALIDATION, self.step, count))
-        test, numbers = self._puzzles(_TEST, self.step, count)
+        held_out = self._accuracy(*self._puzzles(VALIDATION, self.step, count))
+        test, numbers = self._puzzles(TEST, self.step, count)
         return {
             "validation": 1 - held_out,
             "validation_accuracy": held_out,
@@ -112,11 +123,7 @@ class _ReasoningTask(Task):
         }
 
     def _puzzles(self, stream: int, index: int, count: int) -> tuple[Puzzles, np.ndarray]:
-        rng = np.random.default_rng([self.settings.seed, stream, index, 1])
-        puzzles = sample_puzzles(
-            self.grid.puzzle_sizes, count, rng, answers=self.config.answers, rules=self.config.rules
-        )
-        return puzzles, panel_numbers(self.grid, puzzles.panels, rng)
+        return numbered_puzzles(self.grid, self.config, self.settings.seed, stream, index, count)
 
     def _accuracy(self, puzzles: Puzzles, numbers: np.ndarray) -> float:
         parts = np.split(numbers, range(_PUZZLES_AT_ONCE, len(numbers), _PUZZLES_AT_ONCE))

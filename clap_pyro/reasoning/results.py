@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from clap_pyro.files import write_atomically
-from clap_pyro.reasoning.cells import BASELINES, Cell
+from clap_pyro.reasoning.cells import BASELINES, CLAP_RULES, Cell
 from clap_pyro.reasoning.config import StudyConfig
 from clap_pyro.reasoning.statistics import extremes, rank_correlation
 from clap_pyro.runtime.checkpoints import FORMAT_VERSION
@@ -34,6 +34,8 @@ class Outcome:
     cell: Cell
     scores: dict[str, float]
     curves: list[list[dict[str, float]]]
+    rules: float = float("nan")
+    """The accuracy of the rules reasoner, which the CNN has no codes for."""
 
     def mean(self, key: str = "accuracy") -> np.ndarray:
         """At each evaluation, the mean over WReNs."""
@@ -42,7 +44,7 @@ class Outcome:
 
 @dataclass(frozen=True)
 class StudyResults:
-    """What :func:`run_study` returns. ``rows`` and ``correlations`` are its two CSV files."""
+    """What :func:`run_study` returns. ``rows`` and the correlations are its CSV files."""
 
     folder: Path
     config: StudyConfig
@@ -51,7 +53,10 @@ class StudyResults:
     @classmethod
     def read(cls, folder: Path, config: StudyConfig, cells: list[Cell]) -> "StudyResults":
         results = ((cell, cell.result(folder)) for cell in cells)
-        return cls(folder, config, [Outcome(c, r["scores"], r["curves"]) for c, r in results if r])
+        done = [
+            Outcome(c, r["scores"], r["curves"], r.get("rules", np.nan)) for c, r in results if r
+        ]
+        return cls(folder, config, done)
 
     @property
     def page(self) -> Path:
@@ -73,7 +78,13 @@ class StudyResults:
         return [outcome for outcome in self.outcomes if outcome.cell.grid == grid]
 
     def encoders(self, grid: str) -> list[Outcome]:
-        return [outcome for outcome in self.on_grid(grid) if outcome.cell.method not in BASELINES]
+        """Those that are correlated. CLAP with rules is left out: it trained for one reasoner."""
+        return [o for o in self.on_grid(grid) if o.cell.method not in (*BASELINES, CLAP_RULES)]
+
+    def above_shortcut(self, grid: str) -> dict[int, int]:
+        """At each step, how many encoders' WReNs beat the last-row shortcut."""
+        wins = np.sum([o.mean() > o.mean("last_row") for o in self.encoders(grid)], 0)
+        return dict(zip(self.steps, wins.tolist(), strict=True))
 
     @cached_property
     def rows(self) -> list[dict[str, Any]]:
@@ -84,6 +95,7 @@ class StudyResults:
                 **{key: getattr(o.cell, key) for key in ("grid", "method", "strength", "seed")},
                 "wren": index,
                 **row,
+                "rules_accuracy": o.rules,
                 **o.scores,
                 **wrens[index],
             }
@@ -111,9 +123,22 @@ class StudyResults:
                         rows.append({**key, "encoders": len(chosen), **found._asdict()})
         return rows
 
+    @cached_property
+    def rule_correlations(self) -> list[dict[str, Any]]:
+        """Each metric against the accuracy of the rules reasoner."""
+        rows = []
+        for grid in dict.fromkeys(outcome.cell.grid for outcome in self.outcomes):
+            encoders = [encoder for encoder in self.encoders(grid) if not np.isnan(encoder.rules)]
+            for metric in METRIC_LABELS if encoders else ():
+                scores, accuracy = np.array([(e.scores[metric], e.rules) for e in encoders]).T
+                found = rank_correlation(scores, accuracy)._asdict()
+                rows.append({"grid": grid, "metric": metric, "encoders": len(encoders), **found})
+        return rows
+
     def write_tables(self) -> None:
         _write_csv(self.folder / "results.csv", self.rows)
         _write_csv(self.folder / "correlations.csv", self.correlations)
+        _write_csv(self.folder / "rule_correlations.csv", self.rule_correlations)
 
 
 def _write_csv(path: Path, rows: list[dict[str, Any]]) -> None:

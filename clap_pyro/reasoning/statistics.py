@@ -18,11 +18,18 @@ class Correlation(NamedTuple):
 
 def rank_correlation(scores: np.ndarray, accuracies: np.ndarray) -> Correlation:
     """The interval is the percentile bootstrap's, over encoders."""
-    count = len(scores)
-    if count < FEWEST_ENCODERS or np.ptp(scores) == 0 or np.ptp(accuracies) == 0:
+    from scipy.stats import bootstrap
+
+    if len(scores) < FEWEST_ENCODERS or np.ptp(scores) == 0 or np.ptp(accuracies) == 0:
         return Correlation(np.nan, np.nan, np.nan)
-    draws = np.random.default_rng(0).integers(count, size=(RESAMPLES, count))
-    low, high = np.nanquantile(_spearman(scores[draws], accuracies[draws]), [0.025, 0.975])
+    low, high = bootstrap(
+        (scores, accuracies),
+        _spearman,
+        n_resamples=RESAMPLES,
+        paired=True,
+        method="percentile",
+        rng=0,
+    ).confidence_interval
     return Correlation(float(_spearman(scores, accuracies)), float(low), float(high))
 
 
@@ -32,9 +39,9 @@ def extremes(values: np.ndarray, parts: int) -> tuple[np.ndarray, np.ndarray]:
     return order[:count], order[-count:]
 
 
-def _spearman(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+def _spearman(first: np.ndarray, second: np.ndarray, axis: int = -1) -> np.ndarray:
     from scipy.stats import rankdata
 
-    a, b = (rankdata(values, axis=-1) - (values.shape[-1] + 1) / 2 for values in (first, second))
-    with np.errstate(invalid="ignore"):  # a resample may repeat a single encoder
-        return (a * b).sum(-1) / np.sqrt((a * a).sum(-1) * (b * b).sum(-1))
+    a, b = (rankdata(each, axis=axis) - (each.shape[axis] + 1) / 2 for each in (first, second))
+    # A resample may repeat a single encoder, which counts as no correlation.
+    return (a * b).sum(axis) / np.sqrt((a * a).sum(axis) * (b * b).sum(axis)).clip(1e-12)

@@ -14,7 +14,7 @@ from clap_pyro.data.grids import GRID_NAMES, FactorGrid, load_grid
 from clap_pyro.errors import InputError
 from clap_pyro.files import PathLike, check_folder
 from clap_pyro.reasoning.cells import BASELINES, plan, read_json, run_cell, write_json
-from clap_pyro.reasoning.clap import clap_config
+from clap_pyro.reasoning.clap import clap_config, clap_rules_config
 from clap_pyro.reasoning.config import StudyConfig
 from clap_pyro.reasoning.page import write_page
 from clap_pyro.reasoning.puzzles import check_puzzles
@@ -34,7 +34,8 @@ def run_study(
 ) -> StudyResults:
     """Run a study in the folder ``out``, or finish the one there.
 
-    It writes ``results.csv``, ``correlations.csv`` and ``study.html``.
+    It writes ``results.csv``, ``correlations.csv``, ``rule_correlations.csv`` and
+    ``study.html``.
 
     :param config: a configuration, or a preset's name.
     :param jobs: how many cells run at once on this machine; by default one for each core.
@@ -95,6 +96,8 @@ def _with_absolute_paths(config: StudyConfig) -> StudyConfig:
 def _checked_grids(config: StudyConfig) -> dict[str, FactorGrid]:
     if config.clap.seeds:
         clap_config(config, config.seed)
+    if config.clap_rules.seeds:
+        clap_rules_config(config, config.seed)
     grids = {source: load_grid(source, config.image_size) for source in config.grids}
     if len({grid.name for grid in grids.values()}) < len(grids):
         raise InputError("--grids names two files of one kind. Study each in its own folder.")
@@ -116,12 +119,19 @@ def _claimed(folder: Path, config: StudyConfig) -> Iterator[None]:
             if any(not path.name.startswith(".") for path in folder.iterdir()):
                 raise InputError(f"{folder} holds files but no study. Choose another --out.")
             write_json(folder / "study.json", {"config": settings})
-        elif changed := [key for key in settings if settings[key] != saved["config"].get(key)]:
+        # A setting that is newer than the folder counts at its default.
+        elif changed := _differences(
+            settings, StudyConfig().model_dump(mode="json") | saved["config"]
+        ):
             raise InputError(
                 f"{folder} holds a study with other settings for {', '.join(changed)} (see its "
                 "study.json). Repeat those to resume it, or choose another --out."
             )
         yield
+
+
+def _differences(first: dict[str, Any], second: dict[str, Any]) -> list[str]:
+    return [key for key in first if first[key] != second[key]]
 
 
 @contextmanager

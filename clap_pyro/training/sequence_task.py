@@ -1,5 +1,6 @@
 """Training a model of sequences: its episodes, its schedules and its two phases."""
 
+import logging
 import math
 from typing import Any
 
@@ -8,7 +9,7 @@ import torch
 from torch import Tensor
 
 from clap_pyro.conditional import ConditionalModel
-from clap_pyro.contrast import Contrast
+from clap_pyro.contrast import Contrast, holding_out
 from clap_pyro.data.episodes import Episode, blurred, draw_split, in_between
 from clap_pyro.elbo import ClapELBO
 from clap_pyro.laws.default_guide import quick_search
@@ -17,6 +18,8 @@ from clap_pyro.runtime.config import Config, scheduled
 from clap_pyro.runtime.feed import Feed
 from clap_pyro.training.task import Task
 from clap_pyro.training.validation import Validator
+
+logger = logging.getLogger(__name__)
 
 _LEAST_BLUR = 0.25
 _FEW_PARAMETERS = 100
@@ -49,8 +52,10 @@ class SequenceTask(Task):
         groups = network.law_groups() if isinstance(network, HasLaws) else []
         has_weights = any(True for group in groups for _ in group.parameters())
         self.laws_from = 1 - self.settings.laws_share if has_weights else 1.0
-        if objective.beta_contrast and groups:
+        if objective.beta_contrast and any(holding_out(groups)):
             self.elbo.contrast = Contrast(groups, objective.contrast_parts)
+        elif objective.beta_contrast:
+            logger.info("No law here has held_out, so the contrastive term is left out.")
         self._cache: Tensor | None = None
         if self.settings.freeze:
             self.laws_from = 0.0

@@ -78,3 +78,13 @@ def test_panels_are_drawn_at_their_grid_levels():
 def test_impossible_puzzles_are_refused(sizes, options):
     with pytest.raises(InputError):
         sample_puzzles(sizes, 1, np.random.default_rng(0), **options)
+
+
+def test_decoy_answers_defeat_both_shortcuts_and_still_have_one_solution():
+    puzzles = sample_puzzles((5, 6, 3, 3, 4, 4), 500, np.random.default_rng(0), answers="decoy")
+    assert puzzles.shortcuts()["last_row"] == pytest.approx(1 / 6)
+    assert puzzles.shortcuts()["answers_only"] == pytest.approx(1 / 6, abs=0.05)
+    upper = puzzles.rows[:, :2]
+    assert np.array_equal((upper == upper[:, :, :1]).all((1, 2)), puzzles.ruled)
+    fits = ((puzzles.answers == puzzles.context[:, 7:]) | ~puzzles.ruled[:, None]).all(2)
+    assert np.array_equal(fits, np.eye(6, dtype=bool)[puzzles.solution])

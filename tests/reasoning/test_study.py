@@ -23,6 +23,7 @@ grids = ["{grid}"]
 baselines = ["cnn", "one-hot"]
 latents = 2
 clap = {{ steps = 4, rows = 30 }}
+clap_rules = {{ seeds = 1, steps = 4, rows = 30 }}
 
 [vae]
 steps = 8
@@ -47,7 +48,7 @@ evaluation_puzzles = 20
 
 @pytest.fixture(scope="module")
 def command(tmp_path_factory):
-    """A miniature study of four cells, on a small file in 3dshapes' layout."""
+    """A miniature study of five cells, on a small file in 3dshapes' layout."""
     import h5py
 
     folder = tmp_path_factory.mktemp("study")
@@ -88,10 +89,11 @@ def assert_same_results(folder, other):
 
 def test_a_study_writes_its_table_and_a_self_contained_page(finished):
     rows = table(finished)
-    methods = ["cnn", "one-hot", "factor-vae", "clap"]
+    methods = ["cnn", "one-hot", "factor-vae", "clap", "clap-rules"]
     expected = [(method, step) for method in methods for step in ("50", "100")]
     assert [(row["method"], row["step"]) for row in rows] == expected
     assert all(row[metric] for row in rows[4:] for metric in METRIC_LABELS)
+    assert [bool(row["rules_accuracy"]) for row in rows[::2]] == [False, True, True, True, True]
     assert len({(row["step"], row["answers_only"], row["last_row"]) for row in rows}) == 2
     page = (finished / "study.html").read_text(encoding="utf-8")
     assert page.count("src=") == page.count('src="data:image/png') == 5

@@ -55,7 +55,11 @@ def read_grids(
     if not found:
         return None
     own = [file for file in found if split == "train" and file.stem.endswith("_train")] or found
-    account = Account(f"{len(own)} of {len(found)} RAVEN file(s), without the candidates")
+    account = Account(
+        f"row by row, from {len(own)} of {len(found)} RAVEN file(s)",
+        "row and column",
+        ["the candidates"],
+    )
     return _read_files(own, path, options, size).grids(), account
 
 
