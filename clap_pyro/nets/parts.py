@@ -178,7 +178,7 @@ class _Decoder(nn.Module):
         cutter = self.cutter
         codes = F.pad(codes, (0, -codes.shape[-1] % cutter.parts))
         content, style = codes.unflatten(-1, (cutter.parts, -1)).split(self.sizes, -1)
-        features = self.features(self.first(with_waves(content, 2)) + self.which_part)
+        features = self.features(self.first(with_waves(2 * content, 2)) + self.which_part)
         if self.gate is not None:
             features = features * (1 + self.gate(style))
         ink = self.paint(self.mix(features)) + self.mean

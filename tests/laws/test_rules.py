@@ -11,7 +11,6 @@ from clap_pyro import ClapELBO, InputError
 from clap_pyro.contrast import Contrast
 from clap_pyro.data.episodes import Episode, gather
 from clap_pyro.data.generators.matrices import GRID
-from clap_pyro.data.scaling import InputScaling
 from clap_pyro.laws import LawSpec, Points, RowStyle, Rule, Rules
 from clap_pyro.reasoning.solving import grid_points
 from clap_pyro.runtime.build import build
@@ -68,7 +67,7 @@ def test_evidence_is_the_models_own_marginal_likelihood(law, points):
         joint.append(
             weight + MultivariateNormal(centre.loc[0, seen, 0], covariance).log_prob(z[seen])
         )
-    assert law.evidence(points)[0, 0, 0] == pytest.approx(torch.stack(joint).logsumexp(0), rel=1e-4)
+    assert law.evidence(points)[0, 0, 0].item() == pytest.approx(torch.stack(joint).logsumexp(0).item(), rel=1e-4)
 
 
 def test_the_guide_is_the_exact_posterior(law, points):
@@ -125,7 +124,7 @@ def test_a_rule_must_be_linear_and_the_inputs_a_grid():
     with pytest.raises(InputError, match="sums of multiples"):
         Rule("product", lambda a, b, c, k: (a, b, a * b)).matrix()
     with pytest.raises(InputError, match="3 × 3 grids"):
-        Rules(LawSpec(1, 1, 1, 0.1, InputScaling.fit(torch.arange(12.0)[:, None].numpy())))
+        Rules(LawSpec(1, 1, 3, 0.1))
 
 
 @pytest.fixture

@@ -32,14 +32,14 @@ class Forecast:
         """
         spread = self.usual_variance.sqrt()
         mean, precision = (self.mean - self.usual_mean) / spread, spread.square() / self.variance
-        values = (values.mT - self.usual_mean[..., 0]) / spread[..., 0]
+        values = ((values.mT - self.usual_mean[..., 0]) / spread[..., 0]).to(values)
         # The log ratio is a quadratic in the value, so one matrix product gives every pair.
         level = self.log_weight + (precision.log() - precision * mean.square()) / 2
         terms = torch.stack(
             torch.broadcast_tensors(level, precision * mean, (1 - precision) / 2), -1
         )
         powers = torch.stack([torch.ones_like(values), values, values.square()], -2)
-        logs = terms.flatten(-3, -2).to(values) @ powers.to(values)
+        logs = terms.flatten(-3, -2).to(values) @ powers
         with torch.no_grad():
             logs.clamp_(-_LIMIT, _LIMIT)
         return logs.exp_().unflatten(-2, level.shape[-2:]).sum(-3).log()

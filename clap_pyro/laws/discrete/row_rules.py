@@ -69,11 +69,8 @@ def _row_major(place: Tensor) -> Tensor:
 
 
 def require_grid(spec: LawSpec, law: str) -> None:
-    scaling = spec.scaling
-    nine_frames = scaling is None or scaling.high[0] - scaling.low[0] == CELLS - 1
-    periodic = scaling is not None and any(scaling.period)
-    if periodic or not (spec.input_size == 2 or (spec.input_size == 1 and nine_frames)):
+    if spec.input_size > 2 or (spec.scaling and any(spec.scaling.period)):
         raise InputError(
             f"The law {law} is for 3 × 3 grids. Give each frame a row and a column as its inputs, "
-            "or nine frames row by row, or choose another --law."
+            "or nine frames in order, or choose another --law."
         )
