@@ -20,7 +20,7 @@ _SCORED_PIXELS = 240 * 64 * 64
 _HELD_BYTES = 2**26
 _LONGEST_GAP, _MOST_GAPS = 12, 6
 _HARDLY_MOVES = 0.05
-_CLEARLY = 0.5
+_CLEARLY = 0.1  # in cosine; true swaps of the practice worlds then raise a fault of under 0.01
 
 
 class Trial:
