@@ -37,7 +37,9 @@ def read_labels(path: Path, data: Sequences) -> tuple[tuple[np.ndarray, np.ndarr
             raise InputError(f"the table does not say which frames it labels. {_LAYOUT}")
         if len(table.lines) > _MOST_LABELS:
             raise InputError(f"there are over {_MOST_LABELS:,} rows. About 20 are enough.")
-        keys = {key: titles.index(key) for key in ("sequence", "frame") if key in titles}
+        keys: dict[str, int] = {
+            key: titles.index(key) for key in ("sequence", "frame") if key in titles
+        }
         labels = [_label(table, k) for k, title in enumerate(titles) if title and title not in keys]
         if not labels or len({label.name for label in labels}) < len(labels):
             raise InputError(f"the table needs names, each used once. {_LAYOUT}")

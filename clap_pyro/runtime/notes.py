@@ -50,7 +50,7 @@ class ConceptName(Section):
 
 
 class Notes(Section):
-    format_version: int = Field(1, le=1)
+    format_version: int = Field(default=1, le=1)
     kinds: list[ConceptKind] = Field(default_factory=list)
     names: list[ConceptName] = Field(default_factory=list)
 

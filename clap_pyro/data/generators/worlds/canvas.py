@@ -104,7 +104,9 @@ class Canvas:
                 (cos, sin, left, -sin, cos, top),
                 Image.Resampling.BILINEAR,
             )
-            self._planes[:, index] += np.atleast_3d(moved).transpose(2, 0, 1) / np.float32(255)
+            self._planes[:, index] += np.atleast_3d(np.asarray(moved)).transpose(
+                2, 0, 1
+            ) / np.float32(255)
 
     def frames(self) -> np.ndarray:
         """(n, H, W, 3) uint8."""
