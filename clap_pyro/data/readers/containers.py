@@ -91,9 +91,16 @@ class _Npy(StoredArray):
                 return np.lib.format.read_array(file, allow_pickle=False)
 
     def read(self, indices: Iterable[Index]) -> Iterator[np.ndarray]:
-        with decoding(self.source):
-            mapped = np.memmap(self.source, self.dtype, "r", self.offset, self.shape, self.order)
-            yield from map(np.asarray(mapped).__getitem__, indices)
+        with decoding(self.source), self.source.open("rb", buffering=0) as file:
+            whole = np.asarray(
+                np.memmap(file, self.dtype, "r", self.offset, self.shape, self.order)
+            )
+            for part in map(whole.__getitem__, indices):
+                # Unlike a memory map's pages, plain reads never count as the process's memory.
+                if part.flags.c_contiguous and part.size:
+                    file.seek(self.offset + part.ctypes.data - whole.ctypes.data)
+                    part = np.frombuffer(file.read(part.nbytes), self.dtype).reshape(part.shape)
+                yield part
 
     def streamable(self) -> "_Npy":
         self._check()

@@ -49,18 +49,17 @@ def place_names(
     forms: dict[str, dict[PurePath, str]] = defaultdict(dict)
     for path, stem in _with_minus_signs({path: path.stem.casefold() for path in paths}).items():
         forms[re.sub(rf"([-−+.,]*\d+|{MONTH})+", "#", stem)][path] = stem
-    order, places = COUNTER, {}
+    order, places = COUNTER, dict[PurePath, Place]()
     for stems in forms.values():
+        every = "/".join(stems.values())
         for kind, pattern in _KINDS.items():
-            found = re.search(pattern, "/".join(stems.values())) and _place(
-                stems, pattern, day_first
-            )
+            found = _place(stems, pattern, day_first) if re.search(pattern, every) else {}
             if found and not _counts(found, kind):
                 order = kind
                 break
         else:
-            found = _place(stems, "", day_first) or {p: split_number(p.stem) for p in stems}  # type: ignore[misc]
-        places |= found
+            found = _place(stems, "", day_first)
+        places |= found or {path: place for path in stems if (place := split_number(path.stem))}
     return order, places
 
 
