@@ -64,7 +64,7 @@ def read_clips(
     inputs = None
     if options.seconds and not any(None in row for row in times):
         inputs = np.full((*observed.shape, 1), np.nan)
-        inputs[observed, 0] = np.concatenate(times)
+        inputs[observed, 0] = [second for row in times for second in row]
         inputs.sort(axis=1)  # an AVI file stamps its frames in the order of decoding
         inputs = inputs[0] if len(rows) == 1 else inputs
     images = spool if stays else stores.materialise(spool, observed)

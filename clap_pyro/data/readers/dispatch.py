@@ -96,7 +96,7 @@ def _read_path(
     path: Path, split: str, options: ReadOptions, size: SizeRule
 ) -> tuple[Sequences, Account]:
     if path.suffix == ".zarr" or any(
-        (path / n).exists() for n in (".zarray", ".zgroup", "zarr.json")
+        os.path.exists(path / n) for n in (".zarray", ".zgroup", "zarr.json")
     ):
         raise InputError(_CONVERT.format("Zarr", "zarr.open(PATH, mode='r')[:]"))
     files = list_files(path) if path.is_dir() else []
