@@ -90,7 +90,7 @@ def law_chart(
             _shown(v[..., a, :], name) for v in (mean, draws, own, codes)
         )
         axes.update_datalim([(line[0], span.min()), (line[0], span.max())])
-        low, high = centre - 1.645 * spread.std(0), centre + 1.645 * spread.std(0)
+        low, high = np.quantile(spread, [0.05, 0.95], axis=0)
         for dim, colour in zip(range(centre.shape[-1]), _COLOURS, strict=False):
             values = points[:, dim]
             axes.fill_between(line, low[:, dim], high[:, dim], color=colour, alpha=0.2, lw=0)
