@@ -77,7 +77,9 @@ def optional(package: str) -> Any:
     try:
         return import_module(package)
     except ModuleNotFoundError as error:
-        raise InputError(f"This needs {package}: pip install 'clap_pyro[inspect]'.") from error
+        raise InputError(
+            f"This needs {package}: in the clone, pip install '.[inspect]'."
+        ) from error
 
 
 def _dataset(variables: dict[str, Any], inputs: np.ndarray) -> "Dataset":
