@@ -51,7 +51,7 @@ def read_laws(model: TrainedModel, data: Data, *, seed: int = 0) -> LawTable:
     pooled = [a for g in network.law_groups() for a in g.concepts if _is_pooled(g.function)]
     changes = _changes(network, codes, pooled, feed.domain.shape)
     changes /= changes.sum((1, 2), keepdims=True).clip(1e-6)
-    scaling = InputScaling.fit(feed.inputs[seen], feed.domain.scaling.period)
+    scaling = _round_origin(InputScaling.fit(feed.inputs[seen], feed.domain.scaling.period))
     x = torch.from_numpy(scaling.features(feed.inputs)).unsqueeze(-2)
 
     def with_auto(number: _Number, is_angle: bool) -> list[Reading]:
@@ -126,6 +126,14 @@ def describe_laws(table: LawTable) -> Iterator[str]:
         if still:
             still.sort(key=lambda law: law["concept"])
             yield f"  constant: {', '.join(str(law.get('name', law['concept'])) for law in still)}"
+
+
+def _round_origin(scaling: InputScaling) -> InputScaling:
+    """Equations count from the start of the range, so it is made a round number."""
+    spans = np.subtract(scaling.high, scaling.low)
+    steps = 10 ** np.floor(np.log10(np.where(spans > 0, spans, 1)) - 1)
+    low = (np.floor(scaling.low / steps + 1e-6) * steps).clip(max=scaling.low)
+    return scaling.model_copy(update={"low": low.tolist()})
 
 
 def _is_pooled(law: object) -> bool:

@@ -137,7 +137,20 @@ class Walls(Readable):
         return low_wall + (high_wall - low_wall) * (2 * ((t / period + phase) % 1) - 1).abs()
 
     def starts(self, series: Series) -> Constants:
-        return grid(period=series.periods(28, self.span, 0.04, 4), phase=torch.arange(0.5, 16) / 16)
+        """A grid, and the motion of the first two points between the walls as they are known."""
+        tried = grid(
+            period=series.periods(28, self.span, 0.04, 4), phase=torch.arange(0.5, 16) / 16
+        )
+        low, high = self.priors[0, 2:, :, None]
+        ends = [0, min(1, series.z.shape[-1] - 1)]
+        fall = ((high - series.z[..., ends]) / (2 * (high - low))).nan_to_num(0).clamp(0, 0.5)
+        rate = (fall.diff() / series.t[..., ends, 0].diff()).nan_to_num(0, 0, 0)
+        period = 1 / rate.abs().clamp(min=1e-3 / self.span)
+        phase = (fall[..., :1] * rate.sign() - series.first / period) % 1
+        return {
+            name: torch.cat([tried[name].to(value).expand(*value.shape[:2], -1), value], -1)
+            for name, value in {"period": period, "phase": phase}.items()
+        }
 
     def report(self, constants: Constants) -> Constants:
         width = constants["high_wall"] - constants["low_wall"]

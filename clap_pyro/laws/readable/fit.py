@@ -117,10 +117,12 @@ def fit(
             system = gram / variance
             log_det = sweep(system)
             mean, variances = system[:-1, -1], -system.diagonal()[..., :-1].movedim(-1, 0)
-            freedom = (series.count - (1 - variances).sum(0)).clamp(min=0) + _PSEUDO_POINTS
+            spare = (series.count - (1 - variances).sum(0)).clamp(min=1e-6)
+            freedom = spare + _PSEUDO_POINTS
             if remaining:
-                squares = (system[-1, -1] - mean.square().sum(0)).clamp(min=0) * variance
-                variance = (squares + _PSEUDO_POINTS * typical.square()) / freedom
+                squares = (system[-1, -1] - mean.square().sum(0)) * variance
+                found = (squares / spare).clamp(min=floor**2)
+                variance = typical.square() * (found / typical.square()) ** (spare / freedom)
                 variance = variance.clamp(min=floor**2)
 
         if starts and not quick:

@@ -58,7 +58,7 @@ def read_with_auto(points: Points, spec: LawSpec) -> list[Reading]:
     values = points.z[points.mask].double()
     centre, unit = values.mean().item(), 2 * values.std(correction=0).item() or 1.0
     centre, unit = (0.0, 1.0) if any(spec.angles) else (centre, unit)
-    law = Auto(replace(spec, sigma_z=3e-4 * unit), centre=centre, unit=unit).eval()
+    law = Auto(replace(spec, sigma_z=2e-5 * unit), centre=centre, unit=unit).eval()
     law.weights[:, -1] *= _DOUBT
     law.weights /= law.weights.sum()
     laws = [(law, 1.0)]
