@@ -49,6 +49,9 @@ class Kind:
         """The class called ``name``."""
         if name in self.built_in:
             return pkgutil.resolve_name(self.built_in[name])
+        if "+" in name and self is LAWS:
+            terms = (self.find(term.strip(), allowed) for term in name.split("+"))
+            return pkgutil.resolve_name("clap_pyro.laws.readable.sums:sum_of")(*terms)
         if ":" not in name:
             raise InputError(f"Unknown {self.key} {name!r}. --{self.key} takes {self.choices}.")
         part = _match(name, allowed)

@@ -14,7 +14,7 @@ from clap_pyro.laws import Law
 from clap_pyro.laws.law import stack_points
 from clap_pyro.laws.values import centre
 from clap_pyro.nets.base import to_uint8
-from clap_pyro.runtime.abilities import HasLaws
+from clap_pyro.runtime.abilities import HasLaws, too_sure
 from clap_pyro.runtime.devices import private_randomness
 from clap_pyro.runtime.domain import within_length
 from clap_pyro.runtime.pieces import canvas, law_pieces, paint
@@ -165,7 +165,7 @@ def _aligned(
     if inputs is None:
         raise InputError("The training sequences had different inputs, so give `inputs`.")
     values = model.domain.shaped(inputs)
-    model.domain.warn_outside(values)
+    model.domain.warn_outside(values, too_sure(model.network))
     sizes = {len(values), *map(len, laws)}
     if len(sizes - {1}) > 1:
         raise InputError(f"The laws and inputs are for {sorted(sizes)} sequences. Make them agree.")

@@ -125,6 +125,9 @@ class RandomFunction(nn.Module):
     """False for a law without a latent whose prediction the guide takes in place of the encoder's
     means. Its concepts then cost no KL, and carry only what the context tells of a target."""
 
+    widens: ClassVar[bool] = False
+    """True if its intervals widen away from the data. Otherwise ``predict`` warns out there."""
+
     whole_concepts: ClassVar[bool] = False
     """True for a program about whole concepts, whose values have the event shape ``(dim,)``.
     Otherwise it is about one number, and its concept axis has ``spec.numbers`` entries."""

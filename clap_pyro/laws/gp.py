@@ -26,6 +26,7 @@ class GP(RandomFunction):
 
     estimator = "sampled"
     latent_at_targets = True
+    widens = True
 
     # It is exact between frames and on them, so made-up or repeated targets would only mislead it.
     needs: ClassVar = {"episodes.repeat_share": (None, 0), "episodes.between_share": (None, 0)}

@@ -31,3 +31,15 @@ def context_points(network: object) -> int:
     """The most context points that every law of the model takes at once."""
     groups = network.law_groups() if isinstance(network, HasLaws) else []
     return min((group.function.context_points for group in groups), default=CONTEXT_POINTS)
+
+    sizes = (getattr(group.function, "context_points", CONTEXT_POINTS) for group in groups)
+    return min(sizes, default=CONTEXT_POINTS)
+
+
+def too_sure(network: object) -> list[str]:
+    """The laws of moving concepts, or the baseline, whose intervals need not widen far away."""
+    if not isinstance(network, HasLaws):
+        return [type(network).__name__]
+    laws = [group.function for group in network.law_groups()]
+    moving = [law for law in laws if not getattr(law, "pooled", False)]
+    return sorted({type(law).__name__ for law in moving if not law.widens})

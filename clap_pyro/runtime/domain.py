@@ -121,14 +121,19 @@ class Domain(Section):
             )
         return inputs
 
-    def warn_outside(self, inputs: np.ndarray) -> None:
+    def warn_outside(self, inputs: np.ndarray, too_sure: Sequence[str] = ()) -> None:
+        """:param too_sure: the laws in use whose intervals need not widen away from the data."""
         if not self.scaling.covers(inputs):
             ends = zip(self.scaling.low, self.scaling.high, strict=True)
             ranges = ", ".join(f"{low:g} to {high:g}" for low, high in ends)
             ranges += " from each sequence's start" if self.from_start else ""
+            caution = (
+                f" The intervals of {', '.join(too_sure)} need not widen there, so draws may look "
+                "too sure; those of --law auto and gp do."
+            )
             warnings.warn(
                 f"Some inputs lie outside the trained range ({ranges}), where the laws are "
-                "extrapolated and may be poor.",
+                f"extrapolated and may be poor.{caution if too_sure else ''}",
                 ClapWarning,
                 stacklevel=4,
             )

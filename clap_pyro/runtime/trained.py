@@ -16,6 +16,7 @@ from clap_pyro.data.episodes import Episode
 from clap_pyro.errors import InputError
 from clap_pyro.files import PathLike
 from clap_pyro.registry import Allowed, joined
+from clap_pyro.runtime.abilities import too_sure
 from clap_pyro.runtime.build import build
 from clap_pyro.runtime.config import Config
 from clap_pyro.runtime.devices import choose_device, private_randomness
@@ -104,7 +105,7 @@ class TrainedModel:
             images[:], wanted = data.to_array(), within_length(data) & ~data.observed
         else:
             wanted = np.ones(inputs.shape[:2], bool)
-        self.domain.warn_outside(inputs[wanted])
+        self.domain.warn_outside(inputs[wanted], too_sure(self.network))
         pieces = feed.pieces(data.observed, wanted, self.network, inputs=inputs)
         return paint(images, self.network, pieces, samples is not None, seed)
 

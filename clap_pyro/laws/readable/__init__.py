@@ -3,6 +3,7 @@
 from clap_pyro.laws.readable.auto import Auto, Bounce, Mixture, Rotation
 from clap_pyro.laws.readable.base import Readable
 from clap_pyro.laws.readable.cycles import Oscillator
+from clap_pyro.laws.readable.sums import Sum
 from clap_pyro.laws.readable.trends import Constant, Exponential, Line, Parabola
 
 __all__ = [
@@ -16,4 +17,5 @@ __all__ = [
     "Parabola",
     "Readable",
     "Rotation",
+    "Sum",
 ]

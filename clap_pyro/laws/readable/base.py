@@ -76,10 +76,12 @@ class Readable(FormMixture):
     curve: Callable[..., Tensor]
     """``curve(t, **constants)``, with ``t`` in the user's unit from the trained range's start."""
 
-    def starts(self, series: Series) -> Mapping[str, Tensor | float]:
+    def starts(self, series: Series, typical: Constants) -> Mapping[str, Tensor | float]:
         """Values to try, side by side on the last axis, of the constants that are not linear.
 
         The curve must be a weighted sum of the constants that are left out.
+
+        :param typical: the medians of the priors, as they have been tuned.
         """
         return {}
 

@@ -48,7 +48,7 @@ class Oscillator(Readable):
         )
         return centre + overtones + w["cos"] * cos + w["sin"] * sin
 
-    def starts(self, series: Series) -> Mapping[str, Tensor | float]:
+    def starts(self, series: Series, typical: Constants) -> Mapping[str, Tensor | float]:
         periods = series.periods(48, self.span, least=0.5)
         return {"period": periods, **dict.fromkeys(("decay", "drift", *_OVERTONES), 0.0)}
 
@@ -108,7 +108,7 @@ class Sawtooth(Readable):
     ) -> Tensor:
         return first + (last - first) * ((t / period + phase) % 1)
 
-    def starts(self, series: Series) -> Constants:
+    def starts(self, series: Series, typical: Constants) -> Constants:
         return grid(period=series.periods(24, self.span, 0.4, 4), phase=torch.arange(0.5, 12) / 12)
 
     def shows(self, series: Series, constants: Constants) -> Tensor:
@@ -136,12 +136,12 @@ class Walls(Readable):
     ) -> Tensor:
         return low_wall + (high_wall - low_wall) * (2 * ((t / period + phase) % 1) - 1).abs()
 
-    def starts(self, series: Series) -> Constants:
+    def starts(self, series: Series, typical: Constants) -> Constants:
         """A grid, and the motion of the first two points between the walls as they are known."""
         tried = grid(
             period=series.periods(28, self.span, 0.04, 4), phase=torch.arange(0.5, 16) / 16
         )
-        low, high = self.priors[0, 2:, :, None]
+        low, high = typical["low_wall"], typical["high_wall"]
         ends = [0, min(1, series.z.shape[-1] - 1)]
         fall = ((high - series.z[..., ends]) / (2 * (high - low))).nan_to_num(0).clamp(0, 0.5)
         rate = (fall.diff() / series.t[..., ends, 0].diff()).nan_to_num(0, 0, 0)
@@ -186,7 +186,7 @@ class Floor(Readable):
         since, length = time + torch.expm1(-loss * flight) / lost, torch.exp(-loss * flight)
         return floor + height * (4 * since * (length - since)).clamp(min=0)
 
-    def starts(self, series: Series) -> Constants:
+    def starts(self, series: Series, typical: Constants) -> Constants:
         periods, phases = series.periods(14, self.span, 0.6, 4), torch.arange(0.5, 8) / 8
         return grid(period=periods, phase=phases, loss=torch.tensor([0.01, 0.17, 0.35]))
 

@@ -103,7 +103,7 @@ def fit(
 
     with torch.no_grad():
         start = series.z.new_zeros(len(curve.names), *series.z.shape[:2], 1)
-        if starts := form.starts(series):
+        if starts := form.starts(series, curve.constants(start[:, :1])):
             start = curve.scan(series, starts, floor, 1 if quick else _CANDIDATES)
             if not quick:
                 start = curve.descend(series, start, floor)

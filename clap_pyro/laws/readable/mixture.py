@@ -53,6 +53,7 @@ class FormMixture(RandomFunction):
 
     context_points = 512
     latent_at_targets = True
+    widens = True
 
     angles: Tensor
 

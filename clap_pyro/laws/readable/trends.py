@@ -14,6 +14,7 @@ class Constant(Readable):
 
     name = "constant"
     equation = "{level}"
+    widens = False
     needs_time = False
 
     def prior(self) -> None:
@@ -93,7 +94,7 @@ class Exponential(Readable):
     def curve(self, t: Tensor, limit: Tensor, distance: Tensor, rate: Tensor) -> Tensor:
         return limit + distance * torch.exp(-rate * t)
 
-    def starts(self, series: Series) -> Constants:
+    def starts(self, series: Series, typical: Constants) -> Constants:
         return {"rate": torch.linspace(-2.5, 3.3, 24).sinh() / self.span}
 
     def shows(self, series: Series, constants: Constants) -> Tensor:
