@@ -32,9 +32,6 @@ def context_points(network: object) -> int:
     groups = network.law_groups() if isinstance(network, HasLaws) else []
     return min((group.function.context_points for group in groups), default=CONTEXT_POINTS)
 
-    sizes = (getattr(group.function, "context_points", CONTEXT_POINTS) for group in groups)
-    return min(sizes, default=CONTEXT_POINTS)
-
 
 def too_sure(network: object) -> list[str]:
     """The laws of moving concepts, or the baseline, whose intervals need not widen far away."""

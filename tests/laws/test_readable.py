@@ -59,7 +59,7 @@ def mean_prediction(law, given):
 
 
 def test_auto_keeps_the_contract():
-    check_law(Auto)
+    check_law(Auto, "shapes", "masking", "empty_context", "duplicates", "saving")
 
 
 @pytest.mark.parametrize("name", ["auto", "line", "oscillator", "bounce"])

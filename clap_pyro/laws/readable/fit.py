@@ -36,7 +36,7 @@ class Fit:
     :param log_joint: log p(z, kind | form).
     :param mean: of the curve's coordinates, with their ``covariance``, given the ``noise``.
     :param noise_spread: the deviation of the noise's logarithm.
-    :param columns: the curve's Jacobian, and ``error`` its residual, whitened and ending in points.
+    :param columns: the whitened Jacobian, and ``error`` what it leaves. Both end in the points.
     """
 
     curve: Curve
@@ -125,6 +125,8 @@ def fit(
                 variance = typical.square() * (found / typical.square()) ** (spare / freedom)
                 variance = variance.clamp(min=floor**2)
 
+        fitted = (columns[..., :-1, :] * mean.movedim(0, -1).unsqueeze(-1)).sum(-2)
+        error = linear_error = columns[..., -1, :] - fitted
         if starts and not quick:
             # The linear step may cross a kink, so it is taken only where it really helps.
             tried = torch.stack([mean, start.expand_as(mean)])
@@ -134,9 +136,6 @@ def fit(
             stay = (costs + tried.square().sum(1).movedim(0, -1)).argmin(-1).bool()
             mean = start.where(stay, mean)
             error = errors[..., 1, :].where(stay.unsqueeze(-1), errors[..., 0, :])
-        else:
-            fitted = (columns[..., :-1, :] * mean.movedim(0, -1).unsqueeze(-1)).sum(-2)
-            error = columns[..., -1, :] - fitted
         noise, noise_spread = variance.sqrt(), (2 * freedom).rsqrt()
         cost = mean.square().sum(0) + log_det + series.count * (2 * math.pi * variance).log()
         cost = cost + error.square().sum(-1) / variance + (whitening.log_det if whitening else 0)
@@ -152,4 +151,4 @@ def fit(
     if len(kinds) > 1:
         log_joint = log_joint + form.kind_logits()[concepts, : len(kinds)].log_softmax(-1)
     posterior = mean, -system[:-1, :-1], noise, noise_spread
-    return Fit(curve, kinds, log_joint, *posterior, columns[..., :-1, :], error)
+    return Fit(curve, kinds, log_joint, *posterior, columns[..., :-1, :], linear_error)

@@ -190,7 +190,7 @@ class FormMixture(RandomFunction):
     def leave_one_out(self, points: Points) -> tuple[Tensor, Tensor]:
         """Each real point's miss and its variance, as the other points predict it."""
         series = self.series(points)
-        found = left_out(series, self.posterior(series), self.spec.sigma_z)
+        found = left_out(series, self.posterior(series))
         shape = points.mask.shape
         miss, variance = (series.in_given_order(v, shape[-2]).mT.reshape(shape) for v in found)
         return miss, variance
