@@ -73,7 +73,8 @@ def _read_program(group: ProgramGroup, points: Points) -> list[list[Reading]]:
     )
     curve = centre(drawn.values.fn).expand(DRAWS, -1, -1, -1).double().mean(0)[:, :-1].mT
     series = Series.of(own.x.transpose(1, 2), own.z[..., 0].mT, own.mask.mT)
-    left = torch.cat(shares_left(series, series.z - curve.take_along_dim(series.order, -1)), -1)
+    misses = series.z - curve.take_along_dim(series.order, -1)
+    left = torch.cat(shares_left(series, misses, own.mask.new_zeros(numbers)), -1)
     name = type(group.function).__name__
     return [
         [

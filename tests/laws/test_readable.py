@@ -157,6 +157,14 @@ def test_an_angle_turns_on_through_its_wrap_and_over_a_gap():
     assert ((miss + 1) % 2 - 1).abs().max() < 0.02
 
 
+def test_an_angle_that_slows_a_little_is_a_rotation_and_random_angles_are_none():
+    t = times(2, 150)
+    angles = torch.stack([noisy(2.5 * t[0] - 0.02 * t[0] ** 2), 2 * torch.rand(150)])
+    turning, random = read_with_auto(points(t, (angles + 1) % 2 - 1), spec(angle=True))
+    assert (turning.form, random.form) == ("rotation", "none")
+    assert turning.constants["period"]["mean"] == pytest.approx(2 / (2.5 - 0.02 * SPAN), rel=0.01)
+
+
 def test_walls_learnt_across_sequences_foretell_a_bounce():
     law = Bounce(spec()).train()
     for _ in range(25):

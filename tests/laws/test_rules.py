@@ -67,7 +67,9 @@ def test_evidence_is_the_models_own_marginal_likelihood(law, points):
         joint.append(
             weight + MultivariateNormal(centre.loc[0, seen, 0], covariance).log_prob(z[seen])
         )
-    assert law.evidence(points)[0, 0, 0].item() == pytest.approx(torch.stack(joint).logsumexp(0).item(), rel=1e-4)
+    assert law.evidence(points)[0, 0, 0].item() == pytest.approx(
+        torch.stack(joint).logsumexp(0).item(), rel=1e-4
+    )
 
 
 def test_the_guide_is_the_exact_posterior(law, points):

@@ -10,10 +10,12 @@ from torch.nn import functional as F
 
 from clap_pyro.laws.base import LawSpec
 from clap_pyro.laws.readable.base import Readable
-from clap_pyro.laws.readable.cycles import Floor, Oscillator, Sawtooth, Turn, Walls
+from clap_pyro.laws.readable.bounces import Floor, Walls
+from clap_pyro.laws.readable.cycles import Oscillator, Sawtooth, Turn
 from clap_pyro.laws.readable.fit import NEVER, NOISE_SPREAD, Posterior
-from clap_pyro.laws.readable.mixture import FormMixture, never_zero
+from clap_pyro.laws.readable.mixture import FormMixture
 from clap_pyro.laws.readable.series import Series
+from clap_pyro.laws.readable.sites import never_zero
 from clap_pyro.laws.readable.sketch import Sketch
 from clap_pyro.laws.readable.trends import Constant, Exponential, Flexible, Line, Parabola
 

@@ -2,13 +2,12 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import pyro
 import torch
 from pydantic import PositiveFloat
 from pyro.distributions import LogNormal, Normal
-from pyro.poutine.messenger import Messenger
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -16,8 +15,9 @@ from clap_pyro.errors import InputError
 from clap_pyro.laws.base import LawSpec
 from clap_pyro.laws.readable.curves import Curve
 from clap_pyro.laws.readable.fit import Fit
-from clap_pyro.laws.readable.mixture import Choice, FormMixture, never_zero
+from clap_pyro.laws.readable.mixture import FormMixture
 from clap_pyro.laws.readable.series import Series
+from clap_pyro.laws.readable.sites import Choice, TunedPriors, WrittenPriors, never_zero
 
 Constants = Mapping[str, Tensor]
 
@@ -56,7 +56,7 @@ class Readable(FormMixture):
                 "these inputs use --law auto, line or constant."
             )
         self.span = self.clock.spans[0]
-        with _Priors() as priors:
+        with WrittenPriors() as priors:
             self.prior()
         self._names = tuple(priors.found)
         self._positive = tuple(isinstance(p, LogNormal) for p in priors.found.values())
@@ -138,7 +138,7 @@ class Readable(FormMixture):
 
     def sample_constants(self) -> Constants:
         """Run :meth:`prior`, tuned."""
-        with _Tuned(self.tuned()) as sites:
+        with TunedPriors(self.tuned()) as sites:
             self.prior()
         return sites.values
 
@@ -174,36 +174,3 @@ class Readable(FormMixture):
             mean = mean + gain * (u - mean[..., i]).unsqueeze(-1)
             covariance = covariance - gain.unsqueeze(-1) * covariance[..., i].unsqueeze(-2)
         return constants, kind, noise
-
-
-class _Priors(Messenger):
-    """Notes each site's distribution, draws nothing, and hides the site from outer handlers."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.found: dict[str, Any] = {}
-
-    def _pyro_sample(self, msg: Any) -> None:
-        if not isinstance(prior := msg["fn"], Normal | LogNormal) or prior.loc.numel() != 1:
-            raise InputError(
-                f"The constant {msg['name']!r} has the prior {prior}. A readable law's constants "
-                "are single numbers, each Normal or LogNormal; transform them in its curve."
-            )
-        self.found[msg["name"]] = prior
-        msg["value"], msg["done"], msg["stop"] = prior.loc, True, True
-
-
-class _Tuned(Messenger):
-    """Gives the sites, in order, the curve's priors, and keeps their values."""
-
-    def __init__(self, curve: Curve) -> None:
-        super().__init__()
-        self.curve = curve
-        self.values: dict[str, Tensor] = {}
-
-    def _pyro_sample(self, msg: Any) -> None:
-        i = len(self.values)
-        msg["fn"] = type(msg["fn"])(self.curve.loc[i].flatten(), self.curve.scale[i].flatten())
-
-    def _pyro_post_sample(self, msg: Any) -> None:
-        self.values[self.curve.names[len(self.values)]] = msg["value"]

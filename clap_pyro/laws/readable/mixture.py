@@ -1,18 +1,15 @@
 """The model, guide and evidence that every readable law shares. A lone form is a mixture of one."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 import pyro
 import torch
 from pydantic import PositiveFloat
-from pyro import poutine
-from pyro.contrib.autoname import scope
-from pyro.distributions import LogNormal, MultivariateNormal, Normal, OneHotCategorical
+from pyro.distributions import LogNormal, Normal
 from torch import Tensor, nn
-from torch.distributions import constraints
 
 from clap_pyro.laws.base import LawSpec, Points, RandomFunction
 from clap_pyro.laws.readable.clock import Clock
@@ -20,25 +17,14 @@ from clap_pyro.laws.readable.fit import NOISE_SPREAD, Posterior, fit
 from clap_pyro.laws.readable.left_out import left_out
 from clap_pyro.laws.readable.residuals import Residuals
 from clap_pyro.laws.readable.series import Series
+from clap_pyro.laws.readable.sites import Choice, gaussian, named_if_chosen
 
 if TYPE_CHECKING:
     from clap_pyro.laws.readable.base import Readable
 
-_JITTER = 1e-5
 _SPEED = 6.0  # The noise must cross orders of magnitude at a learning rate that suits networks.
 _UNSEEN_COST = 1.5
 _RARE = 0.008
-
-
-class Choice(OneHotCategorical):
-    """A one-hot choice whose mean is a value too, so a mean prediction averages over it."""
-
-    support = constraints.simplex
-
-
-def never_zero(weights: Tensor) -> Tensor:
-    """Learnt weights with a little left on each choice, so a new kind of sequence is still read."""
-    return 0.99 * weights.double() + 0.01 / weights.shape[-1]
 
 
 class FormMixture(RandomFunction):
@@ -91,7 +77,7 @@ class FormMixture(RandomFunction):
                 noise = pyro.sample("noise", LogNormal(self.typical_noise().log(), NOISE_SPREAD))
             parts.append((share, form, constants, kind, noise))
         curve, noise, covariance = self._combine(t, parts)
-        prior = _gaussian(covariance[..., 0] * 0, covariance, noise)
+        prior = gaussian(covariance[..., 0] * 0, covariance, noise)
         residual = pyro.sample("residual", prior).squeeze(-3).mT
         return Normal((curve + residual).to(x.dtype), noise.to(x.dtype))
 
@@ -123,7 +109,7 @@ class FormMixture(RandomFunction):
             torch.linalg.solve_triangular(factor, v, upper=False) for v in (reach, misses)
         )
         mean = (reach * misses).sum(-2)
-        pyro.sample("residual", _gaussian(mean, covariance - reach.mT @ reach, noise))
+        pyro.sample("residual", gaussian(mean, covariance - reach.mT @ reach, noise))
 
     def evidence(self, points: Points) -> Tensor:
         """log p(z). In training mode it also tunes the priors, as a batch norm updates itself."""
@@ -206,7 +192,7 @@ class FormMixture(RandomFunction):
         return self._latest[1]
 
     def _sites_of(self, form: "Readable", share: Any) -> AbstractContextManager[Any]:
-        return nullcontext() if form is self else _named_if_chosen(type(form).__name__, share)
+        return nullcontext() if form is self else named_if_chosen(type(form).__name__, share)
 
     def _combine(self, t: Tensor, parts: list[tuple[Any, ...]]) -> tuple[Tensor, Tensor, Tensor]:
         """The chosen curve, its noise, and its residual's covariance over the noise's variance."""
@@ -227,16 +213,3 @@ class FormMixture(RandomFunction):
 
 def _same(first: Tensor, second: Tensor) -> bool:
     return first.device == second.device and torch.equal(first, second)
-
-
-@contextmanager
-def _named_if_chosen(name: str, share: Any) -> Iterator[None]:
-    with scope(prefix=name.lower()), poutine.mask(mask=share > 0):
-        yield
-
-
-def _gaussian(mean: Tensor, covariance: Tensor, noise: Tensor) -> MultivariateNormal:
-    """N(mean, noise² · covariance)."""
-    jitter = _JITTER * torch.eye(covariance.shape[-1]).to(covariance)
-    factor = torch.linalg.cholesky_ex(covariance + jitter).L * noise[..., None, None]
-    return MultivariateNormal(mean, scale_tril=factor, validate_args=False)

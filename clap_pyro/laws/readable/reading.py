@@ -102,10 +102,15 @@ def intervals(summary: Mapping[str, Tensor], *index: int) -> dict[str, dict[str,
     return {k: dict(zip(keys, v[index].tolist(), strict=True)) for k, v in summary.items()}
 
 
-def shares_left(series: Series, misses: Tensor) -> tuple[Tensor, Tensor]:
-    """The ``unexplained`` and ``misfit`` of a :class:`Reading`, ``(batch, concept, 1)``."""
-    misses = (misses - series.average(misses)) * series.mask
-    total = (series.count * series.variance(series.z)).clamp(min=1e-300)
+def shares_left(series: Series, misses: Tensor, angles: Tensor) -> tuple[Tensor, Tensor]:
+    """The ``unexplained`` and ``misfit`` of a :class:`Reading`, ``(batch, concept, 1)``.
+
+    An angle is judged on the circle: unwrapped, even random angles lie close to some line.
+    """
+    wraps, variance = angles.unsqueeze(-1), series.variance(series.z)
+    misses = misses - series.average(misses)
+    misses = (misses - 2 * (misses / 2).round() * wraps) * series.mask
+    total = (series.count * variance.clamp(max=1 / 3).where(wraps, variance)).clamp(min=1e-300)
     shared = (misses[..., 1:] * misses[..., :-1]).sum(-1, keepdim=True).clamp(min=0)
     return misses.square().sum(-1, keepdim=True) / total, shared / total
 
@@ -126,7 +131,7 @@ class _Candidates:
         curves = [found.curve.at(series, found.likeliest)[:, :, 0] for _, found in self.forms]
         self.unexplained, self.misfit = (
             share[..., 0].movedim(0, -1)
-            for share in shares_left(series, series.z - torch.stack(curves))
+            for share in shares_left(series, series.z - torch.stack(curves), law.angles)
         )
         if len(self.forms) > 1:  # No random walk comes this close to a curve, so doubt gives way.
             close = (self.unexplained < _CLOSE_BELOW) & (series.count >= _FEWEST_TO_TRUST)

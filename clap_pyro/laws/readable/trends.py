@@ -78,6 +78,13 @@ class Parabola(Readable):
     def curve(self, t: Tensor, start: Tensor, velocity: Tensor, acceleration: Tensor) -> Tensor:
         return start + velocity * t + acceleration * t**2 / 2
 
+    def shows(self, series: Series, constants: Constants) -> Tensor:
+        """An angle that turns at a nearly steady rate is left to a rotation."""
+        seen, acceleration = series.last - series.first, constants["acceleration"]
+        rate = constants["velocity"] + acceleration * (series.first + seen / 2)
+        change = acceleration.abs() * seen
+        return ~self.angles.unsqueeze(-1) | (change > rate.abs() / 2) | (change * seen > 8)
+
 
 class Exponential(Readable):
     """z = limit + distance · exp(−rate · t). A negative rate is growth."""
