@@ -7,6 +7,7 @@ from clap_pyro.errors import ClapWarning, InputError
 
 if TYPE_CHECKING:
     from clap_pyro.analysis import (
+        discover,
         edit,
         evaluate,
         law_curves,
@@ -38,6 +39,7 @@ __all__ = [
     "RandomFunction",
     "Sequences",
     "TrainedModel",
+    "discover",
     "edit",
     "evaluate",
     "generate",

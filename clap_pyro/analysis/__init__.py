@@ -2,6 +2,7 @@
 
 import clap_pyro.training  # noqa: F401  runtime still imports it, so it must load first
 from clap_pyro.analysis.concepts import concept_kinds, concept_names, find_concepts, still_concepts
+from clap_pyro.analysis.discovery import Discovery, discover
 from clap_pyro.analysis.editing import (
     Curves,
     edit,
@@ -32,6 +33,7 @@ from clap_pyro.analysis.world_scores import score_world
 
 __all__ = [
     "Curves",
+    "Discovery",
     "Strip",
     "Verdict",
     "concept_kinds",
@@ -42,6 +44,7 @@ __all__ = [
     "curves_to_pandas",
     "curves_to_xarray",
     "describe_laws",
+    "discover",
     "edit",
     "evaluate",
     "evaluate_held_out",

@@ -28,7 +28,7 @@ def loss_chart(history: Sequence[Mapping[str, float]]) -> bytes | None:
     names = [name for name in _TERMS if any(name in row for row in history)]
     if not names:
         return None
-    figure, panels = _panels(len(names), columns=len(names), width=2.4)
+    figure, panels = panels_of(len(names), columns=len(names), width=2.4)
     for axes, name in zip(panels, names, strict=True):
         steps, values = np.array([(row["step"], row[name]) for row in history if name in row]).T
         axes.plot(steps, values, "o-" if len(steps) < 30 else "-", color=_COLOURS[0], ms=3, lw=1)
@@ -43,7 +43,7 @@ def loss_chart(history: Sequence[Mapping[str, float]]) -> bytes | None:
             axes.set_yscale("log")
             axes.yaxis.set_major_formatter("{x:g}")
             axes.minorticks_off()
-    return _png(figure)
+    return as_png(figure)
 
 
 def law_chart(
@@ -80,14 +80,14 @@ def law_chart(
 
     names, rows = concept_names(model), -(-len(concepts) // 4)
     columns = -(-len(concepts) // rows)
-    figure, panels = _panels(len(concepts), columns=columns, width=3.2, legend=0.35)
+    figure, panels = panels_of(len(concepts), columns=columns, width=3.2, legend=0.35)
     for axes, a in zip(panels, concepts, strict=True):
         name = names.get(a)
         axes.set_xlabel(label)
         title = name.name + f" ({name.unit})" * bool(name.unit) if name else f"concept {a}"
         axes.set_title(title, y=1, parse_math=False)
         centre, spread, points, span = (
-            _shown(v[..., a, :], name) for v in (mean, draws, own, codes)
+            in_unit(v[..., a, :], name) for v in (mean, draws, own, codes)
         )
         axes.update_datalim([(line[0], span.min()), (line[0], span.max())])
         low, high = np.quantile(spread, [0.05, 0.95], axis=0)
@@ -106,17 +106,17 @@ def law_chart(
             )
     handles, labels = figure.axes[0].get_legend_handles_labels()
     figure.legend(handles[:3], labels[:3], loc="lower center", ncols=3, frameon=False)
-    return _png(figure)
+    return as_png(figure)
 
 
-def _shown(values: np.ndarray, name: ConceptName | None) -> np.ndarray:
+def in_unit(values: np.ndarray, name: ConceptName | None) -> np.ndarray:
     """In the user's unit where there is one. An angle runs on, so that its curve is whole."""
     if name is None or name.scale is None:
         return values
     return name.scale.model_copy(update={"wrap": None})(values)[..., None]
 
 
-def _panels(
+def panels_of(
     count: int, columns: int, width: float, legend: float = 0
 ) -> tuple["Figure", list["Axes"]]:
     """Panels at fixed places, in inches: an automatic layout would draw everything twice."""
@@ -139,7 +139,7 @@ def _panels(
     return figure, panels
 
 
-def _png(figure: "Figure") -> bytes:
+def as_png(figure: "Figure") -> bytes:
     buffer = io.BytesIO()
     with warnings.catch_warnings():
         # A name in a script that the font lacks is still shown properly in the page's table.

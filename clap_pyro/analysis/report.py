@@ -1,8 +1,6 @@
 """One self-contained HTML page about a trained model."""
 
-import base64
 import logging
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +9,12 @@ import numpy as np
 from clap_pyro.analysis import pictures, report_concepts
 from clap_pyro.analysis.evaluation import default_data, evaluate
 from clap_pyro.analysis.law_plots import loss_chart
+from clap_pyro.analysis.pages import write_page
 from clap_pyro.analysis.trial import MOST_SEQUENCES, Trial
 from clap_pyro.analysis.verdict import verdict_of
 from clap_pyro.data import Sequences
-from clap_pyro.errors import ClapWarning
-from clap_pyro.files import PathLike, check_output, write_atomically
-from clap_pyro.runtime.domain import fingerprint
+from clap_pyro.files import PathLike, check_output
+from clap_pyro.runtime.domain import beyond_the_range, fingerprint
 from clap_pyro.runtime.trained import Data, TrainedModel
 
 logger = logging.getLogger(__name__)
@@ -30,20 +28,12 @@ def write_report(
     model: TrainedModel, out: PathLike, data: Data | None = None, *, seed: int = 0
 ) -> Path:
     """Write the page for ``data``; by default, the test split of the model's built-in set."""
-    from jinja2 import Environment, PackageLoader
-
     out = check_output(out, (".html", ".htm"), [data])
     sequences = default_data(model, data, MOST_SEQUENCES)
-    with warnings.catch_warnings():
+    with beyond_the_range():
         # The page shows how well the model does at the data's own inputs, wherever they lie.
-        warnings.filterwarnings("ignore", "Some inputs lie outside", ClapWarning)
         page = _contents(model, sequences, seed)
-    templates = Environment(
-        loader=PackageLoader("clap_pyro.analysis", "templates"),
-        autoescape=True,
-        finalize=lambda value: _embedded(value) if isinstance(value, bytes) else value,
-    )
-    write_atomically(out, templates.get_template("report.html").render(page))
+    write_page("report.html", page, out)
     logger.info("%s", page["verdict"].headline)
     return out
 
@@ -106,8 +96,3 @@ def _predictions(model: TrainedModel, example: Sequences, seed: int) -> bytes:
     context = example.hide(hidden).observed
     blocks = pictures.prediction_blocks(example.to_array(), example.observed, context, rows)
     return pictures.sheet(blocks, pictures.input_titles(model.domain.inputs_for(example)[0], 4))
-
-
-def _embedded(picture: bytes) -> str:
-    kind = "gif" if picture.startswith(b"GIF") else "png"
-    return f"data:image/{kind};base64,{base64.b64encode(picture).decode()}"

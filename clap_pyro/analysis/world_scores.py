@@ -1,6 +1,5 @@
 """The score of a recipe on a world whose looks and moving factors are known."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -11,8 +10,9 @@ from clap_pyro.analysis.concepts import angle_concepts, still_concepts
 from clap_pyro.analysis.edit_scores import EditScorer
 from clap_pyro.analysis.tracking import own_concepts, tracking
 from clap_pyro.data import WORLDS, Sequences, World
-from clap_pyro.errors import ClapWarning, InputError
+from clap_pyro.errors import InputError
 from clap_pyro.runtime.abilities import HasLaws
+from clap_pyro.runtime.domain import beyond_the_range
 from clap_pyro.runtime.trained import Data, TrainedModel
 from clap_pyro.scores import sse
 
@@ -54,9 +54,8 @@ def score_world(
         raise InputError(f"Give two or more whole sequences of {known.name}, with their factors.")
     truth = _rendered(model, known, sequences.factors)
     scores: dict[str, Any] = {}
-    with warnings.catch_warnings():
+    with beyond_the_range():
         # Times are random, so a test's first or last may fall just outside those of training.
-        warnings.filterwarnings("ignore", "Some inputs lie outside", ClapWarning)
         for name, hidden in _HIDDEN.items():
             scores[name], scores[f"{name}_blend"] = _filling(model, sequences, truth, hidden)
         if isinstance(model.network, HasLaws):

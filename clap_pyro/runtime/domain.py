@@ -3,7 +3,8 @@
 import logging
 import warnings
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Self
 
 import numpy as np
@@ -137,6 +138,14 @@ class Domain(Section):
                 ClapWarning,
                 stacklevel=4,
             )
+
+
+@contextmanager
+def beyond_the_range() -> Iterator[None]:
+    """For work that leaves the trained range on purpose, and so needs no warning of it."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Some inputs lie outside", ClapWarning)
+        yield
 
 
 def own_inputs(data: Sequences) -> np.ndarray:

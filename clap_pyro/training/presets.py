@@ -48,9 +48,9 @@ def preset_for(data: Sequences) -> str:
     return "many-sequences" if len(data) >= _MANY_SEQUENCES else "few-sequences"
 
 
-def fitting_size(native: tuple[int, int]) -> tuple[int, int]:
-    """About the frames' own aspect, in multiples of 8, with no side over 64."""
-    scale = min(_LARGEST_SIDE / max(native), 1.0)
+def fitting_size(native: tuple[int, int], largest: int = _LARGEST_SIDE) -> tuple[int, int]:
+    """About the frames' own aspect, in multiples of 8, with no side over ``largest``."""
+    scale = min(largest / max(native), 1.0)
     height, width = (8 * max(round(side * scale / 8), 1) for side in native)
     return height, width
 

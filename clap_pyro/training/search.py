@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 
 _GROUPS, _GROUP_SIZE, _SINGLES = 40, 4, 384
 _SURVEYED_PIXELS = 64 * 64
-_CLEARLY_THINGS, _CLEARLY_NOT = 0.1, 0.6
+_CLEARLY_THINGS, _CLEARLY_NOT = 0.1, 0.85
 """Shares of the change within sequences that the survey leaves unexplained."""
 _HEAT = 0.08
 """Each candidate's share of the budget."""
@@ -35,6 +35,8 @@ def searched(start: Start, corpus: Corpus, request: Request, device: torch.devic
     names = [] if request.shapes_the_model else start.config.training.race
     candidates = {name: request.on_preset(name) for name in names} or {"": start.config}
     for name, config in list(candidates.items()):
+        if name and config.model.networks == "palette" and corpus.sequences.shape[4] == 1:
+            del candidates[name]
         if config.model.networks == "scene" and not config.model.network_options["scene"]["layout"]:
             candidates[name], unexplained = devices.on_leader(lambda c=config: _surveyed(c, corpus))  # type: ignore[misc]
             if unexplained < _CLEARLY_THINGS:

@@ -1,0 +1,25 @@
+"""Self-contained HTML pages: text is escaped, and pictures given as bytes are embedded."""
+
+import base64
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from clap_pyro.files import write_atomically
+
+
+def write_page(template: str, contents: Mapping[str, Any], out: Path) -> Path:
+    from jinja2 import Environment, PackageLoader
+
+    templates = Environment(
+        loader=PackageLoader("clap_pyro.analysis", "templates"),
+        autoescape=True,
+        finalize=lambda value: _embedded(value) if isinstance(value, bytes) else value,
+    )
+    write_atomically(out, templates.get_template(template).render(contents))
+    return out
+
+
+def _embedded(picture: bytes) -> str:
+    kind = "gif" if picture.startswith(b"GIF") else "png"
+    return f"data:image/{kind};base64,{base64.b64encode(picture).decode()}"
