@@ -19,6 +19,7 @@ from clap_pyro.runtime.trained import TrainedModel
 from clap_pyro.scores import sse
 
 _SHOWN_FRAMES, _CURVE_POINTS, _DRAWS, _MOST_CHARTS = 72, 256, 16, 4
+_MOST_FRAMES = 256
 _AHEAD = 0.25
 """How far the charts run past the clip's end, as a share of its length."""
 
@@ -28,11 +29,14 @@ def write_clip_report(
 ) -> Path:
     laws = table["sequences"][0]["laws"]
     moving = [law for law in laws if law["form"] != "constant"]
+    frames = np.flatnonzero(clip.observed[0])
+    # A random part, where an even one could beat against the period.
+    clip = clip.hide(np.random.default_rng(0).permutation(frames)[_MOST_FRAMES:].tolist())
     with beyond_the_range():
         strips, errors = forecast_strips(model, clip)
         chart = concept_chart(model, clip, moving[:_MOST_CHARTS]) if moving else None
     page = {"name": name, "laws": moving, "constants": len(laws) - len(moving), "errors": errors}
-    page |= {"animation": side_by_side(strips), "chart": chart, "frames": int(clip.observed.sum())}
+    page |= {"animation": side_by_side(strips), "chart": chart, "frames": len(frames)}
     return write_page("clip.html", page, out)
 
 

@@ -13,7 +13,19 @@ from contextlib import contextmanager
 from importlib.metadata import version
 from typing import Any
 
-from clap_pyro.cli import data, discover, evaluate, inspect, laws, metrics, name, solve, study, train, use
+from clap_pyro.cli import (
+    data,
+    discover,
+    evaluate,
+    inspect,
+    laws,
+    metrics,
+    name,
+    solve,
+    study,
+    train,
+    use,
+)
 from clap_pyro.cli.arguments import protect_inputs
 from clap_pyro.cli.values import Parser
 from clap_pyro.errors import ClapWarning, InputError

@@ -114,6 +114,8 @@ class ModelConfig(Section):
 class EpisodeConfig(Section):
     targets: tuple[Count, Count] = (1, 4)
     validation_targets: Count = 2
+    validation_episodes: Annotated[int, Field(ge=1, le=500)] = 500
+    """The most that a validation scores."""
     frames: Annotated[int, Field(ge=2, le=2**31)] = 16
     window_share: Share = 0.0
     repeat_share: Share = 0.0

@@ -66,10 +66,12 @@ def _surveyed(config: Config, corpus: Corpus) -> tuple[Config, float]:
         np.random.default_rng(0),
     )
     data, usable = holdout.train, holdout.usable
-    thinning = max(data.shape[2] * data.shape[3] / _SURVEYED_PIXELS, 1) ** 0.5
+    thinning = max(data.shape[2] * data.shape[3] / _SURVEYED_PIXELS, 1)
 
     def sample(count: int, size: int) -> torch.Tensor:
-        rows = np.resize(rng.permutation(np.flatnonzero(usable.any(1))), round(count / thinning))
+        rows = np.resize(
+            rng.permutation(np.flatnonzero(usable.any(1))), max(round(count / thinning), 8)
+        )
         frames = np.stack(
             [np.resize(np.flatnonzero(row), size) for row in choose(usable[rows], size, rng)]
         )

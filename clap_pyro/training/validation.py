@@ -39,7 +39,8 @@ def hold_out(data: Sequences, validation: Sequences | None, episodes: EpisodeCon
         held = np.zeros(len(data), bool)
         held[rng.choice(len(data), min(len(data) // 10, _MOST_EPISODES), replace=False)] = True
         data, validation = data[np.flatnonzero(~held)], data[np.flatnonzero(held)]
-    rows = np.arange(max(len(validation), _EPISODES_OF_FRAMES))[:_MOST_EPISODES] % len(validation)
+    rows = np.arange(max(len(validation), _EPISODES_OF_FRAMES)) % len(validation)
+    rows = rows[: episodes.validation_episodes]
     targets = (episodes.validation_targets, episodes.validation_targets)
     observed, x = validation.observed[rows], _scaled(validation[rows])
     masks = draw_split(observed, rng, targets, episodes.frames, episodes.window_share, x=x)
@@ -52,7 +53,9 @@ def _hold_out_frames(data: Sequences, episodes: EpisodeConfig, rng: np.random.Ge
     usable = data.observed & ~held
     if not held.any():  # Nothing can be spared, so training frames have to serve.
         held = choose(data.observed, 1, rng)
-    rows = np.resize(np.flatnonzero(held.any(1)), _EPISODES_OF_FRAMES)
+    rows = np.resize(
+        np.flatnonzero(held.any(1)), min(_EPISODES_OF_FRAMES, episodes.validation_episodes)
+    )
     target = choose(held[rows], 1, rng)
     others = usable[rows] & ~target
     others |= target & ~others.any(1, keepdims=True)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from clap_pyro.nets.scene.background import tint_of
 from clap_pyro.nets.scene.gauge import Reading
+from clap_pyro.nets.scene.pose import moments
 
 _MOST_STILL = 96
 
@@ -96,15 +97,15 @@ def order(found: Tensor, sources: Tensor) -> tuple[float, ...]:
 
 def window(cover: Tensor, reading: Reading) -> tuple[int, int, int, int]:
     """The box that holds all but a trace of the upright covers."""
-    reach = max(cover.shape[1:])
-    cover, pose = cover[:256], reading.pose[torch.arange(min(len(cover), 256))]
-    mean = pose.upright(cover.unsqueeze(1), (-reach, -reach, reach, reach), (2 * reach,) * 2).mean(
-        (0, 1)
-    )
+    pose, reach = reading.pose, 3 * max(cover.shape[1:]) // 4
+    arm = (moments(cover)[0] - pose.place).unsqueeze(1) @ pose.turn() / pose.scale.unsqueeze(1)
+    across, down = arm[:, 0].median(0).values.round().int().tolist()
+    box = (across - reach, down - reach, across + reach, down + reach)
+    mean = pose.upright(cover.unsqueeze(1), box, (2 * reach, 2 * reach)).mean((0, 1))
     ends = []
-    for profile in (mean.sum(0), mean.sum(1)):
+    for profile, start in zip((mean.sum(0), mean.sum(1)), box[:2], strict=True):
         shares = profile.cumsum(0) / (profile.sum() + 1e-9)
-        ends.append([int((shares < share).sum()) - reach for share in (5e-4, 1 - 5e-4)])
+        ends.append([start + int((shares < share).sum()) for share in (5e-4, 1 - 5e-4)])
     (left, right), (top, bottom) = ends
     return left - 2, top - 2, right + 3, bottom + 3
 

@@ -20,7 +20,7 @@ from clap_pyro.nets.scene.pose import Pose
 
 _SPARE_FEATURES = 24
 _WIDTH = 96
-_NUDGE, _ANCHOR_PIXELS, _ANCHOR_FEATURES = 0.05, 4.0, 4
+_NUDGE, _ANCHOR_PIXELS, _ANCHOR_FEATURES = 0.05, 12.0, 4
 PIXEL_STEP = 0.1
 """Scales what is learnt for each pixel, which Adam would otherwise shake too hard."""
 

@@ -33,8 +33,6 @@ _WAYS = {
 }
 _PRICE = 0.1
 """Each moving concept must lower the logarithm of the error by this much."""
-_ASSUMPTIONS = {"none": 2, "swing": 3.2, "spin": 4}
-"""What a thing costs beyond its concepts, in the same unit."""
 _GOOD_ENOUGH = 0.015
 """A share of the change between frames, below which a smaller error is worth little."""
 _UNEXPLAINED = 0.025
@@ -107,7 +105,7 @@ class _Judge:
         )
 
     def improved(self, layout: Layout) -> Layout:
-        for _ in range(3):
+        for _ in range(2):
             before = layout
             for changes in _neighbours(layout):
                 layout = min([layout, *(_changed(layout, c) for c in changes)], key=self.cost)
@@ -117,9 +115,16 @@ class _Judge:
 
     def cost(self, layout: Layout) -> float:
         moving = sum(moves for _, moves in layout.concepts(self.shape[2]))
-        extras = sum(_ASSUMPTIONS[thing.turning] for thing in layout.things)
+        extras = sum(self._assumed(_plain(layout), *pair) for pair in enumerate(layout.things))
         extras += 0.2 * (layout.smooth + layout.hidden + (layout.cut != _CUTS[0]))
         return math.log(self.unexplained(layout) + _GOOD_ENOUGH) + _PRICE * (moving + extras)
+
+    def _assumed(self, layout: Layout, index: int, thing: Thing) -> float:
+        """What a thing costs beyond its concepts. One that stays put must not pass for a swing."""
+        if thing.turning != "swing":
+            return 4 if thing.turning == "spin" else 2
+        middle, _ = moments(self._things(layout)[0][:, index])
+        return 2.5 if (middle - middle[self.sources]).norm(dim=1).median() > 0.5 else 4
 
     def unexplained(self, layout: Layout) -> float:
         return max(float(self._errors(layout).mean()), 0)
