@@ -20,6 +20,7 @@ class Still(RandomFunction):
     """
 
     pooled: ClassVar[bool] = True
+    context_points = 2**20
 
     def __init__(self, spec: LawSpec) -> None:
         super().__init__(spec)
