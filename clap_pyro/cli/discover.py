@@ -3,8 +3,8 @@
 import argparse
 import json
 
+from clap_pyro.cli.arguments import at_least
 from clap_pyro.cli.data_options import add_data_options, read_options
-from clap_pyro.cli.values import at_least
 
 
 def add_parser(commands: argparse._SubParsersAction) -> None:
