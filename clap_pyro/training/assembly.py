@@ -69,7 +69,8 @@ def new_network(
     count = min(most_frames, 2**24 // int(np.prod(domain.shape)))
     rows = rng.integers(len(usable), size=count)
     frames = (rng.random(usable[rows].shape) + usable[rows]).argmax(1)
-    network.to(feed.device).calibrate(feed.frames(rows, frames))
+    with devices.private_randomness(feed.device, 0):
+        network.to(feed.device).calibrate(feed.frames(rows, frames))
     _accelerate(network, config.training)
     return network
 

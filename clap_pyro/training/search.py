@@ -66,12 +66,10 @@ def _surveyed(config: Config, corpus: Corpus) -> tuple[Config, float]:
         np.random.default_rng(0),
     )
     data, usable = holdout.train, holdout.usable
-    thinning = max(data.shape[2] * data.shape[3] / _SURVEYED_PIXELS, 1)
+    thinning = np.clip(data.shape[2] * data.shape[3] / _SURVEYED_PIXELS, 1, 5)
 
     def sample(count: int, size: int) -> torch.Tensor:
-        rows = np.resize(
-            rng.permutation(np.flatnonzero(usable.any(1))), max(round(count / thinning), 8)
-        )
+        rows = np.resize(rng.permutation(np.flatnonzero(usable.any(1))), round(count / thinning))
         frames = np.stack(
             [np.resize(np.flatnonzero(row), size) for row in choose(usable[rows], size, rng)]
         )
@@ -89,6 +87,7 @@ def _surveyed(config: Config, corpus: Corpus) -> tuple[Config, float]:
     concepts = found.layout.concepts(data.shape[4])
     model = {
         "concepts": len(concepts),
+        "concept_size": 1,
         "still": [concept for concept, (_, moves) in enumerate(concepts) if not moves],
         "network_options": {"scene": {"layout": found.layout.model_dump(mode="json")}},
     }

@@ -1,0 +1,59 @@
+"""Run ``discover`` on clips, beside a classical tracker. Prints one JSON object a clip.
+
+python examples/reproduce/clips.py pendulum.mp4 ball.mp4:0.76:1.44
+"""
+
+import json
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+import clap_pyro
+from clap_pyro.data import ReadOptions, read
+
+
+def tracked(clip, width):
+    """The centroid of the difference from the median frame, under two least-squares fits."""
+    frames, t = clip.to_array()[0].astype(np.float32), clip.inputs.ravel()
+    change = np.square(frames - np.median(frames[:: -(-len(t) // 100)], 0)).sum(-1)
+    change *= change > np.median(change.max((1, 2))) / 5
+    x, y = (np.average(np.indices(change.shape)[axis], (1, 2), change + 1e-9) for axis in (2, 1))
+    track = max(x, y, key=np.var)
+
+    def misfit(period):
+        waves = np.stack(
+            [t**0, t, np.cos(2 * np.pi * t / period), np.sin(2 * np.pi * t / period)], 1
+        )
+        return np.square(track - waves @ np.linalg.lstsq(waves, track)[0]).sum()
+
+    period = min(np.geomspace(4 * np.diff(t).mean(), np.ptp(t), 8000), key=misfit)
+    return {"period": period, "acceleration": 2 * np.polyfit(t, y, 2)[0] * width / frames.shape[2]}
+
+
+def main(argument):
+    video, *ends = argument.split(":")
+    options = ReadOptions(
+        seconds=True, **dict(zip(("start", "end"), map(float, ends), strict=False))
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        started = time.process_time()
+        found = clap_pyro.discover(video, folder, read_options=options, progress_bar=False)
+        seconds = round(time.process_time() - started)
+    widths = []
+    clip = read(video, options, size=lambda n: widths.append(n[1]) or (96 * n[0] // n[1], 96))
+    law = found.laws["sequences"][0]["laws"][0]
+    kept = {key: law[key] for key in ("form", "probability", "constants", "poor_fit")}
+    row = {
+        "clip": Path(argument).name,
+        "core_seconds": seconds,
+        "tracker": tracked(clip, widths[0]),
+    }
+    print(json.dumps(row | kept), flush=True)
+
+
+if __name__ == "__main__":
+    for argument in sys.argv[1:]:
+        main(argument)

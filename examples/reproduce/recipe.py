@@ -1,0 +1,102 @@
+"""Train and score the recipe that needs no preset. Stop it at any time: it resumes.
+
+python examples/reproduce/recipe.py 'thrown*' 'crpm-*'
+"""
+
+import argparse
+import json
+import tempfile
+import time
+import warnings
+from fnmatch import fnmatch
+from pathlib import Path
+
+from filelock import FileLock
+
+import clap_pyro
+from clap_pyro.analysis import evaluate_held_out, judge, score_world
+from clap_pyro.data import builtin
+from clap_pyro.data.generators.worlds import WORLDS
+
+RESULTS = Path(__file__).parents[2] / "docs" / "results" / "recipe.json"
+HELD_OUT_VIEWS = [view for view in range(72) if view % 12 in (5, 6)]
+WORLD_STEPS, PAPER_STEPS, PAPER_SEQUENCES = 300, 1200, 2000
+PAPER_SETS = ("boba-1", "boba-2", "crpm-triangle", "crpm-double-triangle", "crpm-circle")
+PAPER_SETS += ("crpm-double-circle", "room", "coil20")
+ABLATIONS = {
+    "whole": {},
+    "tc": {"objective": {"beta_tc": [[0.1, 0], [0.3, 500]], "tc_width": 0.15}},
+    "no-laws": {"objective": {"beta_target": 0.01, "beta_function": 0.01}},
+}
+
+
+def jobs():
+    """Each job's name, its data, and its arguments to ``train``."""
+    for seed in range(3):
+        for name in WORLDS:
+            yield f"{name}/seed{seed}", name, {"steps": WORLD_STEPS, "seed": seed}
+    for name in WORLDS:
+        yield (
+            f"{name}/untrained",
+            name,
+            {"steps": 1, "config": {"training": {"learning_rate": 1e-12}}},
+        )
+    for name in PAPER_SETS:
+        yield f"{name}/seed0", name, {"steps": PAPER_STEPS}
+    for variant, config in ABLATIONS.items():
+        settings = {"preset": "whole-frames", "steps": 800, "config": config}
+        yield f"ablation/{variant}", "crpm-triangle", settings
+
+
+def run(name, settings, folder, coil20):
+    settings, started = {"preset": "auto", "progress_bar": False, **settings}, time.process_time()
+    if name == "coil20":
+        model = clap_pyro.train(coil20, folder, hide=HELD_OUT_VIEWS, **settings)
+    else:
+        data = builtin(name, "train", None if name == "room" else PAPER_SEQUENCES)
+        model = clap_pyro.train(
+            data, folder, validation=builtin(name, "validation", 100), **settings
+        )
+    row = {
+        "core_seconds": round(time.process_time() - started),
+        "networks": model.config.model.networks,
+    }
+    if name == "coil20":
+        return row | evaluate_held_out(model, coil20, HELD_OUT_VIEWS, 8, repeats=2)
+    test = builtin(name, "test", 100)
+    if name in WORLDS:
+        row |= score_world(model, name, test)
+        return (
+            row | {"verdict": judge(model, test).swaps_work} if settings.get("seed") == 0 else row
+        )
+    frames = 8 if name == "room" else None
+    scores = clap_pyro.evaluate(
+        model, test, [2], frames=frames, repeats=2, laws=False, concepts=name.startswith("crpm")
+    )
+    errors = {key: scores["targets"]["2"][key] for key in ("mean", "sampled", "mean_image")}
+    return row | errors | {"factors": scores.get("factors", {})}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("patterns", nargs="*", default=["*"], help="job names, such as '*/seed0'")
+    parser.add_argument("--results", type=Path, default=RESULTS)
+    parser.add_argument("--coil20", help="the COIL-20 folder; without it, its job is skipped")
+    args = parser.parse_args()
+    warnings.simplefilter("ignore", clap_pyro.ClapWarning)
+
+    def recorded():
+        return json.loads(args.results.read_text()) if args.results.exists() else {}
+
+    for job, name, settings in jobs():
+        wanted = any(fnmatch(job, pattern) for pattern in args.patterns)
+        if wanted and job not in recorded() and (name != "coil20" or args.coil20):
+            with tempfile.TemporaryDirectory() as folder:
+                row = run(name, settings, folder, args.coil20)
+            with FileLock(Path(tempfile.gettempdir(), "clap-pyro-recipe.lock")):
+                args.results.write_text(json.dumps(recorded() | {job: row}, indent=1) + "\n")
+            print(job, {key: value for key, value in row.items() if key != "factors"}, flush=True)
+
+
+if __name__ == "__main__":
+    main()
