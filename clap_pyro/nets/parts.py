@@ -94,15 +94,23 @@ def _resized(planes: Tensor, size: tuple[int, int]) -> Tensor:
 
 
 class Standardise(nn.Module):
-    """Each number gets unit variance, and then a gain that the ELBO closes on a spare one."""
+    """Each number gets unit variance, and then a gain that the ELBO closes on a spare one.
 
-    def __init__(self, size: int) -> None:
+    :param always_open: true for the numbers that have no gain.
+    """
+
+    always_open: Tensor
+
+    def __init__(self, size: int, always_open: Tensor | None = None) -> None:
         super().__init__()
+        kept = torch.zeros(size, dtype=torch.bool) if always_open is None else always_open
+        self.register_buffer("always_open", kept, persistent=False)
         self.norm = nn.BatchNorm1d(size, affine=False)
         self.gain = nn.Parameter(torch.zeros(size))
 
     def forward(self, code: Tensor) -> Tensor:
-        return self.norm(code) * torch.sigmoid(2 + _GAIN_SPEED * self.gain)
+        gain = torch.sigmoid(2 + _GAIN_SPEED * self.gain)
+        return self.norm(code) * gain.masked_fill(self.always_open, 1)
 
 
 class _Encoder(nn.Module):
@@ -127,7 +135,9 @@ class _Encoder(nn.Module):
         self.register_buffer(
             "whitening", torch.zeros(cutter.pixels, _STYLE_COMPONENTS * (style > 0))
         )
-        self.standardise = Standardise(code_size)
+        # Style is noise to the decoder at first, so a gain would close before it had been learned.
+        is_style = torch.arange(code_size) % (content + style) >= content
+        self.standardise = Standardise(code_size, is_style)
 
     def calibrate(self, images: Tensor) -> None:
         mean, directions, deviations = self.cutter.components(images, self.whitening.shape[1])

@@ -1,4 +1,4 @@
-"""The figures of docs/raven.md for one model: python -m reproduce.raven MODEL LAYOUT [I-RAVEN.npz]
+"""The figures of docs/raven.md for one model. The arguments are MODEL LAYOUT [I-RAVEN.npz ...].
 
 The true rules and levels serve only here, to score.
 """
