@@ -60,7 +60,7 @@ class ClapConfig(Section):
 class ClapRulesConfig(ClapConfig):
     """CLAP with the rules law. It trains on whole grids, so ``rows`` counts three to a grid."""
 
-    steps: PositiveInt = 1500
+    steps: PositiveInt = 1200
 
 
 class MetricsConfig(Section):
