@@ -46,7 +46,7 @@ def read_laws(model: TrainedModel, data: Data, *, seed: int = 0) -> LawTable:
     ``auto``. A named concept's constants are in its unit.
     """
     network, feed = clap_of(model), model.feed(data)
-    codes, seen = feed.encode(network), feed.data.observed
+    codes, seen = feed.encode(model.network), feed.data.observed
     angles, names = angle_concepts(model), concept_names(model)
     pooled = [a for g in network.law_groups() for a in g.concepts if _is_pooled(g.function)]
     changes = _changes(network, codes, pooled, feed.domain.shape)

@@ -31,7 +31,7 @@ def read_own_law(network: HasLaws, feed: Feed, codes: Tensor) -> dict[int, list[
 
     ``auto`` is not among them: it is tuned afresh on the sequences that are read.
     """
-    found = {}
+    found: dict[int, list[list[Reading]]] = {}
     for group in network.law_groups():
         law, size = group.function, network.concept_size
         skipped = isinstance(law, Auto) or law.whole_concepts or getattr(law, "pooled", False)

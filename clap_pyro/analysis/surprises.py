@@ -43,7 +43,7 @@ def surprise(model: TrainedModel, data: Data, *, seed: int = 0) -> dict[str, np.
     out of the frames that predict the rest.
     """
     network, feed = clap_of(model), model.feed(data)
-    codes, seen = feed.encode(network), feed.data.observed
+    codes, seen = feed.encode(model.network), feed.data.observed
     order = ranks(seen, feed.inputs[..., 0])
     by_concept = np.full(codes.shape[:3], np.nan, np.float32)
     with private_randomness(model.device, seed):

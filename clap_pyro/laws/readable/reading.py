@@ -3,7 +3,7 @@
 import copy
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import pyro
@@ -72,7 +72,7 @@ def read_with_auto(points: Points, spec: LawSpec) -> list[Reading]:
 
 
 @torch.no_grad()
-def read(laws: list[tuple[FormMixture, float]], points: Points) -> Iterator[list[Reading]]:
+def read(laws: Sequence[tuple[FormMixture, float]], points: Points) -> Iterator[list[Reading]]:
     """Each sequence's readings, one for each number, under a weighted mixture of ``laws``."""
     law, whole = laws[0][0], laws[0][0].series(points)
     size = max(_POINTS_AT_ONCE // whole.z.shape[-1], 1)
@@ -118,7 +118,7 @@ def shares_left(series: Series, misses: Tensor, angles: Tensor) -> tuple[Tensor,
 class _Candidates:
     """Every form of the laws, fitted. Tensors start with ``(batch, concept)``, and end in forms."""
 
-    def __init__(self, laws: list[tuple[FormMixture, float]], series: Series) -> None:
+    def __init__(self, laws: Sequence[tuple[FormMixture, float]], series: Series) -> None:
         self.series = series
         self.forms: list[tuple[Readable, Fit]] = []
         logits = []

@@ -21,7 +21,7 @@ _JITTER = 1e-5
 class Choice(OneHotCategorical):
     """A one-hot choice whose mean is a value too, so a mean prediction averages over it."""
 
-    support = constraints.simplex
+    support = constraints.simplex  # type: ignore[assignment]
 
 
 def never_zero(weights: Tensor) -> Tensor:

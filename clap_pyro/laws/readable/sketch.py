@@ -120,10 +120,10 @@ def _projections(series: Series, z: Tensor) -> Tensor:
         angle = t * frequencies.take_along_dim(_best_wave(series, t, z, frequencies), -1)
         t, real = t / (series.last - series.first).clamp(min=1e-30), series.mask.unsqueeze(-2)
         cos, sin = angle.cos(), angle.sin()
-        waves = [torch.ones_like(cos), cos, sin, t * cos, t * sin, cos * cos, cos * sin]
+        wave = [torch.ones_like(cos), cos, sin, t * cos, t * sin, cos * cos, cos * sin]
         trends, waves = (
             _orthonormal(columns * real, 1e-10)[0][:, :, 1:]
-            for columns in (torch.linalg.vander(t, N=6).mT, torch.stack(waves, -2))
+            for columns in (torch.linalg.vander(t, N=6).mT, torch.stack(wave, -2))
         )
         basis = torch.cat([trends.expand(*z.shape[:2], -1, -1), waves], -2)
     return (basis * z.unsqueeze(-2)).sum(-1)
