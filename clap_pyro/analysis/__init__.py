@@ -1,6 +1,5 @@
 """What to do with a trained model: score it, edit its laws, and look at it."""
 
-import clap_pyro.training  # noqa: F401  runtime still imports it, so it must load first
 from clap_pyro.analysis.concepts import concept_kinds, concept_names, find_concepts, still_concepts
 from clap_pyro.analysis.discovery import Discovery, discover
 from clap_pyro.analysis.editing import (

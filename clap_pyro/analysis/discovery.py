@@ -2,15 +2,16 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import cast
 
 import torch
 
 from clap_pyro.analysis.clip_report import write_clip_report
-from clap_pyro.analysis.concepts import clap_of
 from clap_pyro.analysis.law_table import LawTable, read_laws, save_laws
 from clap_pyro.data import ReadOptions, load_data
 from clap_pyro.errors import InputError
 from clap_pyro.files import PathLike
+from clap_pyro.model import Clap
 from clap_pyro.runtime.notes import ConceptName, Notes, Scale
 from clap_pyro.runtime.trained import TrainedModel
 from clap_pyro.training import train
@@ -85,7 +86,7 @@ def discover(
 
 
 def _name_places(model: TrainedModel, height: int, width: int) -> None:
-    network = clap_of(model)
+    network = cast(Clap, model.network)
     places, names = network.autoencoder.places, []
     for number, place in enumerate(places, 1):
         for concept, axis, side in zip(place, "xy", (width, height), strict=True):

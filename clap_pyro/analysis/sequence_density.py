@@ -102,7 +102,9 @@ class SequenceDensity:
     @contextmanager
     def _plates(self, *outer: AbstractContextManager[Any]) -> Iterator[None]:
         with ExitStack() as stack:
-            for context in (pyro.validation_enabled(False), poutine.block(), *outer):
+            stack.enter_context(pyro.validation_enabled(False))
+            stack.enter_context(poutine.block())
+            for context in outer:
                 stack.enter_context(context)
             with pyro.plate("batch", 1, dim=-3), self.group.plate("law"):
                 yield

@@ -44,13 +44,8 @@ def rules_accuracy(
 
 def _fitted(x: Tensor, contexts: Tensor) -> Rules:
     law = Rules(LawSpec(contexts.shape[-1], 1, 2, _SIGMA_Z))
-    adam = torch.optim.Adam(
-        [
-            {"params": [law.logits], "lr": 5 * _LEARNING_RATE},
-            {"params": [law.centres, law.spreads, law.misfit]},
-        ],
-        _LEARNING_RATE,
-    )
+    adam = torch.optim.Adam([law.centres, law.spreads, law.misfit], _LEARNING_RATE)
+    adam.add_param_group({"params": [law.logits], "lr": 5 * _LEARNING_RATE})
     decay = torch.optim.lr_scheduler.CosineAnnealingLR(adam, _STEPS)
     for batch in contexts.split(_BATCH):
         adam.zero_grad()

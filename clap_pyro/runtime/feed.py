@@ -110,9 +110,12 @@ class Feed:
             yield rows[part], frames[part], self.frames(rows[part], frames[part])
 
     @torch.no_grad()
-    def encode(self, network: ConditionalModel, chosen: np.ndarray | None = None) -> Tensor:
+    def encode(
+        self, network: ConditionalModel | HasLaws, chosen: np.ndarray | None = None
+    ) -> Tensor:
         """``(sequence, frame, concept, dim)``: NaN except at the observed or ``chosen`` frames."""
-        shape = network.encode(network.mean_image[None]).shape[1:]
+        blank = torch.zeros(1, *self.domain.shape, device=self.device)
+        shape = network.encode(blank).shape[1:]
         concepts = torch.full((*self.data.shape[:2], *shape), torch.nan, device=self.device)
         for rows, frames, images in self.observed_frames(chosen):
             concepts[rows, frames] = network.encode(images)

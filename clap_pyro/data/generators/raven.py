@@ -90,7 +90,7 @@ def candidates(
 
 
 def _pick(rng: np.random.Generator, options: Sequence[int]) -> int:
-    return options[rng.integers(len(options))]
+    return options[int(rng.integers(len(options)))]
 
 
 def _follow_a_rule(rng: np.random.Generator, attribute: str, levels: range) -> tuple[str, list]:

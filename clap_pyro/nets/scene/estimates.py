@@ -3,19 +3,18 @@
 ``sources`` pairs every frame with another of its sequence.
 """
 
-from typing import Literal
-
 import torch
 from torch import Tensor
 
 from clap_pyro.nets.scene.background import tint_of
 from clap_pyro.nets.scene.gauge import Reading
+from clap_pyro.nets.scene.layout import Tint
 from clap_pyro.nets.scene.pose import moments
 
 _MOST_STILL = 96
 
 
-def tint(groups: Tensor, frames: Tensor) -> Literal["none", "still", "moving"]:
+def tint(groups: Tensor, frames: Tensor) -> Tint:
     tints = tint_of(groups.flatten(0, 1), frames[:64].median(0).values).unflatten(
         0, groups.shape[:2]
     )

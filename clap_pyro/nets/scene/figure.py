@@ -6,6 +6,7 @@ picture and puts it back. Both start from the pictures' principal components, an
 
 import math
 from dataclasses import replace
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -69,7 +70,8 @@ class Figure(nn.Module):
         self.register_buffer("basis", torch.zeros(features, pixels))
         self.register_buffer("spread", torch.ones(()))
         with torch.no_grad():
-            self.describe[-1].weight[2 : 2 + thing.free].normal_(std=_WIDTH**-0.5)
+            last = cast(nn.Linear, self.describe[-1])
+            last.weight[2 : 2 + thing.free].normal_(std=_WIDTH**-0.5)
 
     def calibrate(self, cover: Tensor, view: View) -> None:
         pictures = upright_pictures(self.thing, cover, view, self.gauge(cover, view, True))

@@ -4,6 +4,8 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, NonNegativeInt, PositiveInt
 
+Tint = Literal["none", "still", "moving"]
+
 
 class Thing(BaseModel):
     """One object: the ways in which it changes, and the room that its picture needs.
@@ -59,7 +61,7 @@ class Layout(BaseModel):
 
     things: tuple[Thing, ...] = (Thing(),)
     hidden: bool = False
-    tint: Literal["none", "still", "moving"] = "none"
+    tint: Tint = "none"
     smooth: bool = False
     cut: tuple[float, float] = (0.0, 1.0)
     order: tuple[float, ...] = (1.0,)

@@ -1,7 +1,7 @@
 """The scene's encoder and decoder: a background, and a figure for each thing."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, cast
 
 import torch
 from pydantic import ValidationError
@@ -20,7 +20,8 @@ class _Scene(nn.Module):
         super().__init__()
         self.layout = layout
         self.foreground = Foreground(shape, layout)
-        self.figures = nn.ModuleList(Figure(shape, thing) for thing in layout.things)
+        figures = nn.ModuleList(Figure(shape, thing) for thing in layout.things)
+        self.figures = cast(Sequence[Figure], figures)
         self.retouch = nn.Parameter(torch.zeros(shape[2], shape[0], shape[1]))
         self.sizes = [sum(thing.parts(shape[2]).values()) for thing in layout.things]
 

@@ -21,7 +21,7 @@ from clap_pyro.nets.scene.compass import Compass
 from clap_pyro.nets.scene.figure import upright_pictures
 from clap_pyro.nets.scene.gauge import Gauge, layers, painted
 from clap_pyro.nets.scene.grouping import in_order, separate, traits
-from clap_pyro.nets.scene.layout import Layout, Thing
+from clap_pyro.nets.scene.layout import Layout, Thing, Tint
 from clap_pyro.nets.scene.pose import moments
 
 _MOST_THINGS = 3
@@ -55,7 +55,7 @@ def survey(groups: Tensor, images: Tensor) -> Survey:
     """
     groups, frames = (as_float(x.movedim(-1, -3).contiguous()) for x in (groups, images))
     judge = _Judge(groups, frames)
-    found = []
+    found: list[Layout] = []
     for count in range(1, _MOST_THINGS + 1):
         start = found[-1] if found else Layout(tint=estimates.tint(groups, frames))
         found.append(judge.improved(start.model_copy(update={"things": (Thing(),) * count})))
@@ -100,9 +100,8 @@ class _Judge:
         change = F.avg_pool2d(self.frames - self.frames[self.sources], 2).square()
         self.noise = float(change.median()) / 0.455 / 2  # A squared Gaussian's median.
         self.change = max(float(change.mean()) / 2 - self.noise, self.noise / 10, 1e-9)
-        self._background, self._foreground, self._things, self._carried, self._errors = map(
-            cache, (self._background, self._foreground, self._things, self._carried, self._errors)
-        )
+        for name in ("_background", "_foreground", "_things", "_carried", "_errors"):
+            setattr(self, name, cache(getattr(self, name)))
 
     def improved(self, layout: Layout) -> Layout:
         for _ in range(2):
@@ -157,7 +156,7 @@ class _Judge:
             things.append(thing.model_copy(update={"picture": estimates.components(pictures)}))
         return layout.model_copy(update={"things": tuple(things), "order": order})
 
-    def _background(self, hidden: bool, tint: str) -> Tensor:
+    def _background(self, hidden: bool, tint: Tint) -> Tensor:
         foreground = Foreground(self.shape, Layout(hidden=hidden, tint=tint)).to(self.frames.device)
         foreground.calibrate(self.others)
         return foreground.background
