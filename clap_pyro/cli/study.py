@@ -38,7 +38,7 @@ def add_parser(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]"
         help="the wrong answers (default: hard)",
     )
     add("--seed", type=int, metavar="N")
-    add("--jobs", type=int, metavar="N", help="cells at once (default: one for each core)")
+    add("--jobs", type=int, metavar="N", help="cells at once (default: one a core; 2 on a card)")
     add(
         "--dask",
         nargs="?",

@@ -23,6 +23,8 @@ from clap_pyro.runtime.devices import choose_device
 
 logger = logging.getLogger(__name__)
 
+_JOBS_ON_A_CARD = 2  # Each process holds a CUDA context of its own.
+
 
 def run_study(
     config: StudyConfig | str,
@@ -38,13 +40,16 @@ def run_study(
     ``study.html``.
 
     :param config: a configuration, or a preset's name.
-    :param jobs: how many cells run at once on this machine; by default one for each core.
+    :param jobs: how many cells run at once on this machine; by default one for each core, but
+        at most two on a card.
     :param dask: ``"local"``, or the address of a scheduler whose workers see ``out``.
     """
     config = StudyConfig.preset(config) if isinstance(config, str) else config
     if jobs is not None and jobs < 1:
         raise InputError(f"--jobs is {jobs}. Give 1 or more.")
-    choose_device("cpu" if dask not in (None, "local") and device.startswith("cuda") else device)
+    remote = dask not in (None, "local")
+    on_card = choose_device("cpu" if remote and device.startswith("cuda") else device).type != "cpu"
+    jobs = jobs or (min(cpu_count(), _JOBS_ON_A_CARD) if on_card else cpu_count())
     config = _with_absolute_paths(config)
     grids, folder = _checked_grids(config), Path(out).resolve()
     cells = plan(config, grids)
@@ -56,7 +61,7 @@ def run_study(
         pending = [cell for cell in cells if cell.result(folder) is None]
         logger.info("%d of the study's %d cells are still to run.", len(pending), len(cells))
         if pending:
-            with _backend(min(jobs or cpu_count(), len(pending)), dask):
+            with _backend(min(jobs, len(pending)), dask):
                 outcomes = Parallel(return_as="generator_unordered", batch_size=1)(
                     delayed(run_cell)(cell, config, folder, device, os.getpid()) for cell in pending
                 )

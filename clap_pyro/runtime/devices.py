@@ -8,13 +8,14 @@ from typing import Any, TypeVar
 import torch
 from torch import distributed
 
-from clap_pyro.errors import InputError
+from clap_pyro.errors import InputError, warn
 
 T = TypeVar("T")
 
 
 def choose_device(name: str | torch.device = "auto") -> torch.device:
-    if name == "auto":
+    automatic = name == "auto"
+    if automatic:
         name = "cuda" if torch.cuda.is_available() else "cpu"
     try:
         device = torch.device(name)
@@ -30,7 +31,24 @@ def choose_device(name: str | torch.device = "auto") -> torch.device:
             f"--device {name}: PyTorch sees {torch.cuda.device_count()} CUDA device(s). "
             "Use --device cpu, or install a CUDA build of torch on a machine with a card."
         )
-    return torch.device("cuda", index)
+    device = torch.device("cuda", index)
+    try:
+        _try_kernels(device)
+    except RuntimeError as error:
+        reason = str(error).partition("\n")[0]
+        problem = f"This build of torch cannot use the card {device} ({reason})."
+        remedy = "For the card, install a build that supports it: see pytorch.org."
+        if not automatic:
+            raise InputError(f"{problem} Use --device cpu. {remedy}") from error
+        warn(f"{problem} Using the CPU. {remedy}")
+        return torch.device("cpu")
+    return device
+
+
+def _try_kernels(device: torch.device) -> None:
+    """A card that torch has dropped counts as available until a kernel runs on it."""
+    one = torch.ones(1, 1, 1, 1, device=device)
+    torch.conv2d(one, one).item()
 
 
 @contextmanager
