@@ -1,27 +1,24 @@
-PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint
+.PHONY: demo test lint docs install install-extras
 
-demo: .venv/installed
+demo: install
 	$(BIN)/python examples/demo.py
 
-test: .venv/installed-with-extras
+test: install-extras
 	$(BIN)/python -m pytest
 
-lint: .venv/installed-with-extras
+lint: install-extras
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-$(BIN)/python:
-	$(PYTHON) -m venv .venv
+docs: install-extras
+	$(BIN)/python -m sphinx --fail-on-warning --fresh-env --quiet docs build/docs
+	@echo "Open build/docs/index.html"
 
-.venv/installed: setup.cfg constraints.txt | $(BIN)/python
-	$(INSTALL) --editable .
-	touch $@
+install:
+	@sh .ci/install
 
-.venv/installed-with-extras: setup.cfg constraints.txt | $(BIN)/python
-	$(INSTALL) --editable ".[test]"
-	touch $@ .venv/installed
+install-extras:
+	@sh .ci/install test
