@@ -12,10 +12,7 @@ SYNTHETIC = (
     "crpm-circle",
     "crpm-double-circle",
 )
-LAWS = ("np", "cnp", "anp", "gp")
 MODELS = ("clap", "np", "gqn")
-PLUG_IN = "examples.custom_law:KernelSmoother"
-SHORT_MINUTES = 2
 COMPARISON_MINUTES = 3
 
 
@@ -24,15 +21,12 @@ class Job:
     data: str
     minutes: float
     seed: int = 0
-    law: str | None = None
     model: str = "clap"
     bundled: bool = False
 
     @property
     def name(self) -> str:
-        law = self.law and f"law-{self.law.rpartition(':')[2].replace(',', '-').lower()}"
-        parts = (self.data, law or self.model, f"{self.minutes:g}min", f"seed{self.seed}")
-        return "_".join(parts)
+        return f"{self.data}_{self.model}_{self.minutes:g}min_seed{self.seed}"
 
     @property
     def arguments(self) -> list[str]:
@@ -40,7 +34,6 @@ class Job:
         words = [self.data]
         if self.data == "coil20":
             words = [COIL, "--preset", "coil20", "--hide", ",".join(map(str, HELD_OUT_VIEWS))]
-        words += ["--law", self.law] if self.law else []
         words += ["--model", self.model] if self.model != "clap" else []
         return [
             *words,
@@ -64,15 +57,9 @@ DEFAULTS = [
 ]
 ROOM = Job("room", 6, bundled=True)
 PHOTOGRAPHS = [Job("coil20", 5), Job("coil20", 10)]
-FAMILIES = [Job(data, SHORT_MINUTES, law=law) for data in SYNTHETIC[:3:2] for law in LAWS]
-OTHER_LAWS = [
-    *(Job("boba-1", 5, seed, law="np") for seed in range(2)),
-    Job("boba-1", SHORT_MINUTES, law="np,gp,anp"),
-    Job("boba-1", SHORT_MINUTES, law=PLUG_IN),
-]
 COMPARISON = [
     Job(data, COMPARISON_MINUTES, model=model)
     for data in (*SYNTHETIC, "room", "coil20")
     for model in MODELS
 ]
-JOBS = [*DEFAULTS, ROOM, *PHOTOGRAPHS, *OTHER_LAWS, *FAMILIES, *COMPARISON]
+JOBS = [*DEFAULTS, ROOM, *PHOTOGRAPHS, *COMPARISON]

@@ -27,7 +27,7 @@ def save_scores(
         export(run, BUNDLED / job.data, {"command": record["command"]})
         (BUNDLED / job.data / ".lock").unlink(missing_ok=True)
         run = BUNDLED / job.data
-    model = clap_pyro.load(run, laws=[job.law or ""])
+    model = clap_pyro.load(run)
     last = model.history()[-1]
     scores = {"steps": last["step"], "seconds": last["seconds"], **_scores(job, model, args)}
     scratch = result.with_suffix(".partial")

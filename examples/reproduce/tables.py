@@ -23,6 +23,7 @@ PAPER = {
     "crpm-double-circle": ("101", "259"),
 }
 PAPER_NP_RATIO = dict(zip(jobs.SYNTHETIC, (9.0, 1.7, 3.6, 4.3, 2.0, 2.6), strict=True))
+BUILT_FOR = ("boba-1", "boba-2", "crpm-circle", "crpm-double-circle", "room")
 Rows = Iterable[list[Any]]
 
 
@@ -37,86 +38,43 @@ def errors(scores: dict[str, Any] | None, key: str = "mean") -> str:
     return " / ".join(f"{row[key]:.1f}" for row in scores["targets"].values())
 
 
-def sampled(scores: dict[str, Any]) -> str:
-    rows = scores["targets"].values()
-    return " / ".join(f"{row['sampled']:.1f} ± {row['sampled_sd']:.1f}" for row in rows)
+def named(data: str) -> str:
+    """With a mark if the networks of its preset are built for it."""
+    return f"{data} †" if data in BUILT_FOR else data
+
+
+def comparison() -> Rows:
+    yield ["Data set", "CLAP", "NP", "GQN", "Mean image", "NP ÷ CLAP", "The paper's NP ÷ CLAP"]
+    for data in dict.fromkeys(job.data for job in jobs.COMPARISON):
+        results = [read(job) for job in jobs.COMPARISON if job.data == data]
+        rows = [result.get("held_out") or result["test"]["targets"]["2"] for result in results]
+        clap, np, gqn = (row.get("sampled", row["mean"]) for row in rows)
+        figures = (f"{figure:.1f}" for figure in (clap, np, gqn, rows[0]["mean_image"], np / clap))
+        yield [named(data), *figures, PAPER_NP_RATIO.get(data, "")]
 
 
 def headline() -> Rows:
-    yield ["Data set", "Mean prediction", "Sampled", "Paper × 512", "Authors' data", "Mean image"]
-    for job in filter(lambda job: job.bundled, jobs.DEFAULTS):
-        test, authors = read(job)["test"], read(job).get("authors")
-        paper = " / ".join(PAPER[job.data])
-        yield [
-            job.data,
-            errors(test),
-            sampled(test),
-            paper,
-            errors(authors),
-            errors(test, "mean_image"),
-        ]
-
-
-def recipes() -> Rows:
-    yield ["Command", "Steps", "Peak memory"]
-    for result in (read(job) for job in jobs.JOBS if job.bundled):
-        yield [
-            f"`{result['command']}`",
-            f"{result['steps']:,}",
-            f"{result['peak_mb'] / 1000:.1f} GB",
-        ]
-
-
-def seeded() -> list[Job]:
-    return [job for job in jobs.DEFAULTS if job.data in ("boba-1", "crpm-triangle")]
-
-
-def seeds() -> Rows:
-    yield ["Data set", "Seed", "Minutes", "Mean prediction", "Sampled", "Authors' data"]
-    for job in filter(lambda job: not job.bundled, jobs.DEFAULTS):
-        result = read(job)
-        test = result["test"]
-        yield [
-            job.data,
-            job.seed,
-            job.minutes,
-            errors(test),
-            sampled(test),
-            errors(result.get("authors")),
-        ]
-
-
-def concepts() -> Rows:
-    yield ["Data set", "Seed", "Factor: concept, its score", "Edit error (no edit)"]
+    scores = ["Mean prediction", "Authors' data", "Mean image", "Sampled", "Paper × 512"]
+    yield ["Data set", "Minutes, seed", *scores]
     for job in jobs.DEFAULTS:
-        factors = read(job)["test"]["factors"]
-        if job.data != "boba-2":
-            matches = [
-                f"{name}: {f['concept']}, {f.get('accuracy', f.get('rank_correlation')):.3f}"
-                for name, f in factors.items()
-            ]
-            edits = [f"{f['edit_error']:.1f} ({f['no_edit_error']:.0f})" for f in factors.values()]
-            yield [job.data, job.seed, "<br>".join(matches), "<br>".join(edits)]
+        test, authors = read(job)["test"], read(job).get("authors")
+        figures = errors(test), errors(authors), errors(test, "mean_image"), errors(test, "sampled")
+        paper = " / ".join(PAPER[job.data]) if job.bundled else ""
+        yield [
+            named(job.data) if job.bundled else "",
+            f"{job.minutes}, {job.seed}",
+            *figures,
+            paper,
+        ]
 
 
-def colour_swaps() -> Rows:
-    yield ["Seed", "Path moves, mean", "Path moves, most", "Frames with the donor's colour"]
-    for job in seeded():
-        if swap := read(job).get("colour_swap"):
-            moves = [f"{swap[key]:.2f} px" for key in ("mean_shift_px", "largest_shift_px")]
-            yield [job.seed, *moves, f"{swap['donor_colour']:.1%}"]
-
-
-def hidden_rows() -> Rows:
-    yield ["Seed", "Deviation of size", "Deviation of grey", "Draws that keep the rule"]
-    for job in seeded():
-        if row := read(job).get("hidden_row"):
-            yield [
-                job.seed,
-                f"{row['size_sd']:.2f}",
-                f"{row['grey_sd']:.2f}",
-                f"{row['lawful']:.0%}",
-            ]
+def edits() -> Rows:
+    yield ["Data set", "Factor", "Its concept", "Edit error", "No edit"]
+    for job in jobs.DEFAULTS:
+        if job.bundled and job.data in ("boba-1", "crpm-triangle", "crpm-double-triangle"):
+            for name, f in read(job)["test"]["factors"].items():
+                figures = f"{f['edit_error']:.1f}", f"{f['no_edit_error']:.0f}"
+                yield [named(job.data), name.replace("_", " "), f["concept"], *figures]
 
 
 def intervals() -> Rows:
@@ -124,77 +82,17 @@ def intervals() -> Rows:
     for job in filter(lambda job: job.bundled, jobs.DEFAULTS):
         rows = [row for row in read(job)["intervals"] if row["changes"]]
         widening = ", ".join(f"× {row['width_alone'] / row['width']:.1f}" for row in rows)
-        yield [job.data, ", ".join(f"{row['coverage']:.0%}" for row in rows), widening]
+        yield [named(job.data), ", ".join(f"{row['coverage']:.0%}" for row in rows), widening]
 
 
-def families() -> Rows:
-    yield ["Data set", "Law", "Mean prediction", "Sampled", "Steps"]
-    for job in jobs.FAMILIES:
-        result = read(job)
-        scores = errors(result["test"]), errors(result["test"], "sampled")
-        yield [job.data, str(job.law).upper(), *scores, f"{result['steps']:,}"]
-
-
-def other_laws() -> Rows:
-    yield ["Law", "Minutes", "Seed", "Mean prediction", "Sampled", "Authors' data", "Nearest frame"]
-    for job in jobs.OTHER_LAWS:
-        result = read(job)
-        test, law = result["test"], str(job.law).rpartition(":")[2]
-        scores = [errors(test), errors(test, "sampled"), errors(result.get("authors"))]
-        yield [f"`{law}`", job.minutes, job.seed, *scores, errors(test, "nearest_frame")]
-
-
-def comparison() -> Rows:
-    yield ["Data set", "k", "CLAP", "NP", "GQN", "Mean image", "NP ÷ CLAP"]
-    for data, results in compared():
-        tests = [{"1": r["held_out"]} if "held_out" in r else r["test"]["targets"] for r in results]
-        for k in tests[0]:
-            clap, np, gqn = (test[k]["mean"] for test in tests)
-            figures = (clap, np, gqn, tests[0][k]["mean_image"], np / clap)
-            yield [data, k, *(f"{figure:.1f}" for figure in figures)]
-
-
-def sampled_comparison() -> Rows:
-    yield ["Data set", "CLAP", "NP", "GQN", "NP ÷ CLAP", "In the paper"]
-    for data, results in compared():
-        if data in PAPER_NP_RATIO:
-            clap, np, gqn = (result["test"]["targets"]["2"]["sampled"] for result in results)
-            figures = (f"{figure:.1f}" for figure in (clap, np, gqn, np / clap))
-            yield [data, *figures, PAPER_NP_RATIO[data]]
-
-
-def selection() -> Rows:
-    yield ["Data set", "CLAP", "NP", "GQN"]
-    for data, results in compared():
-        shares = (r["test"]["targets"]["2"]["selection_accuracy"]["mean"] for r in results)
-        yield [data, *(" / ".join(f"{s[size]:.2f}" for size in ("1", "4", "16")) for s in shares)]
-
-
-def compared() -> Iterable[tuple[str, list[dict[str, Any]]]]:
-    for data in dict.fromkeys(job.data for job in jobs.COMPARISON):
-        yield data, [read(job) for job in jobs.COMPARISON if job.data == data]
-
-
-def photographs() -> Rows:
-    yield ["Minutes", "Mean prediction", "Linear blend", "Nearest view", "Mean image"]
-    for job in jobs.PHOTOGRAPHS:
-        scores = read(job)["held_out"]
-        keys = ("mean", "linear_blend", "nearest_frame", "mean_image")
-        yield [job.minutes, *(f"{scores[key]:.1f}" for key in keys)]
-
-
-def room() -> Rows:
-    yield ["Test", "Mean prediction", "Nearest frame", "Ratio"]
-    for k, row in read(jobs.ROOM)["test"]["targets"].items():
-        ours, nearest = row["mean"], row["nearest_frame"]
-        yield [f"Test-{k}", f"{ours:.1f}", f"{nearest:.1f}", f"{ours / nearest:.2f}"]
-
-
-def unseen() -> Rows:
-    yield ["Data set", "SSE of two frames", "Position error, mean", "Median", "Previous frame's"]
-    for name, row in read("unseen-concepts").items():
-        pixels = (f"{row[key]:.2f} px" for key in ("mean_px", "median_px", "previous_frame_px"))
-        yield [name, f"{row['sse']:.0f}", *pixels]
+def scenes() -> Rows:
+    yield ["Data set", "Minutes", "Hidden", "Mean prediction", "Nearest frame", "Mean image"]
+    tests = read(jobs.ROOM)["test"]["targets"]
+    rows = [(jobs.ROOM, f"Test-{k}", row) for k, row in tests.items()]
+    rows += [(job, "one view", read(job)["held_out"]) for job in jobs.PHOTOGRAPHS]
+    for job, hidden, row in rows:
+        figures = (f"{row[key]:.1f}" for key in ("mean", "nearest_frame", "mean_image"))
+        yield [named(job.data), job.minutes, hidden, *figures]
 
 
 def throughput() -> Rows:
@@ -202,12 +100,6 @@ def throughput() -> Rows:
     for label, row in read("throughput")["rows"].items():
         rates = (f"{row[k]:.0f} (× {row[f'{k}_ratio']:.1f})" for k in ("train", "predict"))
         yield [label, *rates, f"{row['peak_mb']:.0f} MB", f"{row['product_share']:.0%}"]
-
-
-def streaming() -> Rows:
-    yield ["File", "Size", "Peak memory", "A step"]
-    for label, row in read("streaming").items():
-        yield [label, f"{row['file_mb']:,} MB", f"{row['peak_mb']} MB", f"{row['step_ms']} ms"]
 
 
 def filled(page: str) -> str:
