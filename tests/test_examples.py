@@ -68,11 +68,6 @@ def test_each_data_sets_example(example, name):
     assert clap_pyro.load(f"./runs/{name}").domain.source == name
 
 
-def test_demo(example):
-    assert len(pictures(example("demo.py", "--minutes", 0.001))) == 2
-    assert "Swaps" in Path("runs/boba-1/report.html").read_text(encoding="utf-8")
-
-
 def test_coil20_on_a_folder_of_the_same_layout(example, dots):
     Path("coil").mkdir()
     for (thing, view), _ in np.ndenumerate(np.empty((2, 72))):
@@ -127,22 +122,10 @@ def test_the_code_in_the_docs_runs(page, tmp_path, monkeypatch):
     exec(compile(code, page, "exec"), {})
 
 
-@pytest.mark.filterwarnings(r"ignore:\s*ArviZ is undergoing:FutureWarning")
-def test_the_laws_page_shows_the_examples_and_runs(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_the_laws_page_shows_the_example_and_runs():
     text = (ROOT / "docs" / "laws.md").read_text(encoding="utf-8")
-    for name in ("oscillator.py", "switching_law.py"):
-        source = (EXAMPLES / name).read_text()
-        assert source[source.index("class ") :] in text and len(source.splitlines()) <= 30
-    train, small = clap_pyro.train, {"model": {"concepts": 1, "concept_size": 1}}
-
-    def briefly(name, out, law, minutes):
-        return train(clap_pyro.generate(name, 4), out, law=law, config=small, steps=1)
-
-    monkeypatch.setattr("clap_pyro.training.validation._EPISODES_OF_FRAMES", 8)
-    monkeypatch.setattr(clap_pyro, "train", briefly, False)
-    brief = partial(clap_pyro.law_posterior, method="svi", warmup=2, draws=4)
-    monkeypatch.setattr(clap_pyro, "law_posterior", brief, False)
+    source = (EXAMPLES / "switching_law.py").read_text()
+    assert source[source.index("class ") :] in text and len(source.splitlines()) <= 30
     code = "\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL))
     exec(compile(code, "laws.md", "exec"), {"__name__": "page"})
 

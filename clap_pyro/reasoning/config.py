@@ -69,6 +69,8 @@ class MetricsConfig(Section):
 
 
 class ReasoningConfig(Section):
+    """A study's puzzles, and the number and budget of the WReNs that solve them."""
+
     answers: Answers = "hard"
     rules: list[PositiveInt] = [1, 2, 3]
     wrens: PositiveInt | Annotated[list[WReNConfig], Field(min_length=1)] = 10

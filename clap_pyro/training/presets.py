@@ -17,6 +17,7 @@ _MANY_SEQUENCES = 500
 
 
 def preset_names() -> list[str]:
+    """The names that ``--preset`` takes."""
     return sorted(file.stem for file in _FOLDER.glob("[!_]*.toml"))
 
 
