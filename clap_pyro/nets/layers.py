@@ -77,6 +77,13 @@ def standardised_linear(
     return F.linear(value, weight) + (layer.bias - F.linear(mean, weight))
 
 
+def follow_range(bounds: Tensor, codes: Tensor) -> None:
+    """Widen ``(2, code)`` bounds at once and narrow them slowly, as an encoder learns."""
+    seen = codes.detach().reshape(-1, codes.shape[-1]).nan_to_num(0, 0, 0)
+    bounds.lerp_(torch.stack(seen.aminmax(dim=0)), 0.01)
+    bounds.copy_(torch.stack(torch.cat([seen, bounds]).aminmax(dim=0)))
+
+
 def with_waves(x: Tensor, count: int) -> Tensor:
     """Inputs from -1 to 1, then their sines and cosines at ``count`` rising frequencies."""
     multiples = (x.unsqueeze(-1) * torch.arange(1, count + 1, device=x.device)).flatten(-2)

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from clap_pyro.nets.base import Autoencoder, ImageShape, from_patches, to_patches
-from clap_pyro.nets.layers import mlp, standardised_linear
+from clap_pyro.nets.layers import follow_range, mlp, standardised_linear
 
 PATCH = 8
 
@@ -152,10 +152,7 @@ class PatchAutoencoder(MixingAutoencoder):
     def encode(self, images: Tensor) -> Tensor:
         codes = super().encode(images)
         if self.training and self.bounds is not None:
-            seen = codes.detach().reshape(-1, codes.shape[-1]).nan_to_num(0, 0, 0)
-            # The bounds widen at once and narrow slowly, so they follow the encoder as it learns.
-            self.bounds.lerp_(torch.stack(seen.aminmax(dim=0)), 0.01)
-            self.bounds.copy_(torch.stack(torch.cat([seen, self.bounds]).aminmax(dim=0)))
+            follow_range(self.bounds, codes)
         return codes
 
     def decode(self, codes: Tensor) -> Tensor:

@@ -1,9 +1,12 @@
-"""Run ``discover`` on clips, beside a classical tracker. Prints one JSON object a clip.
+"""Run ``discover`` on clips, beside a classical tracker. Prints JSON, and keeps each page.
 
 python examples/reproduce/clips.py pendulum.mp4 ball.mp4:0.76:1.44
+
+After the name come the start and the end. With a start of 0, the rest of the clip is forecast.
 """
 
 import json
+import shutil
 import sys
 import tempfile
 import time
@@ -33,6 +36,16 @@ def tracked(clip, width):
     return {"period": period, "acceleration": 2 * np.polyfit(t, y, 2)[0] * width / frames.shape[2]}
 
 
+def forecast(model, video, end):
+    """The error on the frames from ``end`` on, over the better of two trivial guesses'."""
+    whole = model.prepare(video, read_options=ReadOptions(seconds=True))
+    frames, ahead = whole.to_array()[0] / np.float32(255), whole.inputs.ravel() >= end
+    predicted = model.predict(whole, np.flatnonzero(ahead).tolist())[0, ahead] / np.float32(255)
+    guesses = predicted, frames[~ahead].mean(0), frames[~ahead][-1]
+    ours, *trivial = (float(np.square(guess - frames[ahead]).sum()) for guess in guesses)
+    return ours / min(trivial)
+
+
 def main(argument):
     video, *ends = argument.split(":")
     options = ReadOptions(
@@ -42,6 +55,7 @@ def main(argument):
         started = time.process_time()
         found = clap_pyro.discover(video, folder, read_options=options, progress_bar=False)
         seconds = round(time.process_time() - started)
+        shutil.copy(found.report, Path(video).stem + ".html")
     widths = []
     clip = read(video, options, size=lambda n: widths.append(n[1]) or (96 * n[0] // n[1], 96))
     law = found.laws["sequences"][0]["laws"][0]
@@ -51,6 +65,8 @@ def main(argument):
         "core_seconds": seconds,
         "tracker": tracked(clip, widths[0]),
     }
+    if options.start == 0:
+        row["forecast"] = forecast(found.model, video, options.end)
     print(json.dumps(row | kept), flush=True)
 
 

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from clap_pyro.nets.base import ImageShape
-from clap_pyro.nets.layers import mlp
+from clap_pyro.nets.layers import follow_range, mlp
 from clap_pyro.nets.scene.background import View
 from clap_pyro.nets.scene.gauge import Gauge, Parts, Reading, layers, painted
 from clap_pyro.nets.scene.layout import Thing
@@ -49,6 +49,7 @@ class Figure(nn.Module):
     mean: Tensor
     basis: Tensor
     spread: Tensor
+    bounds: Tensor
 
     def __init__(self, shape: ImageShape, thing: Thing) -> None:
         super().__init__()
@@ -66,6 +67,7 @@ class Figure(nn.Module):
         self.anchor = _silent(mlp([min(thing.picture, _ANCHOR_FEATURES), 2])) if anchored else None
         # Drawing undoes this matrix, so the laws can turn the free concepts without harm.
         self.mixing = nn.Parameter(torch.eye(thing.free)) if thing.free else None
+        self.register_buffer("bounds", torch.zeros(2, thing.free))
         self.register_buffer("mean", torch.zeros(pixels))
         self.register_buffer("basis", torch.zeros(features, pixels))
         self.register_buffer("spread", torch.ones(()))
@@ -92,6 +94,8 @@ class Figure(nn.Module):
         parts["picture"] = features[:, : self.thing.picture] + picture / 4
         if self.mixing is not None:
             parts["free"] = parts["free"] @ self.mixing
+            if self.training:
+                follow_range(self.bounds, parts["free"])
         nudge = _NUDGE * (reading.pose.turn() @ nudge.unsqueeze(2)).squeeze(2)
         parts["place"] = (
             parts["place"] + nudge - self._lever(parts, reading.pose) / self.gauge.reach
@@ -101,7 +105,9 @@ class Figure(nn.Module):
     def draw(self, codes: Tensor, canvas: Tensor) -> Tensor:
         parts: Parts = dict(zip(self.parts, codes.split(list(self.parts.values()), 1), strict=True))
         if self.mixing is not None:
-            parts["free"] = parts["free"] @ torch.linalg.inv_ex(self.mixing).inverse
+            # A forecast may carry them past all that the decoder has learnt to draw.
+            free = parts["free"] if self.training else parts["free"].clamp(*self.bounds)
+            parts["free"] = free @ torch.linalg.inv_ex(self.mixing).inverse
         look = torch.cat(
             [parts[part] for part in ("picture", "free", "colour") if part in parts], 1
         )
