@@ -128,6 +128,11 @@ def test_the_decimal_flag(inputs_from, mark, expected):
     assert inputs_from("frame;time\n1;0\n2;1,500\n3;2,250\n", csv_decimal=mark)[1] == expected
 
 
+@pytest.mark.parametrize("cell", ["1.234,5", "1,234.5", "1 234,500", "1'234.500"])
+def test_grouped_digits_show_the_decimal_mark(inputs_from, cell):
+    assert inputs_from(f"frame;time\n1;0\n2;{cell}\n3;2000\n")[1] == 1234.5
+
+
 @settings(derandomize=True, deadline=None, database=None, max_examples=50)
 @given(
     values=st.lists(st.integers(-(10**7), 10**7), min_size=2, max_size=6, unique=True),

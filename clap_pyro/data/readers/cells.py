@@ -1,5 +1,6 @@
 """Numbers, durations and dates, as spreadsheets write them."""
 
+import math
 import re
 
 import numpy as np
@@ -19,7 +20,7 @@ _DATE = re.compile(
     rf"(?:{NAMED_DAY}|{MONTH} +\d\d?|\d{{4}}:\d\d:\d\d(?= )|\d{{8}}(?=t)"
     r"|\d{1,4}([-/.])\d\d?\1(?:\d{4}|\d\d?))(?:,?[ t].+)?"
 )
-_GROUPED = r"[-+]?[1-9]\d{0,2}(?:%s\d{3})+"
+_GROUPED = r"[-+]?[1-9]\d{0,2}([.,' ])\d{3}(?:\1\d{3})*"
 
 
 def is_blank(cell: str) -> bool:
@@ -56,8 +57,7 @@ def parse_column(
         raise InputError(f"one column mixes the units {' and '.join(units)}. Use one unit.")
     if numbers:
         digits = {line: match["number"] for line, match in numbers.items()}
-        decimal = options.csv_decimal or _decimal_mark(digits, delimiter)
-        values = {line: _number(text, decimal) for line, text in digits.items()}
+        values = _numbers(digits, options.csv_decimal, delimiter)
     elif dates:
         values = dict(zip(dates, read_dates(list(dates.values()), options.day_first), strict=True))
     else:
@@ -78,30 +78,23 @@ def _plain(cell: str) -> str:
     return text.lower().removeprefix("'").removeprefix("=").strip('"')
 
 
-def _decimal_mark(numbers: dict[int, str], delimiter: str) -> str:
-    doubtful = None
-    for line, text in numbers.items():
-        marks = re.findall("[.,]", text)
-        if not marks:
-            continue
-        if len(set(marks)) == 2 or not re.fullmatch(_GROUPED % "[.,]", text):
-            return marks[-1]
-        if len(marks) > 1:
-            return "." if marks[0] == "," else ","
+def _numbers(texts: dict[int, str], decimal: str | None, delimiter: str) -> dict[int, float]:
+    """By the decimal mark that reads more of them. It may be in doubt only if nothing changes."""
+    point, comma = ({k: _number(t, decimal or mark) for k, t in texts.items()} for mark in ".,")
+    lead = sum(map(math.isnan, comma.values())) - sum(map(math.isnan, point.values()))
+    for line, text in texts.items():
         # 1.234 is a fraction, except in the semicolon files of countries that write 1,5.
-        if marks == [","] or delimiter == ";":
-            doubtful = doubtful or (line, text)
-    if doubtful:
-        raise InputError(
-            f"line {doubtful[0]}: '{doubtful[1]}' could be a fraction or thousands. "
-            "Name the decimal mark with --csv-decimal , or --csv-decimal ."
-        )
-    return "."
+        if not lead and abs(point[line] - comma[line]) > 0 and ("," in text or delimiter == ";"):
+            raise InputError(
+                f"line {line}: '{text}' could be a fraction or thousands. "
+                "Name the decimal mark with --csv-decimal , or --csv-decimal ."
+            )
+    return comma if lead < 0 else point
 
 
 def _number(text: str, decimal: str) -> float:
     whole, mark, fraction = text.strip().partition(decimal)
-    if re.fullmatch(_GROUPED % "[.,' ]", whole):
+    if re.fullmatch(_GROUPED, whole):
         whole = re.sub("[.,' ]", "", whole)
     try:
         return np.nan if "." in whole else float(f"{whole}.{fraction}" if mark else whole)

@@ -45,8 +45,8 @@ def with_inputs(
         return data
     served: dict[int, tuple[Path, np.ndarray]] = {}
     for file in files:
-        scope = _scope(file, root, account) if len(files) > 1 else None
-        scope = list(range(len(data))) if scope is None else scope
+        is_local = len(files) > 1 and file.is_relative_to(root)
+        scope = _scope(file.relative_to(root), account) if is_local else list(range(len(data)))
         with naming(file):
             values, columns = _read_inputs(read_table(file), data, account, scope, options)
         for s, (rival, other) in served.items():
@@ -75,12 +75,10 @@ def _holds_inputs(file: Path) -> bool:
     return False
 
 
-def _scope(file: Path, root: Path, account: Account) -> list[int] | None:
-    if not file.is_relative_to(root):
-        return None
-    folder, stem = file.parent.relative_to(root), file.stem.casefold()
-    below = [s for s, name in enumerate(account.names) if name.folder.is_relative_to(folder)]
-    return [s for s in below if account.names[s].label == stem] or below
+def _scope(file: Path, account: Account) -> list[int]:
+    """The sequence that a table is named after, or else all in its folder."""
+    below = [s for s, name in enumerate(account.names) if name.folder.is_relative_to(file.parent)]
+    return [s for s in below if account.names[s].label == file.stem.casefold()] or below
 
 
 def _read_inputs(

@@ -24,11 +24,8 @@ def find_owners(column: list[str], account: Account, scope: list[int], count: in
     known: dict[str | int | None, list[int]] = defaultdict(list)
     for s in scope:
         name = account.names[s]
-        for label in {
-            name.label,
-            name.folder.name.casefold(),
-            *(split_number(name.label) or ())[1:],
-        }:
+        _, number = split_number(name.label) or ("", name.label)
+        for label in {name.label, name.folder.name.casefold(), number}:
             known[label].append(s)
     return [
         known[cell] or known[number] or known[PureWindowsPath(cell).stem]
@@ -44,26 +41,21 @@ def places_by_frame(column: list[str], owners: Owners, account: Account, length:
                 known[folder, stem].add(s)
     has_files = any(name.frames for name in account.names)
     is_flat = has_files and not account.names[0].folder.name
-    named, numbered = [], []
+    first, named, numbered = account.first_number, [], []
     for row, (cell, sequences) in enumerate(zip(column, owners, strict=True)):
         if (number := whole_number(cell)) is None:
             path = PureWindowsPath(cell.casefold())  # understands both kinds of slash
             stem, folder = path.stem if path.suffix[1:].isalpha() else path.name, path.parent.name
             rest, number = split_number(stem) or ("", None)
-            keys = [(folder, stem), (folder, rest), (folder, "")] + [
-                ("", stem),
-                ("", rest),
-            ] * is_flat
             if has_files:
+                keys = [(folder, stem), (folder, rest), (folder, "")]
+                keys += [("", stem), ("", rest)] if is_flat else []
                 found = next((known[key] for key in keys if key in known), ())
-                sequences = [s for s in found if s in sequences]
-                exact = [(row, s, account.names[s].frames.get(stem)) for s in sequences]
-                named += [(row, s, frame) for row, s, frame in exact if frame is not None]
-                sequences = [
-                    s for _, s, n in exact if n is None and account.first_number is not None
-                ]
+                files = {s: account.names[s].frames for s in found if s in sequences}
+                named += [(row, s, files[s][stem]) for s in files if stem in files[s]]
+                # A counter places even a file that is missing.
+                sequences = [s for s in files if stem not in files[s] and first is not None]
         numbered += [(row, s, number) for s in sequences if number is not None]
-    first = account.first_number
     first = _origin([n for *_, n in numbered], length) if first is None else first
     return named + [(row, s, n - first) for row, s, n in numbered if 0 <= n - first < length]
 
