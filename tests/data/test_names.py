@@ -164,3 +164,13 @@ def test_odd_names_and_closed_folders(check, tmp_path, monkeypatch):
     monkeypatch.setattr(os, "scandir", closed)
     with pytest.raises(InputError, match="Permission denied"):
         read(longest)
+
+
+def test_a_file_in_a_closed_folder_is_not_called_missing(tmp_path, monkeypatch):
+    def closed(path, **_):
+        raise PermissionError(13, "Permission denied", os.fspath(path))
+
+    with monkeypatch.context() as patch, pytest.raises(InputError) as caught:
+        patch.setattr(os, "stat", closed)
+        read(tmp_path / "closed" / "a.npz")
+    assert caught.match(r"a\.npz: it lies in a folder that cannot be entered")

@@ -41,5 +41,8 @@ class Account:
         )
 
 
+Found = tuple[Sequences, Account]
+
+
 def some(names: list[str]) -> str:
     return ", ".join(names[:6]) + (f" and {len(names) - 6:,} more" if names[6:] else "")

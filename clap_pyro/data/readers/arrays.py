@@ -9,7 +9,7 @@ import numpy as np
 
 from clap_pyro.data import pixels, stores, validation
 from clap_pyro.data.generators.matrices import GRID
-from clap_pyro.data.readers.account import Account, some
+from clap_pyro.data.readers.account import Account, Found, some
 from clap_pyro.data.readers.containers import StoredArray
 from clap_pyro.data.readers.frames import Regrouped, open_images
 from clap_pyro.data.readers.layout import (
@@ -30,7 +30,7 @@ _AUTHORS_KEYS = ("video", "panel", "image")
 _SIDE_KEYS = ("inputs", "observed", "lengths", "factors", "factor_names", "source")
 
 
-def read_arrays(arrays: Arrays, options: ReadOptions, size: SizeRule) -> tuple[Sequences, Account]:
+def read_arrays(arrays: Arrays, options: ReadOptions, size: SizeRule) -> Found:
     is_ours = "format_version" in arrays
     if is_ours and arrays["format_version"].load().tolist() not in range(1, FORMAT_VERSION + 1):
         raise InputError(f"the file's format is newer than {FORMAT_VERSION}. Upgrade clap_pyro.")

@@ -11,9 +11,9 @@ import numpy as np
 
 from clap_pyro.data import pixels, stores
 from clap_pyro.data.readers import pictures, tiff, video
-from clap_pyro.data.readers.account import Account
+from clap_pyro.data.readers.account import Account, Found
 from clap_pyro.data.readers.options import ReadOptions, SizeRule, wanted_size
-from clap_pyro.data.readers.pictures import Clip, Frames
+from clap_pyro.data.readers.pictures import Clip, open_picture
 from clap_pyro.data.sequences import Sequences, log_resizing
 from clap_pyro.errors import InputError
 
@@ -25,29 +25,26 @@ def open_clips(path: Path, options: ReadOptions) -> list[Clip]:
         return [video.open_video(path, options)]
     with path.open("rb") as file:
         is_tiff = file.read(2) in (b"II", b"MM")
-    return tiff.open_tiff(path, options.layout) if is_tiff else [pictures.open_picture(path)]
+    return tiff.open_tiff(path, options.layout) if is_tiff else [open_picture(path, options)]
 
 
-def read_clips(
-    rows: Sequence[dict[int, Clip]], options: ReadOptions, size: SizeRule
-) -> tuple[Sequences, Account]:
+def read_clips(rows: Sequence[dict[int, Clip]], options: ReadOptions, size: SizeRule) -> Found:
     """A sequence from each row, which gives its clips by the index of their first frame."""
     firsts = [next(iter(row.values())) for row in rows]
-    natives = [_size(clip, options) for clip in firsts]
+    natives = [_first_frame(clip).shape[:2] for clip in firsts]
     spool = _Spool(wanted_size(size, mode(natives) if firsts[0].is_still else natives[0]))
     for native in dict.fromkeys(natives):
         log_resizing(native, spool.size)
     # One black and white for all deep pictures, so that they stay comparable.
-    deep = [clip for row in rows for clip in row.values() if clip.is_deep]
     deep_range = options.pixel_range
-    if deep:
+    if deep := [clip for row in rows for clip in row.values() if clip.is_deep]:
         scanned = (frame[..., :3] for clip in deep for _, frame in clip.frames())
-        deep_range = pixels.find_range(next(deep[0].frames())[1].dtype, scanned, deep_range)
-    times: list[list[float | None]] = [[] for _ in rows]
+        deep_range = pixels.find_range(_first_frame(deep[0]).dtype, scanned, deep_range)
+    seconds = []
     for sequence, row in enumerate(rows):
         for start, clip in row.items():
             ends = (deep_range if clip.is_deep else options.pixel_range) or (0, 255)
-            for index, (second, frame) in enumerate(_trimmed(clip, options), start):
+            for index, (second, frame) in enumerate(clip.frames(), start):
                 pixels.check_limits(index + 1, 1, 1)
                 if frame.shape[:2] != natives[sequence]:
                     raise InputError(
@@ -55,32 +52,27 @@ def read_clips(
                         f"with {natives[sequence]} in {firsts[sequence].path}. Use one size."
                     )
                 spool.add(sequence, index, pixels.standardise(frame[None], ends, spool.size)[0])
-                times[sequence].append(second)
+                seconds.append(second)
 
     observed = np.zeros(spool.shape[:2], bool)
     observed[tuple(np.transpose(list(spool.places)))] = True
     lengths = observed.shape[1] - observed[:, ::-1].argmax(axis=1)
-    stays = options.streams(math.prod(spool.shape))
     inputs = None
-    if options.seconds and not any(None in row for row in times):
+    if options.seconds and None not in seconds:
         inputs = np.full((*observed.shape, 1), np.nan)
-        inputs[observed, 0] = [second for row in times for second in row]
+        inputs[observed, 0] = seconds
         inputs.sort(axis=1)  # an AVI file stamps its frames in the order of decoding
         inputs = inputs[0] if len(rows) == 1 else inputs
+    stays = options.streams(math.prod(spool.shape))
     images = spool if stays else stores.materialise(spool, observed)
     data = Sequences(images, inputs, observed, lengths=lengths)
     return data, Account("as in the file", "its timestamps, in seconds")
 
 
-def _size(clip: Clip, options: ReadOptions) -> tuple[int, ...]:
-    for _, frame in _trimmed(clip, options):
-        return frame.shape[:2]
+def _first_frame(clip: Clip) -> np.ndarray:
+    for _, frame in clip.frames():
+        return frame
     raise InputError(f"{clip.path.name} has no frame from --start to --end. Widen them.")
-
-
-def _trimmed(clip: Clip, options: ReadOptions) -> Frames:
-    start, end = options.stretch
-    return (pair for pair in clip.frames() if pair[0] is None or start <= pair[0] < end)
 
 
 class _Spool(stores.FrameStore):

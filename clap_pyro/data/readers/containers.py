@@ -7,9 +7,9 @@ cache, and survives forking and pickling.
 import logging
 import math
 import shutil
-import struct
 import zipfile
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any
@@ -62,7 +62,7 @@ def open_arrays(path: Path) -> dict[str, StoredArray] | None:
     """The file's arrays by key, or None if its first bytes say that it is no array file."""
     import h5py
 
-    with decoding(path), path.open("rb") as file:
+    with decoding(path) as file:
         magic = file.peek(6)[:6]
         if magic == np.lib.format.MAGIC_PREFIX:
             return {"images": _read_header(file, path.absolute(), path.stat().st_size)}
@@ -83,19 +83,13 @@ class _Npy(StoredArray):
     member: zipfile.ZipInfo | None = None
 
     def load(self) -> np.ndarray:
-        self._check()
-        with decoding(self.source):
-            if self.member is None:
-                return np.load(self.source, allow_pickle=False)
-            with zipfile.ZipFile(self.source) as archive, archive.open(self.member) as file:
-                return np.lib.format.read_array(file, allow_pickle=False)
+        with self._opened() as (_, content):
+            return np.lib.format.read_array(content, allow_pickle=False)
 
     def read(self, indices: Iterable[Index]) -> Iterator[np.ndarray]:
-        with decoding(self.source), self.source.open("rb", buffering=0) as file:
-            whole = np.asarray(
-                np.memmap(file, self.dtype, "r", self.offset, self.shape, self.order)
-            )
-            for part in map(whole.__getitem__, indices):
+        with decoding(self.source) as file:
+            whole = np.memmap(file, self.dtype, "r", self.offset, self.shape, self.order)
+            for part in map(np.asarray(whole).__getitem__, indices):
                 # Unlike a memory map's pages, plain reads never count as the process's memory.
                 if part.flags.c_contiguous and part.size:
                     file.seek(self.offset + part.ctypes.data - whole.ctypes.data)
@@ -103,30 +97,30 @@ class _Npy(StoredArray):
                 yield part
 
     def streamable(self) -> "_Npy":
-        self._check()
-        if (member := self.member) is None:
-            return self
-        path = self.source
-        with decoding(path), zipfile.ZipFile(path) as archive, archive.open(member) as packed:
-            if member.compress_type != zipfile.ZIP_STORED:
-                return replace(self, source=_unpacked(packed, path, member), member=None)
-            while packed.read(1 << 18):  # zipfile compares the checksum at the end
+        with self._opened() as (file, content):
+            if self.member is None:
+                return self
+            if self.member.compress_type != zipfile.ZIP_STORED:
+                copy = _unpacked(content, self.source, self.member)
+                return replace(self, source=copy, member=None)
+            while content.read(1 << 18):  # zipfile compares the checksum at the end
                 pass
-        with path.open("rb") as file:
-            file.seek(member.header_offset + 26)  # to the lengths of the name and extra field
-            start = sum(struct.unpack("<HH", file.read(4)), file.tell())
-        return replace(self, offset=start + self.offset, member=None)
+            return replace(self, offset=file.tell() - self.stored_bytes + self.offset, member=None)
 
-    def _check(self) -> None:
+    @contextmanager
+    def _opened(self) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
+        """The file, and the .npy that it is or holds."""
         if self.dtype.hasobject:
             raise InputError(
                 "the array holds Python objects, which are never unpickled. Save numbers; pad "
                 "sequences to one length and give 'lengths'."
             )
-        if self.stored_bytes < (
-            needed := self.offset + math.prod(self.shape) * self.dtype.itemsize
-        ):
+        needed = self.offset + math.prod(self.shape) * self.dtype.itemsize
+        if self.stored_bytes < needed:
             raise damaged(f"{self.stored_bytes:,} of {needed:,} bytes")
+        with decoding(self.source) as file:
+            content = zipfile.ZipFile(file).open(self.member) if self.member else file  # noqa: SIM115
+            yield file, content
 
 
 def _read_header(file: IO[bytes], path: Path, size: int) -> _Npy:
@@ -141,8 +135,7 @@ def _open_npz(path: Path) -> dict[str, StoredArray] | None:
     with zipfile.ZipFile(path) as archive:
         for member in archive.infolist():
             if member.filename.endswith(".npy"):
-                with archive.open(member) as file:
-                    array = _read_header(file, path, member.file_size)
+                array = _read_header(archive.open(member), path, member.file_size)
                 arrays[member.filename.removesuffix(".npy")] = replace(array, member=member)
     return arrays or None
 

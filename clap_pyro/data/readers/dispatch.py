@@ -12,7 +12,7 @@ from clap_pyro.data import validation
 from clap_pyro.data.generators.registry import BUILTIN_NAMES, name_hint
 from clap_pyro.data.generators.splits import SPLIT_SIZES, builtin, check_split
 from clap_pyro.data.readers import clips, mpi3d, raven
-from clap_pyro.data.readers.account import Account
+from clap_pyro.data.readers.account import Account, Found
 from clap_pyro.data.readers.arrays import read_arrays
 from clap_pyro.data.readers.containers import held, open_arrays
 from clap_pyro.data.readers.failures import damaged, naming
@@ -26,6 +26,7 @@ from clap_pyro.files import PathLike
 logger = logging.getLogger(__name__)
 
 _ARRAY_SUFFIXES = (".npz", ".npy", ".h5", ".hdf5", ".mat", ".nc")
+_ZARR_FILES = (".zarray", ".zgroup", "zarr.json")
 _CONVERT = "{} is not read. Convert it in Python: numpy.save('frames.npy', {})."
 
 
@@ -65,9 +66,7 @@ def load_data(
     return data
 
 
-def load_with_account(
-    source: Any, split: str, options: ReadOptions, size: SizeRule
-) -> tuple[Sequences, Account]:
+def load_with_account(source: Any, split: str, options: ReadOptions, size: SizeRule) -> Found:
     check_split(split)
     natives = []
 
@@ -92,12 +91,8 @@ def load_with_account(
     return data, replace(account, size=natives[0])
 
 
-def _read_path(
-    path: Path, split: str, options: ReadOptions, size: SizeRule
-) -> tuple[Sequences, Account]:
-    if path.suffix == ".zarr" or any(
-        os.path.exists(path / n) for n in (".zarray", ".zgroup", "zarr.json")
-    ):
+def _read_path(path: Path, split: str, options: ReadOptions, size: SizeRule) -> Found:
+    if path.suffix == ".zarr" or any(os.path.exists(path / name) for name in _ZARR_FILES):
         raise InputError(_CONVERT.format("Zarr", "zarr.open(PATH, mode='r')[:]"))
     files = list_files(path) if path.is_dir() else []
     if grids := raven.read_grids(path, files, split, options, size):
@@ -115,9 +110,7 @@ def _read_path(
     return data, account
 
 
-def _read_file(path: Path, options: ReadOptions, size: SizeRule) -> tuple[Sequences, Account]:
-    if not path.is_file():
-        raise InputError("there is no such file or folder. Check the path.")
+def _read_file(path: Path, options: ReadOptions, size: SizeRule) -> Found:
     if path.stat().st_size == 0:
         raise InputError("the file is empty. Copy or save it again.")
     suffix = path.suffix.lower()
@@ -136,7 +129,7 @@ def _read_file(path: Path, options: ReadOptions, size: SizeRule) -> tuple[Sequen
     )
 
 
-def _from_memory(source: Any, options: ReadOptions, size: SizeRule) -> tuple[Sequences, Account]:
+def _from_memory(source: Any, options: ReadOptions, size: SizeRule) -> Found:
     arrays = {}
     if isinstance(source, list | tuple) and len({len(item) for item in source}) > 1:
         if len({np.shape(item)[1:] for item in source}) > 1 or not all(map(len, source)):

@@ -1,7 +1,9 @@
 """Turning whatever goes wrong in reading into a message that names the file."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from io import BufferedReader
 from pathlib import Path
 
 from clap_pyro.errors import InputError
@@ -21,19 +23,24 @@ def naming(path: Path) -> Iterator[None]:
     except InputError as error:
         raise FileError(f"{path}: {error}") from error.__cause__
     except OSError as error:
-        remedy = "Check the path, its permissions and the free space."
-        raise FileError(f"{error.filename or path}: {error.strerror}. {remedy}") from error
+        name = error.filename or path
+        problem = f"{error.strerror}. Check the path, its permissions and the free space."
+        if isinstance(error, FileNotFoundError):
+            problem = "there is no such file or folder. Check the path."
+        elif isinstance(error, PermissionError) and not os.path.lexists(name):
+            problem = "it lies in a folder that cannot be entered. Check the folders' permissions."
+        raise FileError(f"{name}: {problem}") from error
     except MemoryError as error:
         raise FileError(f"{path}: too large for memory. Use fewer frames, or --stream.") from error
 
 
 @contextmanager
-def decoding(path: Path) -> Iterator[None]:
-    """Guard a library's reading of ``path``: on damaged bytes, decoders raise almost anything."""
-    with naming(path):
+def decoding(path: Path) -> Iterator[BufferedReader]:
+    """Open ``path`` for a library to read: on damaged bytes, decoders raise almost anything."""
+    with naming(path), path.open("rb") as file:
         try:
-            yield
-        except (InputError, MemoryError, Warning, PermissionError, FileNotFoundError):
+            yield file
+        except (InputError, MemoryError, Warning, PermissionError):
             raise
         except Exception as error:
             raise damaged(str(error).partition("\n")[0][:200] or type(error).__name__) from error

@@ -10,11 +10,10 @@ from pathlib import Path, PurePath
 import numpy as np
 
 from clap_pyro.data import pixels
-from clap_pyro.data.readers.account import Account, SequenceName, some
+from clap_pyro.data.readers.account import Found, SequenceName, some
 from clap_pyro.data.readers.clips import SUFFIXES, open_clips, read_clips
 from clap_pyro.data.readers.names import COUNTER, Place, natural_key, place_names, split_number
 from clap_pyro.data.readers.options import ReadOptions, SizeRule
-from clap_pyro.data.sequences import Sequences
 from clap_pyro.errors import InputError, warn
 
 _NO_FRAME = re.compile(
@@ -41,9 +40,7 @@ def list_files(root: Path) -> list[Path]:
     return sorted(found, key=lambda path: (natural_key(str(path)), path))
 
 
-def read_folder(
-    root: Path, files: Sequence[Path], options: ReadOptions, size: SizeRule
-) -> tuple[Sequences, Account]:
+def read_folder(root: Path, files: Sequence[Path], options: ReadOptions, size: SizeRule) -> Found:
     media: list[PurePath] = [f.relative_to(root) for f in files if f.suffix.lower() in SUFFIXES]
     matches = _matching(media, options.pattern) if options.pattern else {}
     chosen = list(matches) or [p for p in media if not _NO_FRAME.search(str(p).lower())] or media

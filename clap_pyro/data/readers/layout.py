@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -24,12 +23,7 @@ def find_layout(array: StoredArray, given: str | None, hints: Mapping[str, Store
     if given:
         if array.is_matlab and "WH" in given.upper() and isinstance(array.source, Path):
             given = given[::-1]  # the axes of a version 7.3 file, in the order that HDF5 shows
-        if len(given) != len(shape) or canonical_shape(shape, given.upper())[4] > 4:
-            raise InputError(
-                f"--layout {given} does not fit images of shape {shape}. Give a letter for each "
-                "axis, with C on one of at most 4 channels."
-            )
-        return given.upper()
+        return fitting(given, shape)
     layouts = _usual(shape)
     layouts = [x for x in layouts if _agrees(canonical_shape(shape, x), hints)] or layouts
     if array.is_matlab and (rivals := _time_last(shape)):
@@ -49,6 +43,15 @@ def find_layout(array: StoredArray, given: str | None, hints: Mapping[str, Store
     )
 
 
+def fitting(given: str, shape: tuple[int, ...]) -> str:
+    if len(given) != len(shape) or canonical_shape(shape, given.upper())[4] > 4:
+        raise InputError(
+            f"--layout {given} does not fit images of shape {shape}. Give a letter for each "
+            "axis, with C on one of at most 4 channels."
+        )
+    return given.upper()
+
+
 def _usual(shape: tuple[int, ...]) -> list[str]:
     if len(shape) == 3:
         return ["NHW", "HWC"] if shape[2] in (1, 3, 4) else ["NHW"]
@@ -63,8 +66,8 @@ def _usual(shape: tuple[int, ...]) -> list[str]:
 
 
 def _time_last(shape: tuple[int, ...]) -> list[str]:
-    fitting = {x: canonical_shape(shape, x) for x in _TIME_LAST if len(x) == len(shape)}
-    return [x for x, (_, n, h, w, c) in fitting.items() if c in (1, 3) and min(n, h, w) > 4]
+    shapes = {x: canonical_shape(shape, x) for x in _TIME_LAST if len(x) == len(shape)}
+    return [x for x, (_, n, h, w, c) in shapes.items() if c in (1, 3) and min(n, h, w) > 4]
 
 
 def _agrees(shape: tuple[int, ...], hints: Mapping[str, StoredArray]) -> bool:
@@ -145,7 +148,7 @@ def _is_time_first(images: stores.Images) -> bool:
     count, length = (min(size, 6) for size in images.shape[:2])
     if count < 3 or length < 2 or min(images.shape[2:4]) < 8:
         return False
-    pairs = np.array(list(product(range(count), range(length))))[..., None]
+    pairs = np.argwhere(np.ones((count, length)))[..., None]
     small = [pixels.resize(stores.gather(images, *pair), (8, 8)) for pair in pairs]
     grid = np.reshape(small, (count, length, -1)).astype(float)
     near, along = (np.abs(np.diff(grid, axis=axis)).mean() for axis in (0, 1))

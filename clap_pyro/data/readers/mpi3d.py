@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from clap_pyro.data import pixels
-from clap_pyro.data.readers.account import Account
+from clap_pyro.data.readers.account import Account, Found
 from clap_pyro.data.readers.arrays import Arrays, read_arrays
 from clap_pyro.data.readers.containers import held, open_arrays
 from clap_pyro.data.readers.failures import naming
@@ -53,9 +53,7 @@ def with_split(
     return replace(options, mpi3d_split=split)  # type: ignore[arg-type]
 
 
-def read_scenes(
-    arrays: Arrays, options: ReadOptions, size: SizeRule
-) -> tuple[Sequences, Account] | None:
+def read_scenes(arrays: Arrays, options: ReadOptions, size: SizeRule) -> Found | None:
     """For each setting of the first five factors: 40 vertical sweeps, then 40 horizontal ones."""
     if _is_cache(arrays) and options.layout in (None, "SNCHW") and options.key in (None, "image"):
         return read_arrays({"inputs": held(_INPUTS), **arrays}, options, size)

@@ -34,8 +34,8 @@ class Table:
 def read_table(path: Path) -> Table:
     import clevercsv
 
-    with decoding(path):
-        text = _text(path.read_bytes())
+    with decoding(path) as file:
+        text = _text(file.read())
         dialect = clevercsv.Detector().detect(text[:8000], delimiters=list(",;\t|"))
         delimiter = (dialect and dialect.delimiter) or ","
         rows = _rows(text, delimiter)

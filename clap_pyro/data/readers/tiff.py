@@ -12,9 +12,8 @@ import numpy as np
 from PIL import Image
 
 from clap_pyro.data import pixels
-from clap_pyro.data.readers.containers import StoredArray
 from clap_pyro.data.readers.failures import damaged, decoding
-from clap_pyro.data.readers.layout import arrange, canonical_shape, find_layout
+from clap_pyro.data.readers.layout import arrange, canonical_shape, fitting
 from clap_pyro.data.readers.pictures import Clip, Frames, upright
 from clap_pyro.errors import InputError
 
@@ -25,16 +24,15 @@ def open_tiff(path: Path, given: str | None) -> list[Clip]:
     """A plain file's pages are one clip. A hyperstack holds one for each of its sequences."""
     with _opened(path) as file:
         first, count = file.pages.first, len(file.pages)
-        pixels.check_limits(1, first.imagelength, first.imagewidth)
         is_deep = first.bitspersample > 8
         # One page of an OME set describes the other files' frames too.
         stacks = [] if file.is_ome and count == 1 else file.series
         if all(re.fullmatch("[IQ]?S?YXS?", s.axes) and not s.is_truncated for s in stacks):
-            pixels.check_limits(count, 1, 1)
+            pixels.check_limits(count, first.imagelength, first.imagewidth)
             return [Clip(path, partial(_pages, path), count == 1, is_deep)]
         clips = []
         for index, stack in enumerate(stacks):
-            layout = _layout(stack, given)
+            layout = fitting(given, stack.shape) if given else _layout(stack)
             sequences, length, height, width, _ = canonical_shape(stack.shape, layout)
             pixels.check_limits(length, height, width)
             frames = [partial(_stack, path, index, layout, row) for row in range(sequences)]
@@ -42,9 +40,7 @@ def open_tiff(path: Path, given: str | None) -> list[Clip]:
         return clips
 
 
-def _layout(stack: Any, given: str | None) -> str:
-    if given:
-        return find_layout(StoredArray(None, stack.shape, stack.dtype), given, {})
+def _layout(stack: Any) -> str:
     letters = [_LETTERS.get(axis, "?") for axis in stack.axes]
     # A stack that was saved without naming its one axis has it called C.
     if stack.axes == "CYXS" or (stack.axes == "CYX" and stack.shape[0] > 3):
@@ -82,18 +78,16 @@ def _stack(path: Path, index: int, layout: str, row: int) -> Frames:
 
 
 def _as_shown(frame: np.ndarray, page: Any) -> np.ndarray:
-    from tifffile import PHOTOMETRIC
-
-    white = 2**page.bitspersample - 1
-    if page.photometric == PHOTOMETRIC.PALETTE:
+    white, colours = 2**page.bitspersample - 1, getattr(page.photometric, "name", "")
+    if colours == "PALETTE":
         frame = (page.colormap.T >> 8).astype(np.uint8)[frame[..., 0].astype(int)]
-    elif page.photometric == PHOTOMETRIC.SEPARATED:
+    elif colours == "SEPARATED":
         inks = pixels.to_uint8(frame[..., :4], (0, white)).tobytes()
         frame = np.asarray(Image.frombytes("CMYK", frame.shape[1::-1], inks).convert("RGB"))
     else:
         if white < 255:
             frame, white = pixels.to_uint8(frame, (0, white)), 255
-        if page.photometric == PHOTOMETRIC.MINISWHITE and frame.dtype.kind == "u":
+        if colours == "MINISWHITE" and frame.dtype.kind == "u":
             frame = white - frame
     if not any(page.extrasamples):  # no channel is opacity: two are red and green
         frame = np.pad(frame[..., :3], [(0, 0), (0, 0), (0, int(frame.shape[2] == 2))])

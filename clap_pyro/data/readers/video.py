@@ -55,8 +55,7 @@ def _opened(path: Path) -> Iterator[tuple[Any, Any]]:
 
     local = {"protocol_whitelist": "file"}  # a playlist under a video's name fetches nothing
     with (
-        decoding(path),
-        path.open("rb") as file,
+        decoding(path) as file,
         av.open(file, "r", container_options=local, metadata_errors="ignore") as container,
     ):
         if not container.streams.video:
