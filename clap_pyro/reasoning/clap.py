@@ -12,7 +12,6 @@ from clap_pyro.data.grids import FactorGrid
 from clap_pyro.nets.parts import Standardise
 from clap_pyro.reasoning.config import StudyConfig
 from clap_pyro.reasoning.encoders import Encoder, fit_to_the_end
-from clap_pyro.reasoning.figure_ground import WithPooledOutline
 from clap_pyro.reasoning.networks import image_networks, networks_for
 from clap_pyro.reasoning.puzzles import CONTEXT, sample_puzzles
 from clap_pyro.runtime.abilities import HasLaws
@@ -66,10 +65,7 @@ def _train(
     clap.calibrate(torch.from_numpy(grid.observe(grid.sample_factors(512, rng), rng)))
     clap.autoencoder.decoder = nn.Sequential(clap.autoencoder.decoder, nn.Sigmoid())
     if config.objective.beta_contrast:
-        with private_randomness(device, config.training.seed):
-            encoder = clap.autoencoder.encoder
-            encoder = WithPooledOutline(encoder, size) if kind == "figure-ground" else encoder
-        clap.autoencoder.encoder = nn.Sequential(encoder, Standardise(size))
+        clap.autoencoder.encoder = nn.Sequential(clap.autoencoder.encoder, Standardise(size))
     clap.to(device).param_name = None
     validator = Validator(Feed(holdout.data, domain, device), holdout)
     task = SequenceTask(
@@ -106,7 +102,7 @@ def clap_rules_config(study: StudyConfig, seed: int) -> Config:
     ours = {
         "model": {"concepts": study.latents, "law": "rules", "sigma_z": 0.05, "sigma_x": 0.3},
         "episodes": {"targets": [2, 2], "validation_targets": 1},
-        "objective": {"beta_contrast": 80, "beta_target": [(0.1, 0), (0.3, 1.5)]},
+        "objective": {"beta_contrast": 80, "beta_target": [(0.5, 0), (0.7, 0.5)]},
         "training": {
             "steps": study.clap_rules.steps,
             "seed": seed,

@@ -31,20 +31,6 @@ class FigureGroundEncoder(nn.Module):
         return self.outline(contrast) + self.colours(colours)
 
 
-class WithPooledOutline(nn.Module):
-    """Adds to an encoder what filters find anywhere in the map of contrast, wherever that is."""
-
-    def __init__(self, encoder: nn.Module, code_size: int, width: int = 24) -> None:
-        super().__init__()
-        self.encoder = encoder
-        self.filters = nn.Sequential(nn.Conv2d(1, width, 8, 3, bias=False), nn.ReLU(inplace=True))
-        self.head = nn.Sequential(nn.BatchNorm1d(width), mlp([width, 64, 64, code_size]))
-
-    def forward(self, images: Tensor) -> Tensor:
-        found = self.filters(_separate(images)[0].sqrt().permute(0, 3, 1, 2)).mean((2, 3))
-        return self.encoder(images) + self.head((found + 1e-3).log())
-
-
 class FigureGroundDecoder(nn.Module):
     """Blends two colours' logits by a mask, drawn from the code broadcast over a grid of cells."""
 

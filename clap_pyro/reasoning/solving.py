@@ -21,7 +21,7 @@ from clap_pyro.runtime.abilities import HasLaws
 from clap_pyro.runtime.trained import TrainedModel
 from clap_pyro.runtime.windows import chunks, in_chunks
 
-_LEAST_SPREAD = 3  # in units of sigma_z: a concept that varies less is not in use
+_LEAST_SPREAD = 2  # in units of sigma_z: a concept that varies less is not in use
 
 
 @dataclass(frozen=True)
@@ -97,17 +97,18 @@ def solve(
     grids = Sequences(grids.images, model.domain.inputs or GRID, grids.observed)
     x = torch.from_numpy(model.domain.scaling.features(model.domain.inputs_for(grids)[0]))
 
-    scores, rules = torch.zeros((), device=model.device), {}
+    scores, rules, named = torch.zeros((), device=model.device), {}, concept_names(model)
     for group, law in ruled:
         own = codes[:, :, list(group.concepts)].flatten(2)
         parts = [weigh(law, x.to(own), own[part]) for part in chunks(len(own))]
         scores = scores + torch.cat([part.scores for part in parts])
-        for number in parts[0].in_use.nonzero().flatten().tolist():
-            rules[group.concepts[number // law.spec.concept_size]] = {
-                rule: torch.cat([part.rules[rule][:, number] for part in parts]).cpu().numpy()
-                for rule in parts[0].rules
-            }
-    named = concept_names(model)
+        for number, spread in enumerate(own.std((0, 1)).tolist()):
+            concept = group.concepts[number // law.spec.concept_size]
+            if concept in named or spread > _LEAST_SPREAD * law.spec.sigma_z:
+                rules[concept] = {
+                    rule: torch.cat([part.rules[rule][:, number] for part in parts]).cpu().numpy()
+                    for rule in parts[0].rules
+                }
     names = {a: named[a].name if a in named else f"concept {a}" for a in rules}
     probabilities = scores.double().softmax(1).cpu().numpy()
     return Solutions(puzzles, probabilities, model.predict(grids)[:, CONTEXT], rules, names)
@@ -115,22 +116,17 @@ def solve(
 
 @dataclass(frozen=True)
 class Weighing:
-    """The candidates' log scores, and the concepts' rules with whether each concept varies."""
+    """The candidates' log scores, and each rule's probability for each concept."""
 
     scores: Tensor
     rules: dict[str, Tensor]
-    in_use: Tensor
 
 
 def weigh(law: Rules, x: Tensor, codes: Tensor) -> Weighing:
     """``x`` has the nine cells' inputs. ``codes`` has the context, then the candidates."""
     points = grid_points(x, codes[:, : CONTEXT + 1], CONTEXT)
-    forecast = law.held_out(points)
-    return Weighing(
-        forecast.log_ratio(codes[:, CONTEXT:])[:, :, CONTEXT].sum(1),
-        law.explain(points),
-        forecast.usual_variance.flatten().sqrt() > _LEAST_SPREAD * law.spec.sigma_z,
-    )
+    ratios = law.held_out(points).log_ratio(codes[:, CONTEXT:])
+    return Weighing(ratios[:, :, CONTEXT].sum(1), law.explain(points))
 
 
 def grid_points(x: Tensor, codes: Tensor, seen: int) -> Points:

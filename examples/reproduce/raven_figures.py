@@ -57,5 +57,5 @@ def figures(model: clap_pyro.TrainedModel, puzzles: RavenPuzzles) -> dict:
 
 if __name__ == "__main__":
     name, layout, *files = sys.argv[1:]
-    sets = {"fresh": raven_puzzles(layout), **{file: read_raven(file) for file in files}}
+    sets = {"fresh": raven_puzzles(layout, 500), **{file: read_raven(file) for file in files}}
     print(json.dumps({key: figures(clap_pyro.load(name), own) for key, own in sets.items()}))

@@ -6,6 +6,7 @@ import pytest
 from clap_pyro import InputError, load_data
 from clap_pyro.data import generator_info, raven_puzzles, read_raven
 from clap_pyro.data.generators import raven
+from clap_pyro.data.readers.dispatch import known_set
 
 HOLDS = {
     "constant": lambda g: (g == g[:, :1]).all(),
@@ -72,7 +73,7 @@ def test_as_sequences_they_lose_their_candidates_and_training_keeps_to_its_files
     data = load_data(path, "train", size=(80, 80))
     assert data.shape[:2] == (2, 9) and data.observed.sum(0).tolist() == [2] * 8 + [0]
     assert np.array_equal(data.to_array()[:, :8], puzzles.images[[0, 2], :8])
-    assert len(load_data(path)) == 3
+    assert len(load_data(path)) == 3 and known_set(path / "center_single") == "raven-center"
     assert load_data(path / "center_single" / "RAVEN_9_test.npz").shape == (1, 9, 160, 160, 1)
 
 

@@ -43,7 +43,9 @@ def known_set(source: object) -> str | None:
     """The name of a built-in set, or of a published one that its file gives away."""
     if isinstance(source, str) and source in BUILTIN_NAMES:
         return source
-    return mpi3d.NAME if isinstance(source, str | os.PathLike) and mpi3d.is_mpi3d(source) else None
+    if not isinstance(source, str | os.PathLike):
+        return None
+    return mpi3d.NAME if mpi3d.is_mpi3d(source) else raven.layout_of(Path(source))
 
 
 def for_training(source: object, options: ReadOptions | None) -> ReadOptions:

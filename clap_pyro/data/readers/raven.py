@@ -20,6 +20,17 @@ from clap_pyro.files import PathLike
 
 _PANELS = CONTEXT + CANDIDATES
 _OFFICIAL_NAME = re.compile(r".*RAVEN.*_\d+.*\.npz")
+_LAYOUTS = {
+    "center_single": "raven-center",
+    "left_center_single_right_center_single": "raven-left-right",
+    "up_center_single_down_center_single": "raven-up-down",
+    "in_center_single_out_center_single": "raven-out-in",
+}
+
+
+def layout_of(path: Path) -> str | None:
+    """Our name for the layout that an official folder is named after."""
+    return _LAYOUTS.get(Path(os.path.abspath(path)).stem)
 
 
 def read_raven(
