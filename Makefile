@@ -6,7 +6,7 @@ demo: install
 	$(BIN)/python examples/demo.py
 
 test: install-extras
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
 lint: install-extras
 	$(BIN)/ruff check .
