@@ -24,7 +24,9 @@ SLACK = 1.15
 @pytest.mark.parametrize(("name", "error"), SSE_2.items())
 def test_a_bundled_model_predicts_fresh_sequences(name, error):
     data = clap_pyro.generate(name, 100, seed=7)
-    scores = clap_pyro.evaluate(clap_pyro.load(name), data, [2], repeats=2, concepts=False)
+    scores = clap_pyro.evaluate(
+        clap_pyro.load(name), data, [2], repeats=2, concepts=False, laws=False
+    )
     assert scores["targets"]["2"]["mean"] < SLACK * error
 
 
@@ -37,7 +39,9 @@ def test_a_bundled_model_is_small_and_says_how_it_was_made(name):
 
 def test_edits_of_the_bundled_ball_are_clean():
     data = clap_pyro.generate("boba-1", 60, seed=7)
-    factors = clap_pyro.evaluate(clap_pyro.load("boba-1"), data, [2], repeats=1)["factors"]
+    factors = clap_pyro.evaluate(clap_pyro.load("boba-1"), data, [2], repeats=1, laws=False)[
+        "factors"
+    ]
     assert [factors[name]["concept"] for name in ("x", "y", "color")] == [0, 1, 2]
     for match in factors.values():
         assert match["edit_error"] < SLACK * 0.19 < match["no_edit_error"] / 500
@@ -45,7 +49,9 @@ def test_edits_of_the_bundled_ball_are_clean():
 
 def test_the_bundled_room_predicts_fresh_views():
     data = clap_pyro.generate("room", 12, seed=7)
-    scores = clap_pyro.evaluate(clap_pyro.load("room"), data, [2, 5], frames=8, concepts=False)
+    scores = clap_pyro.evaluate(
+        clap_pyro.load("room"), data, [2, 5], frames=8, concepts=False, laws=False
+    )
     for targets, error in ROOM_SSE.items():
         assert scores["targets"][targets]["mean"] < SLACK * error
 
