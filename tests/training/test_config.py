@@ -1,8 +1,11 @@
+from itertools import cycle, islice
+
 import pytest
 
 from clap_pyro import Config, InputError
 from clap_pyro.data import BUILTIN_NAMES
 from clap_pyro.laws import NP
+from clap_pyro.nets.scene.layout import Layout
 from clap_pyro.runtime.build import build, resolved
 from clap_pyro.runtime.config import read_toml, scheduled
 from clap_pyro.training import preset, preset_names
@@ -16,8 +19,11 @@ def test_every_built_in_name_is_a_preset():
 
 @pytest.mark.parametrize("name", preset_names())
 def test_every_preset_takes_any_law_and_any_model(name):
-    config = preset(name).updated({"model": {"law": "np,cnp,anp,gp,np"}})
-    assert build(config.model, (64, 64, 3), 2).concepts == 5
+    # A scene's layout fixes how many concepts there are.
+    count = len(Layout().concepts(3)) if preset(name).model.networks == "scene" else 5
+    laws = ",".join(islice(cycle(["np", "cnp", "anp", "gp"]), count))
+    config = preset(name).updated({"model": {"law": laws}})
+    assert build(config.model, (64, 64, 3), 2).concepts == count
     for kind in ("np", "gqn"):
         assert list(resolved(preset(name, model=kind).model).baseline_options) == [kind]
 
