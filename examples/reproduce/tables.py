@@ -24,6 +24,20 @@ PAPER = {
 }
 PAPER_NP_RATIO = dict(zip(jobs.SYNTHETIC, (9.0, 1.7, 3.6, 4.3, 2.0, 2.6), strict=True))
 BUILT_FOR = ("boba-1", "boba-2", "crpm-circle", "crpm-double-circle", "room")
+SET_ASIDE = ("dart", "balloon", "beacon", "duet")
+CLIPS = {
+    "pendulum-apple.mp4": ("apple", "2.0781 s"),
+    "pendulum-apple.mp4:0:13.33": ("apple, two thirds", "2.0781 s"),
+    "pendulum-star.mp4": ("star", "1.350 s"),
+    "pendulum-star.mp4:0:4.15": ("star, two thirds", "1.350 s"),
+    "ball-bounce.mp4:0.76:1.44": ("ball, one arc", "1474 px/s²"),
+    "leaf.mp4": ("leaf", "no exact law"),
+    "pendulum.mp4": ("drawn pendulum", "1.7 s"),
+    "spring.mp4": ("drawn spring", "1.1 s"),
+    "turntable.mp4": ("drawn turntable", "1.8 s"),
+    "wander.mp4": ("drawn random walk", "none"),
+    "shuffled.mp4": ("drawn pendulum, shuffled", "none"),
+}
 Rows = Iterable[list[Any]]
 
 
@@ -41,6 +55,45 @@ def errors(scores: dict[str, Any] | None, key: str = "mean") -> str:
 def named(data: str) -> str:
     """With a mark if the networks of its preset are built for it."""
     return f"{data} †" if data in BUILT_FOR else data
+
+
+def worlds() -> Rows:
+    yield ["World", "Gap", "Blend's gap", "Forecast", "Correlation", "Swap", "Core-seconds"]
+    results = read("recipe")
+    for job in sorted(results, key=lambda job: (job.partition("/")[0] in SET_ASIDE, job)):
+        (name, _, run), row = job.partition("/"), results[job]
+        if "gap" in row and run in ("seed0", "untrained"):
+            label = name + " (set aside)" * (name in SET_ASIDE) + ", untrained" * (run != "seed0")
+            keys = "gap", "gap_blend", "forecast", "correlation", "swap"
+            yield [label, *(f"{row[key]:.3f}" for key in keys), row["core_seconds"]]
+
+
+def no_preset() -> Rows:
+    scores = ["Mean prediction", "Sampled", "Its own preset, sampled", "Paper × 512", "Mean image"]
+    yield ["Data set", "Networks", "Core-seconds", *scores]
+    results = read("recipe")
+    for job in jobs.DEFAULTS:
+        if job.bundled and (row := results.get(f"{job.data}/seed0")):
+            own = read(job)["test"]["targets"]["2"]["sampled"]
+            ours = (f"{row[key]:.1f}" for key in ("mean", "sampled"))
+            others = f"{own:.1f}" + " †" * (job.data in BUILT_FOR), PAPER[job.data][0]
+            cost = f"`{row['networks']}`", row["core_seconds"]
+            yield [job.data, *cost, *ours, *others, f"{row['mean_image']:.0f}"]
+
+
+def clips() -> Rows:
+    yield ["Clip", "Reference", "`discover`", "90% interval", "Tracker", "Forecast", "Core-seconds"]
+    for row in read("clips")["rows"]:
+        label, reference = CLIPS[row["clip"]]
+        key = "acceleration" if row["form"] == "parabola" else "period"
+        found, form = row["constants"].get(key), row["form"] + " (poor fit)" * row["poor_fit"]
+        if found:
+            figures = f"{form}, {found['mean']:.5g}", f"{found['low']:.5g} to {found['high']:.5g}"
+        else:
+            figures = row["form"], ""
+        forecast = f"{row['forecast']:.2f}" if "forecast" in row else ""
+        tracker = f"{row['tracker'][key]:.5g}"
+        yield [label, reference, *figures, tracker, forecast, row["core_seconds"]]
 
 
 def comparison() -> Rows:

@@ -115,7 +115,7 @@ def test_baselines_learn_to_read_their_context(tmp_path, quick_train, kind):
 
 def test_losing_to_the_nearest_frame_warns(tmp_path, dots):
     with pytest.warns(ClapWarning, match="nearest-frame baseline"):
-        clap_pyro.train(dots(), tmp_path, steps=1, progress_bar=False)
+        clap_pyro.train(dots(), tmp_path, preset="few-sequences", steps=1, progress_bar=False)
 
 
 class Fragile(CNP):
