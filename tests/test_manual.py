@@ -88,6 +88,10 @@ def test_video(briefly):
     assert follow("video")["period"]["mean"] == pytest.approx(1.1, rel=0.02)
 
 
+def test_raven(briefly):
+    assert follow("raven")["solutions"].accuracy == 1
+
+
 def test_demo(briefly, monkeypatch, capsys):
     monkeypatch.setattr("sys.argv", ["demo.py"])
     runpy.run_path(str(ROOT / "examples" / "demo.py"))
