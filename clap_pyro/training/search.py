@@ -28,6 +28,8 @@ _CLEARLY_THINGS, _CLEARLY_NOT = 0.1, 0.85
 """Shares of the change within sequences that the survey leaves unexplained."""
 _HEAT = 0.08
 """Each candidate's share of the budget."""
+_HEAD_START = 2
+"""The scene starts near its best, where the others start from nothing. It must win by this much."""
 
 
 def searched(start: Start, corpus: Corpus, request: Request, device: torch.device) -> Start:
@@ -48,7 +50,10 @@ def searched(start: Start, corpus: Corpus, request: Request, device: torch.devic
         return replace(start, config=candidates.popitem()[1])
     began = time.monotonic()
     scores = {name: _heat(c, start, corpus, request, device) for name, c in candidates.items()}
-    winner = min(scores, key=scores.__getitem__)
+    handicaps = {
+        n: _HEAD_START if c.model.networks == "scene" else 1 for n, c in candidates.items()
+    }
+    winner = min(scores, key=lambda name: scores[name] * handicaps[name])
     table = ", ".join(f"{name} {score:.3g}" for name, score in scores.items())
     logger.info("Validation errors after a brief race: %s. Going on with %s.", table, winner)
     config = candidates[winner]

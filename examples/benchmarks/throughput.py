@@ -35,7 +35,7 @@ CONTENDERS = {
     "plain loop": None,
     "paper networks": "boba-1-paper",
     "patch networks": "few-sequences",
-    "default (sprite) networks": "boba-1",
+    "sprite networks": "boba-1",
 }
 TARGETS = 3
 Work = Callable[[], object]
