@@ -80,6 +80,20 @@ def test_the_survey_explains_nothing_in_blank_or_random_frames(noise):
     assert drawn.mean().item() == pytest.approx(noise / 510, abs=0.1)
 
 
+def test_a_thing_that_circles_stays_in_its_window_whatever_frames_calibrate_it():
+    angles = torch.rand(40, 4, 1, 1) * 2 * torch.pi
+    down, across = torch.meshgrid(torch.arange(32) - 15.5, torch.arange(32) - 15.5, indexing="ij")
+    distance = torch.hypot(across - 10 * angles.cos(), down - 10 * angles.sin())
+    frames = (255 * (3 - distance).clamp(0, 1)).to(torch.uint8).unsqueeze(-1)
+    layout = survey(frames, frames.flatten(0, 1)).layout
+    assert layout.things[0].turning == "swing"
+    networks = SceneAutoencoder((32, 32, 1), len(layout.concepts(1)), layout=layout.model_dump())
+    for side in (angles.cos() > -0.5, angles.cos() < 0.5):
+        networks.calibrate(frames[side[..., 0, 0]])
+        error = networks.decode(networks.encode(frames)) - frames / 255
+        assert error.square().sum() < 0.05 * (frames / 255).square().sum()
+
+
 def test_a_layout_must_fit_the_concepts():
     with pytest.raises(InputError, match="has 11 concepts"):
         SceneAutoencoder((16, 16, 1), 4)

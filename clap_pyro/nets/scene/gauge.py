@@ -56,7 +56,6 @@ class _Usual(nn.Module):
 class Gauge(nn.Module):
     """Every measure follows the thing exactly: move or turn it, and the measure moves with it."""
 
-    usual_angle: Tensor
     dark: Tensor
     reach: Tensor
 
@@ -66,7 +65,6 @@ class Gauge(nn.Module):
         self.compass = Compass(thing.symmetries)
         self.usual_size = _Usual(_POWERS**2, 2 if thing.sizing == "stretch" else 1)
         self.usual_light = _Usual(shape[2] ** 2, 1)
-        self.register_buffer("usual_angle", torch.zeros(()))
         self.register_buffer("dark", torch.zeros(shape[2]))
         self.register_buffer("reach", torch.tensor([shape[1], shape[0]]) / 2, persistent=False)
 
@@ -82,10 +80,7 @@ class Gauge(nn.Module):
             pivot = place.new_tensor(self.thing.pivot).expand_as(place)
             place, arm = pivot, place - pivot
             covariance = covariance + arm.unsqueeze(2) * arm.unsqueeze(1)
-            angle = torch.atan2(arm[:, 1], arm[:, 0])
-            if calibrate:
-                self.usual_angle.copy_(torch.atan2(angle.sin().sum(), angle.cos().sum()))
-            angle = angle - self.usual_angle
+            angle = torch.atan2(arm[:, 1], arm[:, 0]) - self.thing.rest
         pose = Pose(place, angle, torch.ones_like(place))
         if self.thing.sizing != "none":
             pose = self._sized(pose, covariance, cover, calibrate)

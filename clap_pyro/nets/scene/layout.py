@@ -11,6 +11,7 @@ class Thing(BaseModel):
     """One object: the ways in which it changes, and the room that its picture needs.
 
     :param turning: ``spin`` is about its own middle, and ``swing`` about the fixed ``pivot``.
+    :param rest: the direction from the pivot, in radians, at which it is upright.
     :param symmetries: how many times a turn its shapes look the same.
     :param window: left, top, right and bottom of its upright picture, in pixels from its place.
     :param picture: how many still concepts describe that picture.
@@ -23,6 +24,7 @@ class Thing(BaseModel):
     sizing: Literal["none", "zoom", "stretch"] = "none"
     lighting: Literal["none", "brightness", "contrast", "colour"] = "none"
     pivot: tuple[float, float] = (0, 0)
+    rest: float = 0.0
     symmetries: tuple[PositiveInt, ...] = (1,)
     window: tuple[int, int, int, int] = (-16, -16, 16, 16)
     picture: PositiveInt = 8

@@ -149,9 +149,11 @@ class _Judge:
         ):
             thing = self._measured(thing, own)
             reading = Gauge(self.shape, thing).to(cover.device)(cover, view, calibrate=True)
-            thing = thing.model_copy(
-                update={"window": estimates.window(cover, reading), "free": free}
-            )
+            window = estimates.window(cover, reading)
+            if thing.turning == "spin":  # Training's own calibration may choose another upright.
+                reach = max(map(abs, window))
+                window = (-reach, -reach, reach, reach)
+            thing = thing.model_copy(update={"window": window, "free": free})
             pictures = upright_pictures(thing, cover, view, reading)
             things.append(thing.model_copy(update={"picture": estimates.components(pictures)}))
         return layout.model_copy(update={"things": tuple(things), "order": order})
@@ -189,9 +191,9 @@ class _Judge:
     def _measured(self, thing: Thing, cover: Tensor) -> Thing:
         middle, covariance = moments(cover)
         if thing.turning == "swing":
-            return thing.model_copy(
-                update={"pivot": estimates.pivot(middle, covariance, self.sources)}
-            )
+            pivot = estimates.pivot(middle, covariance, self.sources)
+            across, down = (middle.mean(0) - middle.new_tensor(pivot)).tolist()
+            return thing.model_copy(update={"pivot": pivot, "rest": math.atan2(down, across)})
         if thing.turning == "spin":
             compass = Compass(range(1, 7)).to(cover.device)
             kinds = 1 + compass.symmetry(compass.harmonics(cover, middle, covariance))
