@@ -4,6 +4,7 @@ Plates: batch at dim -3, context or target at -2, concept at -1.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import pyro
@@ -22,6 +23,7 @@ from clap_pyro.laws.program import law_group
 from clap_pyro.laws.sites import Tag
 from clap_pyro.laws.values import side_by_side
 from clap_pyro.nets import Autoencoder
+from clap_pyro.nets.base import MeasuringEncoder
 
 __all__ = ["Clap"]
 
@@ -145,6 +147,20 @@ class Clap(ConditionalModel):
 
     def encode(self, images: Tensor) -> Tensor:
         return self.autoencoder.encode(images).unflatten(-1, (self.concepts, self.concept_size))
+
+    @property
+    def measuring_encoder(self) -> MeasuringEncoder | None:
+        encoder = self.autoencoder.encoder
+        return encoder if isinstance(encoder, MeasuringEncoder) else None
+
+    def encoded(self, episode: Episode) -> Episode:
+        sets, encoder = (episode.context, episode.target), self.measuring_encoder
+        known = [s.measures for s in sets if s.measures is not None and s.loc is None]
+        if encoder is None or len(known) < len(sets):
+            return super().encoded(episode)
+        means = encoder.describe(torch.cat(known)).unflatten(1, (self.concepts, -1))
+        parts = zip(sets, means.split(list(map(len, known))), strict=True)
+        return Episode(*(replace(s, loc=s.pad(part, 2)) for s, part in parts))
 
     def decode(self, z: Tensor) -> Tensor:
         """The mean of p(y | z), Eq. 7: ``(..., concept, dim)`` to frames."""

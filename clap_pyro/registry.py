@@ -118,6 +118,7 @@ LAWS = Kind(
         "rotation": "clap_pyro.laws.readable.auto:Rotation",
         "bounce": "clap_pyro.laws.readable.auto:Bounce",
         "still": "clap_pyro.laws.still:Still",
+        "course": "clap_pyro.laws.course:Course",
     },
 )
 NETWORKS = Kind(

@@ -24,6 +24,7 @@ class FrameSet:
     :param index: where the real frames lie in the flattened mask.
     :param y: the real frames alone, uint8 ``(frame, height, width, channel)``, where known.
     :param loc: the encoder's means, ``(batch, point, concept, dim)``, once encoded.
+    :param measures: what a measuring encoder found in the real frames, if that is known already.
     """
 
     x: Tensor
@@ -31,6 +32,7 @@ class FrameSet:
     index: Tensor
     y: Tensor | None = None
     loc: Tensor | None = None
+    measures: Tensor | None = None
 
     def pack(self, padded: Tensor, event_dim: int) -> Tensor:
         """``(..., batch, point, *event)`` to ``(..., frame, *event)``, without the padding."""
@@ -62,6 +64,7 @@ def gather(
     *,
     images: Fetch | None = None,
     concepts: Fetch | None = None,
+    measures: Fetch | None = None,
 ) -> FrameSet:
     """Collect the ``chosen`` frames, ``(batch, frame)``, in their order. No other is fetched."""
     counts = chosen.sum(1)
@@ -76,7 +79,7 @@ def gather(
     )
     y = images(rows, frames) if images else None
     loc = FrameSet(x_, mask_, index).pad(concepts(rows, frames), 2) if concepts else None
-    return FrameSet(x_, mask_, index, y, loc)
+    return FrameSet(x_, mask_, index, y, loc, measures(rows, frames) if measures else None)
 
 
 def blurred(episode: Episode, pixels: float) -> Episode:

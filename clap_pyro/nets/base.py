@@ -1,5 +1,7 @@
 """What every family of image networks shares."""
 
+from abc import ABC, abstractmethod
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -37,6 +39,21 @@ def from_patches(patches: Tensor, size: int, shape: ImageShape) -> Tensor:
     height, width, channels = shape
     grid = patches.reshape(-1, height // size, width // size, size, size * channels)
     return grid.transpose(2, 3).reshape(-1, *shape)
+
+
+class MeasuringEncoder(nn.Module, ABC):
+    """An encoder whose work on the pixels is not learnt, so training does it once for a frame."""
+
+    @abstractmethod
+    def measure(self, images: Tensor) -> Tensor:
+        """``(frame, height, width, channel)`` to ``(frame, measure)``."""
+
+    @abstractmethod
+    def describe(self, measures: Tensor) -> Tensor:
+        """``(frame, measure)`` to ``(frame, code)``."""
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.describe(self.measure(images))
 
 
 class Autoencoder(nn.Module):

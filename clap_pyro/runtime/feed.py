@@ -1,6 +1,6 @@
 """Turning sequences into episodes on a device."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -49,22 +49,25 @@ class Feed:
         with_answers: bool = False,
         shift: np.ndarray | float = 0.0,
         concepts: Fetch | None = None,
+        measures: Fetch | None = None,
     ) -> Episode:
         """Split sequences ``rows`` by two ``(batch, frame)`` masks.
 
         :param with_answers: include the targets' frames, as the guide needs.
         :param shift: added to the inputs.
         :param concepts: gives encoded frames, which then replace the images.
+        :param measures: gives measured frames, which then replace the context's images.
         """
         x = self.domain.scaling.features(self.inputs[rows] + shift)
 
-        def fetch(batch_rows: np.ndarray, frames: np.ndarray) -> Tensor:
-            return (concepts or self.frames)(rows[batch_rows], frames)
+        def of_batch(fetch: Fetch) -> Fetch:
+            return lambda batch_rows, frames: fetch(rows[batch_rows], frames)
 
-        source = {"concepts" if concepts else "images": fetch}
+        whole = {"concepts": of_batch(concepts)} if concepts else {"images": of_batch(self.frames)}
+        measured = {"measures": of_batch(measures)} if measures and not concepts else {}
         return Episode(
-            gather(x, context, self.device, **source),
-            gather(x, target, self.device, **(source if with_answers else {})),
+            gather(x, context, self.device, **(measured or whole)),
+            gather(x, target, self.device, **(whole | measured if with_answers else {})),
         )
 
     def pieces(
@@ -114,12 +117,16 @@ class Feed:
         self, network: ConditionalModel | HasLaws, chosen: np.ndarray | None = None
     ) -> Tensor:
         """``(sequence, frame, concept, dim)``: NaN except at the observed or ``chosen`` frames."""
-        blank = torch.zeros(1, *self.domain.shape, device=self.device)
-        shape = network.encode(blank).shape[1:]
-        concepts = torch.full((*self.data.shape[:2], *shape), torch.nan, device=self.device)
+        return self.mapped(network.encode, chosen)
+
+    @torch.no_grad()
+    def mapped(self, work: Callable[[Tensor], Tensor], chosen: np.ndarray | None = None) -> Tensor:
+        """``(sequence, frame, ...)``, from what ``work`` makes of a batch of frames."""
+        shape = work(torch.zeros(1, *self.domain.shape, device=self.device)).shape[1:]
+        results = torch.full((*self.data.shape[:2], *shape), torch.nan, device=self.device)
         for rows, frames, images in self.observed_frames(chosen):
-            concepts[rows, frames] = network.encode(images)
-        return concepts
+            results[rows, frames] = work(images)
+        return results
 
     def error(
         self, predictor: ConditionalModel | Predictor, context: np.ndarray, target: np.ndarray

@@ -2,6 +2,7 @@
 
 import logging
 import math
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,10 @@ from torch import Tensor
 
 from clap_pyro.conditional import ConditionalModel
 from clap_pyro.contrast import Contrast, holding_out
-from clap_pyro.data.episodes import Episode, blurred, draw_split, in_between
+from clap_pyro.data.episodes import Episode, Fetch, blurred, draw_split, in_between
 from clap_pyro.elbo import ClapELBO
 from clap_pyro.laws.default_guide import quick_search
+from clap_pyro.model import Clap
 from clap_pyro.runtime.abilities import HasLaws
 from clap_pyro.runtime.config import Config, scheduled
 from clap_pyro.runtime.feed import Feed
@@ -25,6 +27,7 @@ _LEAST_BLUR = 0.25
 _FEW_PARAMETERS = 100
 _CACHED_PIXELS_A_MINUTE = 2e9
 _CACHED_PIXELS_AT_MOST = 4e9
+_STEPS_A_MINUTE = 1000
 
 
 class SequenceTask(Task):
@@ -86,6 +89,7 @@ class SequenceTask(Task):
             self.feed.domain.scaling.features(self.feed.inputs[rows]),
         )
         between = laws_only and rng.random() < episodes.between_share
+        blur = scheduled(episodes.blur, progress)
         episode = self.feed.episode(
             rows,
             context | target if between else context,
@@ -93,10 +97,10 @@ class SequenceTask(Task):
             with_answers=True,
             shift=episodes.input_jitter * rng.random((size, 1, 1)),
             concepts=self._concepts if laws_only else None,
+            measures=None if laws_only or blur >= _LEAST_BLUR else self._measures,
         )
         if between:
             return Episode(episode.context, in_between(episode.context, targets, rng))
-        blur = scheduled(episodes.blur, progress)
         return episode if blur < _LEAST_BLUR else blurred(episode, blur)
 
     def loss(self, batch: Episode) -> Tensor:
@@ -135,6 +139,17 @@ class SequenceTask(Task):
             return self.settings.learning_rate * self.rate_factor(progress / self.laws_from)
         share = (progress - self.laws_from) / (1 - self.laws_from)
         return self.settings.laws_learning_rate * self.rate_factor(share)
+
+    @cached_property
+    def _measures(self) -> Fetch | None:
+        """Each frame is measured once, if the budget will come back to it often enough."""
+        encoder = self.network.measuring_encoder if isinstance(self.network, Clap) else None
+        steps = self.settings.steps or _STEPS_A_MINUTE * self.settings.rough_minutes
+        frames = min(self.config.episodes.frames or math.inf, self.usable.shape[1])
+        if encoder is None or self.usable.sum() > steps * self.settings.batch_size * frames:
+            return None
+        table = self.feed.mapped(encoder.measure, self.usable)
+        return lambda rows, frames: table[torch.from_numpy(rows), torch.from_numpy(frames)]
 
     def _concepts(self, rows: np.ndarray, frames: np.ndarray) -> Tensor:
         return self._cached()[torch.from_numpy(rows), torch.from_numpy(frames)]

@@ -15,12 +15,14 @@ from torch.nn import functional as F
 from clap_pyro.nets.base import ImageShape
 from clap_pyro.nets.layers import follow_range, mlp
 from clap_pyro.nets.scene.background import View
+from clap_pyro.nets.scene.chart import Chart
 from clap_pyro.nets.scene.gauge import Gauge, Parts, Reading, layers, painted
 from clap_pyro.nets.scene.layout import Thing
 from clap_pyro.nets.scene.pose import Pose
 
 _SPARE_FEATURES = 24
 _WIDTH = 96
+_STRAIGHTENING = 0.1
 _NUDGE, _ANCHOR_PIXELS, _ANCHOR_FEATURES = 0.05, 12.0, 4
 PIXEL_STEP = 0.1
 """Scales what is learnt for each pixel, which Adam would otherwise shake too hard."""
@@ -45,6 +47,10 @@ def _silent(network: nn.Sequential) -> nn.Sequential:
     return network
 
 
+def _named(values: Tensor, sizes: dict[str, int]) -> Parts:
+    return dict(zip(sizes, values.split(list(sizes.values()), 1), strict=True))
+
+
 class Figure(nn.Module):
     mean: Tensor
     basis: Tensor
@@ -58,12 +64,20 @@ class Figure(nn.Module):
         self.picture_shape = (1 + shape[2], *picture_size(thing))
         pixels, features = math.prod(self.picture_shape), thing.picture + _SPARE_FEATURES
         self.gauge = Gauge(shape, thing)
+        self.chart = Chart(features, thing.free) if thing.charted else None
+        self.measures = {
+            "features": features,
+            "free": thing.free,
+            **{"place": 2, "angle": 1, "size": 1 + (thing.sizing == "stretch"), "brightness": 1},
+            **{"colour": shape[2], "symmetry": 1, "turn": 1, "scale": 2},
+        }
         self.describe = _silent(
             mlp([features + shape[2], _WIDTH, _WIDTH, thing.picture + thing.free + 2])
         )
         self.imagine = mlp([thing.picture + thing.free + shape[2], _WIDTH, _WIDTH])
         self.retouch = _silent(mlp([_WIDTH, pixels]))
-        anchored = "place" in self.parts and (thing.turning, thing.sizing) != ("none", "none")
+        pivots = (thing.turning, thing.sizing) != ("none", "none")
+        anchored = pivots and {"place", "picture"} <= self.parts.keys()
         self.anchor = _silent(mlp([min(thing.picture, _ANCHOR_FEATURES), 2])) if anchored else None
         # Drawing undoes this matrix, so the laws can turn the free concepts without harm.
         self.mixing = nn.Parameter(torch.eye(thing.free)) if thing.free else None
@@ -71,9 +85,9 @@ class Figure(nn.Module):
         self.register_buffer("mean", torch.zeros(pixels))
         self.register_buffer("basis", torch.zeros(features, pixels))
         self.register_buffer("spread", torch.ones(()))
-        with torch.no_grad():
+        if not thing.charted:
             last = cast(nn.Linear, self.describe[-1])
-            last.weight[2 : 2 + thing.free].normal_(std=_WIDTH**-0.5)
+            nn.init.normal_(last.weight[2 : 2 + thing.free], std=_WIDTH**-0.5)
 
     def calibrate(self, cover: Tensor, view: View) -> None:
         pictures = upright_pictures(self.thing, cover, view, self.gauge(cover, view, True))
@@ -82,28 +96,39 @@ class Figure(nn.Module):
         _, strengths, directions = torch.svd_lowrank(pictures - self.mean, count, niter=3)
         self.basis[:count] = directions.T
         self.spread.copy_((2 * strengths[0] / len(pictures) ** 0.5).clamp(min=1))
+        if self.chart:
+            self.chart.calibrate(self._features(pictures))
 
-    def encode(self, cover: Tensor, view: View) -> Tensor:
-        with torch.no_grad():
-            reading = self.gauge(cover, view)
-            pictures = upright_pictures(self.thing, cover, view, reading)
-            features = (pictures - self.mean) @ self.basis.T / self.spread
-            parts = self.gauge.concepts(reading)
-        learnt = self.describe(torch.cat([4 * features, parts["colour"]], 1))
-        nudge, parts["free"], picture = learnt.tensor_split([2, 2 + self.thing.free], 1)
-        parts["picture"] = features[:, : self.thing.picture] + picture / 4
+    def measure(self, cover: Tensor, view: View) -> Tensor:
+        """All that encoding needs of the pixels. Training does not change it."""
+        reading = self.gauge(cover, view)
+        features = self._features(upright_pictures(self.thing, cover, view, reading))
+        found = self.gauge.concepts(reading) | {
+            "features": features,
+            "free": self.chart(features) if self.chart else 0 * features[:, : self.thing.free],
+            "turn": reading.pose.angle.unsqueeze(1),
+            "scale": reading.pose.scale,
+        }
+        return torch.cat([found[name] for name in self.measures], 1)
+
+    def encode(self, measures: Tensor) -> Tensor:
+        parts = _named(measures, self.measures)
+        pose = Pose(parts["place"], parts["turn"][:, 0], parts["scale"])
+        learnt = self.describe(torch.cat([4 * parts["features"], parts["colour"]], 1))
+        nudge, free, picture = learnt.tensor_split([2, 2 + self.thing.free], 1)
+        parts["picture"] = parts["features"][:, : self.thing.picture] + picture / 4
         if self.mixing is not None:
-            parts["free"] = parts["free"] @ self.mixing
+            free = parts["free"] + _STRAIGHTENING * free if self.chart else free
+            parts["free"] = free @ self.mixing
             if self.training:
                 follow_range(self.bounds, parts["free"])
-        nudge = _NUDGE * (reading.pose.turn() @ nudge.unsqueeze(2)).squeeze(2)
-        parts["place"] = (
-            parts["place"] + nudge - self._lever(parts, reading.pose) / self.gauge.reach
-        )
+        nudge = _NUDGE * (pose.turn() @ nudge.unsqueeze(2)).squeeze(2)
+        parts["place"] = parts["place"] + nudge - self._lever(parts, pose) / self.gauge.reach
         return torch.cat([parts[part] for part in self.parts], 1)
 
-    def draw(self, codes: Tensor, canvas: Tensor) -> Tensor:
-        parts: Parts = dict(zip(self.parts, codes.split(list(self.parts.values()), 1), strict=True))
+    def draw(self, codes: Tensor) -> tuple[Tensor, Tensor]:
+        """The flat indices of the pixels that it may touch, and its cover and ink at them."""
+        parts = {"picture": codes[:, :0]} | _named(codes, self.parts)
         if self.mixing is not None:
             # A forecast may carry them past all that the decoder has learnt to draw.
             free = parts["free"] if self.training else parts["free"].clamp(*self.bounds)
@@ -111,13 +136,20 @@ class Figure(nn.Module):
         look = torch.cat(
             [parts[part] for part in ("picture", "free", "colour") if part in parts], 1
         )
-        picture = self.mean + self.spread * parts["picture"] @ self.basis[: self.thing.picture]
-        picture = picture + PIXEL_STEP * self.retouch(F.silu(self.imagine(4 * look)))
+        picture = self.mean.addmm(self.spread * parts["picture"], self.basis[: self.thing.picture])
+        picture = picture.add(self.retouch(F.silu(self.imagine(4 * look))), alpha=PIXEL_STEP)
         reading = self.gauge.reading(parts)
         picture = painted(picture.unflatten(1, self.picture_shape), reading)
         pose = replace(reading.pose, place=reading.pose.place + self._lever(parts, reading.pose))
-        cover, ink = pose.placed(picture, self.thing.window, self.size).tensor_split([1], 1)
-        return torch.addcmul(ink, canvas, 1 - cover)
+        corner, box = pose.footprint(self.thing.window, self.size)
+        shift = corner + (pose.place.new_tensor(box[::-1]) / 2 - self.gauge.reach)
+        drawn = replace(pose, place=pose.place - shift).placed(picture, self.thing.window, box)
+        down, across = (torch.arange(side, device=codes.device) for side in box)
+        pixels = (corner[:, 1:] + down).unsqueeze(2) * self.size[1] + corner[:, :1, None] + across
+        return pixels.flatten(1), drawn.flatten(2)
+
+    def _features(self, pictures: Tensor) -> Tensor:
+        return (pictures - self.mean) @ self.basis.T / self.spread
 
     def _lever(self, parts: Parts, pose: Pose) -> Tensor | float:
         """From the point about which a thing spins or grows to its middle, in pixels.

@@ -16,6 +16,7 @@ class Thing(BaseModel):
     :param window: left, top, right and bottom of its upright picture, in pixels from its place.
     :param picture: how many still concepts describe that picture.
     :param free: how many moving concepts are learnt, for change that is none of the above.
+    :param charted: those start as the axes of the surface on which its pictures lie.
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid")
@@ -27,8 +28,9 @@ class Thing(BaseModel):
     rest: float = 0.0
     symmetries: tuple[PositiveInt, ...] = (1,)
     window: tuple[int, int, int, int] = (-16, -16, 16, 16)
-    picture: PositiveInt = 8
+    picture: NonNegativeInt = 8
     free: NonNegativeInt = 0
+    charted: bool = False
 
     def __str__(self) -> str:
         ways = ["travel"] * (self.turning != "swing") + [self.turning, self.sizing, self.lighting]

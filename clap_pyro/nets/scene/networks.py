@@ -8,11 +8,21 @@ from pydantic import ValidationError
 from torch import Tensor, nn
 
 from clap_pyro.errors import InputError
-from clap_pyro.nets.base import Autoencoder, ImageShape, as_float
+from clap_pyro.nets.base import Autoencoder, ImageShape, MeasuringEncoder, as_float
 from clap_pyro.nets.scene.background import Foreground, View
 from clap_pyro.nets.scene.figure import PIXEL_STEP, Figure
 from clap_pyro.nets.scene.grouping import in_order, separate
 from clap_pyro.nets.scene.layout import Layout
+
+
+def _split(values: Tensor, sizes: list[int]) -> tuple[Tensor, ...]:
+    """Each thing's share, and then the rest."""
+    return values.split([*sizes, values.shape[1] - sum(sizes)], 1)
+
+
+def _nearly_clamped(pixels: Tensor) -> Tensor:
+    """A pixel beyond black or white keeps a little gradient."""
+    return pixels.lerp(pixels.clamp(0, 1), 0.9)
 
 
 class _Scene(nn.Module):
@@ -23,7 +33,6 @@ class _Scene(nn.Module):
         figures = nn.ModuleList(Figure(shape, thing) for thing in layout.things)
         self.figures = cast(Sequence[Figure], figures)
         self.retouch = nn.Parameter(torch.zeros(shape[2], shape[0], shape[1]))
-        self.sizes = [sum(thing.parts(shape[2]).values()) for thing in layout.things]
 
     def calibrate(self, images: Tensor) -> None:
         self.foreground.calibrate(images.movedim(-1, 1))
@@ -31,19 +40,30 @@ class _Scene(nn.Module):
         for figure, cover in zip(self.figures, covers, strict=True):
             figure.calibrate(cover, view)
 
-    def encode(self, images: Tensor) -> Tensor:
+    @torch.no_grad()
+    def measure(self, images: Tensor) -> Tensor:
         covers, view = self._things(images)
-        codes = [f.encode(cover, view) for f, cover in zip(self.figures, covers, strict=True)]
-        return torch.cat([*codes, view.tint], 1)
+        found = [f.measure(cover, view) for f, cover in zip(self.figures, covers, strict=True)]
+        return torch.cat([*found, view.tint], 1)
+
+    def encode(self, measures: Tensor) -> Tensor:
+        *things, tint = _split(measures, [sum(f.measures.values()) for f in self.figures])
+        codes = [figure.encode(own) for figure, own in zip(self.figures, things, strict=True)]
+        return torch.cat([*codes, tint], 1)
 
     def decode(self, codes: Tensor) -> Tensor:
-        *things, tint = codes.split([*self.sizes, codes.shape[1] - sum(self.sizes)], 1)
-        canvas = self.foreground.background + PIXEL_STEP * self.retouch
-        if tint.shape[1]:
-            canvas = canvas + tint[..., None, None]
+        *things, tint = _split(codes, [sum(f.parts.values()) for f in self.figures])
+        background = (self.foreground.background + PIXEL_STEP * self.retouch).flatten(1)
+        canvas = background + tint.unsqueeze(2) if tint.shape[1] else background.unsqueeze(0)
+        frames = _nearly_clamped(canvas).expand(len(codes), -1, -1).clone()
+        # A thing covers a small part of the frame, so only that part is worked on.
         for figure, own in zip(self.figures, things, strict=True):
-            canvas = figure.draw(own, canvas)
-        return canvas.lerp(canvas.clamp(0, 1), 0.9).movedim(1, -1)
+            pixels, drawn = figure.draw(own)
+            pixels = pixels.unsqueeze(1).expand(-1, len(background), -1)
+            behind = frames.gather(2, pixels)
+            mixed = torch.addcmul(drawn[:, 1:], behind, 1 - drawn[:, :1])
+            frames = frames.scatter_add(2, pixels, _nearly_clamped(mixed) - behind)
+        return frames.unflatten(2, self.retouch.shape[1:]).movedim(1, -1)
 
     @torch.no_grad()
     def _things(self, images: Tensor) -> tuple[tuple[Tensor, ...], View]:
@@ -66,6 +86,18 @@ class _Half(nn.Module):
             return self.run(value)
 
 
+class _Encoder(MeasuringEncoder):
+    def __init__(self, scene: _Scene) -> None:
+        super().__init__()
+        self.halves = _Half(scene.measure), _Half(scene.encode)
+
+    def measure(self, images: Tensor) -> Tensor:
+        return self.halves[0](images)
+
+    def describe(self, measures: Tensor) -> Tensor:
+        return self.halves[1](measures)
+
+
 class SceneAutoencoder(Autoencoder):
     """Things with a pose and a picture each, before a background. Concepts are single numbers.
 
@@ -86,7 +118,7 @@ class SceneAutoencoder(Autoencoder):
                 f"This scene's layout has {len(parts)} concepts of one number, not {code_size} "
                 'numbers in all. Drop the setting, or set model.networks = "patch".'
             )
-        super().__init__(shape, _Half(scene.encode), _Half(scene.decode))
+        super().__init__(shape, _Encoder(scene), _Half(scene.decode))
         self.scene = scene
         self.angles = tuple(a for a, part in enumerate(parts) if part == "angle")
         places = [a for a, part in enumerate(parts) if part == "place"]

@@ -45,6 +45,19 @@ class Pose:
         shift = -(linear @ self.place.unsqueeze(2)).squeeze(2) - middle
         return _resample(pictures, linear * reach / half[:, None], shift / half, size)
 
+    @torch.no_grad()
+    def footprint(self, window: Window, size: tuple[int, int]) -> tuple[Tensor, tuple[int, int]]:
+        """Boxes of one size that hold each frame's window: their top left corners, and that size."""
+        middle, half = _box(window, self.place)
+        linear = self.turn() * self.scale.unsqueeze(1)
+        frame = half.new_tensor(size[::-1])
+        # A cell of the picture is blended for half its width beyond the window.
+        reach = (linear.abs() @ (half * 1.02 + 1)).amax(0).nan_to_num(torch.inf)
+        sides = (2 * reach + 1).ceil().minimum(frame)
+        corner = (self.place + linear @ middle + (frame - sides) / 2).nan_to_num(0).round()
+        width, height = sides.int().tolist()
+        return corner.clamp(min=0).minimum(frame - sides).long(), (height, width)
+
     def moved(self, frames: Tensor, goal: "Pose") -> Tensor:
         """Redraw frames that have this pose so that they have the pose ``goal``."""
         linear = self.turn() * (self.scale / goal.scale).unsqueeze(1) @ goal.turn().mT

@@ -17,6 +17,7 @@ from torch.nn import functional as F
 from clap_pyro.nets.base import as_float
 from clap_pyro.nets.scene import estimates
 from clap_pyro.nets.scene.background import Foreground, View
+from clap_pyro.nets.scene.chart import axes_needed
 from clap_pyro.nets.scene.compass import Compass
 from clap_pyro.nets.scene.figure import upright_pictures
 from clap_pyro.nets.scene.gauge import Gauge, layers, painted
@@ -37,6 +38,8 @@ _GOOD_ENOUGH = 0.015
 """A share of the change between frames, below which a smaller error is worth little."""
 _UNEXPLAINED = 0.025
 """Above this share, things get concepts that are learnt freely."""
+_ONE_LOOK = 0.6
+"""If this share of a picture's variance is within sequences, they differ in no lasting look."""
 
 
 @dataclass(frozen=True)
@@ -140,7 +143,7 @@ class _Judge:
 
     def finished(self, layout: Layout, free: int) -> Layout:
         """With the numbers that follow from its choices."""
-        covers, _, order = self._things(_plain(layout))
+        covers, own_view, order = self._things(_plain(layout))
         cover, view = self._foreground(_plain(layout))(self.others)
         others = in_order(separate(cover, view.difference, len(layout.things)), self.others, order)
         things = []
@@ -148,14 +151,20 @@ class _Judge:
             layout.things, covers.unbind(1), others.unbind(1), strict=True
         ):
             thing = self._measured(thing, own)
-            reading = Gauge(self.shape, thing).to(cover.device)(cover, view, calibrate=True)
+            gauge = Gauge(self.shape, thing).to(cover.device)
+            reading = gauge(cover, view, calibrate=True)
             window = estimates.window(cover, reading)
             if thing.turning == "spin":  # Training's own calibration may choose another upright.
                 reach = max(map(abs, window))
                 window = (-reach, -reach, reach, reach)
             thing = thing.model_copy(update={"window": window, "free": free})
             pictures = upright_pictures(thing, cover, view, reading)
-            things.append(thing.model_copy(update={"picture": estimates.components(pictures)}))
+            found: dict = {"picture": estimates.components(pictures)}
+            if free:
+                seen = upright_pictures(thing, own, own_view, gauge(own, own_view))
+                if (seen - seen[self.sources]).square().mean() > _ONE_LOOK * 2 * seen.var(0).mean():
+                    found = {"picture": 0, "free": axes_needed(pictures), "charted": True}
+            things.append(thing.model_copy(update=found))
         return layout.model_copy(update={"things": tuple(things), "order": order})
 
     def _background(self, hidden: bool, tint: Tint) -> Tensor:
