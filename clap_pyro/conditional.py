@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from clap_pyro.data.episodes import Episode, FrameSet
 from clap_pyro.laws.values import centre
-from clap_pyro.nets.base import Autoencoder, ImageShape, as_float
+from clap_pyro.nets.base import Autoencoder, ImageShape, MeasuringEncoder, as_float
 from clap_pyro.nets.likelihoods import NormalLikelihood, PixelLikelihood
 
 _instances = count()
@@ -68,6 +68,11 @@ class ConditionalModel(nn.Module, ABC):
     @abstractmethod
     def encode(self, images: Tensor) -> Tensor:
         """``(..., height, width, channel)`` to ``(..., concept, dim)``."""
+
+    @property
+    def measuring_encoder(self) -> MeasuringEncoder | None:
+        """The encoder, if :meth:`encoded` can start from the frames' ``measures``."""
+        return None
 
     def encoded(self, episode: Episode) -> Episode:
         """Add the encoder's means, in one pass.

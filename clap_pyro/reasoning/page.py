@@ -1,10 +1,10 @@
 """The study's self-contained page."""
 
-import base64
 import io
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from clap_pyro.analysis import pages
 from clap_pyro.data.grids import FactorGrid
 from clap_pyro.files import write_atomically
 from clap_pyro.reasoning.results import METRIC_LABELS, StudyResults
@@ -16,11 +16,7 @@ if TYPE_CHECKING:
 
 
 def write_page(results: StudyResults, grids: dict[str, FactorGrid]) -> None:
-    import jinja2
-
-    source = Path(__file__).with_name("study.html").read_text(encoding="utf-8")
-    template = jinja2.Template(source, autoescape=True, undefined=jinja2.StrictUndefined)
-    page = template.render(
+    contents = dict(
         version=FORMAT_VERSION,
         config=results.config,
         settings=results.config.model_dump_json(indent=2),
@@ -30,7 +26,7 @@ def write_page(results: StudyResults, grids: dict[str, FactorGrid]) -> None:
         resamples=RESAMPLES,
         sections=[_section(results, grid) for name, grid in grids.items() if results.on_grid(name)],
     )
-    write_atomically(results.page, page)
+    pages.write_page("study.html", contents, results.page)
 
 
 def _section(results: StudyResults, grid: FactorGrid) -> dict[str, Any]:
@@ -56,9 +52,9 @@ def _section(results: StudyResults, grid: FactorGrid) -> dict[str, Any]:
     }
 
 
-def _save(figure: "Figure", path: Path) -> str:
-    """Write the figure for use elsewhere, and return it as a data URI."""
+def _save(figure: "Figure", path: Path) -> bytes:
+    """Write the figure for use elsewhere, and return it for the page."""
     png = io.BytesIO()
     figure.savefig(png, format="png", dpi=100)
     write_atomically(path, png.getvalue())
-    return "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()
+    return png.getvalue()

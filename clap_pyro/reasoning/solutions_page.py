@@ -1,14 +1,13 @@
 """Solved puzzles as a page, a picture or arrays."""
 
-import base64
 import io
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw
 
 from clap_pyro.analysis.outputs import FORMAT_VERSION
+from clap_pyro.analysis.pages import write_page
 from clap_pyro.data.raven import CONTEXT
 from clap_pyro.files import PathLike, atomic_path, check_output, write_atomically
 from clap_pyro.reasoning.solving import Solutions
@@ -31,7 +30,7 @@ def save_solutions(solutions: Solutions, out: PathLike) -> None:
         sheet = np.concatenate([_picture(solutions, puzzle) for puzzle in first])
         write_atomically(out, _png(Image.fromarray(sheet)))
     else:
-        write_atomically(out, _page(solutions))
+        write_page("solutions.html", _contents(solutions), out)
 
 
 def _arrays(solutions: Solutions) -> dict[str, Any]:
@@ -51,9 +50,7 @@ def _arrays(solutions: Solutions) -> dict[str, Any]:
     }
 
 
-def _page(solutions: Solutions) -> str:
-    import jinja2
-
+def _contents(solutions: Solutions) -> dict[str, Any]:
     target, choices = solutions.puzzles.target, solutions.choices
     groups = {"Answered": np.arange(len(choices))}
     if target is not None:
@@ -69,16 +66,14 @@ def _page(solutions: Solutions) -> str:
         }
         for title, rows in groups.items()
     ]
-    source = Path(__file__).with_name("solutions.html").read_text(encoding="utf-8")
-    template = jinja2.Template(source, autoescape=True, undefined=jinja2.StrictUndefined)
-    return template.render(count=len(choices), accuracy=solutions.accuracy, sections=sections)
+    return {"count": len(choices), "accuracy": solutions.accuracy, "sections": sections}
 
 
 def _card(solutions: Solutions, puzzle: int) -> dict[str, Any]:
     puzzles = solutions.puzzles
     return {
         "name": puzzles.names[puzzle] if puzzles.names else f"Puzzle {puzzle}",
-        "picture": base64.b64encode(_png(_picture(solutions, puzzle))).decode(),
+        "picture": _png(_picture(solutions, puzzle)),
         "choice": solutions.choices[puzzle],
         "probability": solutions.probabilities[puzzle].max(),
         "target": None if puzzles.target is None else puzzles.target[puzzle],

@@ -158,6 +158,8 @@ class TrainingConfig(Section):
     laws_learning_rate: PositiveFloat = 3e-3
     race: list[str] = []
     """Presets to try briefly. The best by validation takes this one's place."""
+    handicap: PositiveFloat = 1.0
+    """Multiplies this preset's validation error in a race."""
     validations: PositiveInt = 20
     checkpoint_seconds: Annotated[float, Field(ge=0, le=60)] = 20.0
     bfloat16: bool = False

@@ -4,11 +4,13 @@ import logging
 import tempfile
 import time
 from dataclasses import replace
+from math import inf
 
 import numpy as np
 import torch
 
 from clap_pyro.data.episodes import choose
+from clap_pyro.errors import InputError
 from clap_pyro.nets.scene.survey import survey
 from clap_pyro.runtime import devices
 from clap_pyro.runtime.config import Config
@@ -28,8 +30,6 @@ _CLEARLY_THINGS, _CLEARLY_NOT = 0.1, 0.85
 """Shares of the change within sequences that the survey leaves unexplained."""
 _HEAT = 0.08
 """Each candidate's share of the budget."""
-_HEAD_START = 2
-"""The scene starts near its best, where the others start from nothing. It must win by this much."""
 
 
 def searched(start: Start, corpus: Corpus, request: Request, device: torch.device) -> Start:
@@ -37,8 +37,6 @@ def searched(start: Start, corpus: Corpus, request: Request, device: torch.devic
     names = [] if request.shapes_the_model else start.config.training.race
     candidates = {name: request.on_preset(name) for name in names} or {"": start.config}
     for name, config in list(candidates.items()):
-        if name and config.model.networks == "palette" and corpus.sequences.shape[4] == 1:
-            del candidates[name]
         if config.model.networks == "scene" and not config.model.network_options["scene"]["layout"]:
             candidates[name], unexplained = devices.on_leader(lambda c=config: _surveyed(c, corpus))  # type: ignore[misc]
             if unexplained < _CLEARLY_THINGS:
@@ -50,11 +48,8 @@ def searched(start: Start, corpus: Corpus, request: Request, device: torch.devic
         return replace(start, config=candidates.popitem()[1])
     began = time.monotonic()
     scores = {name: _heat(c, start, corpus, request, device) for name, c in candidates.items()}
-    handicaps = {
-        n: _HEAD_START if c.model.networks == "scene" else 1 for n, c in candidates.items()
-    }
-    winner = min(scores, key=lambda name: scores[name] * handicaps[name])
-    table = ", ".join(f"{name} {score:.3g}" for name, score in scores.items())
+    winner = min(scores, key=lambda name: scores[name] * candidates[name].training.handicap)
+    table = ", ".join(f"{name} {score:.3g}" for name, score in scores.items() if score < inf)
     logger.info("Validation errors after a brief race: %s. Going on with %s.", table, winner)
     config = candidates[winner]
     if minutes := config.training.minutes:  # The race is part of the budget.
@@ -102,12 +97,15 @@ def _surveyed(config: Config, corpus: Corpus) -> tuple[Config, float]:
 def _heat(
     config: Config, start: Start, corpus: Corpus, request: Request, device: torch.device
 ) -> float:
-    """The validation error after a short training."""
+    """The validation error after a short training; infinite if it cannot take the data."""
     steps, minutes = config.training.steps, config.training.minutes or 0
     budget = {"steps": max(round(_HEAT * steps), 1)} if steps else {"minutes": _HEAT * minutes}
     brief = config.updated({"training": budget | {"validations": 1, "tensorboard": False}})
-    task = new_task(replace(start, config=brief), corpus, request, device)
-    task.network.param_name = None
     with tempfile.TemporaryDirectory() as scratch:
-        fit(task, folder := RunFolder(scratch), progress_bar=False)
+        try:
+            task = new_task(replace(start, config=brief), corpus, request, device)
+            task.network.param_name = None
+            fit(task, folder := RunFolder(scratch), progress_bar=False)
+        except InputError:  # If every candidate fails, the first fails again, in the open.
+            return inf
         return devices.on_leader(lambda: folder.checkpoint().note["validation"])

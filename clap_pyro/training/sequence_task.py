@@ -14,7 +14,6 @@ from clap_pyro.contrast import Contrast, holding_out
 from clap_pyro.data.episodes import Episode, Fetch, blurred, draw_split, in_between
 from clap_pyro.elbo import ClapELBO
 from clap_pyro.laws.default_guide import quick_search
-from clap_pyro.model import Clap
 from clap_pyro.runtime.abilities import HasLaws
 from clap_pyro.runtime.config import Config, scheduled
 from clap_pyro.runtime.feed import Feed
@@ -143,7 +142,7 @@ class SequenceTask(Task):
     @cached_property
     def _measures(self) -> Fetch | None:
         """Each frame is measured once, if the budget will come back to it often enough."""
-        encoder = self.network.measuring_encoder if isinstance(self.network, Clap) else None
+        encoder = self.network.measuring_encoder
         steps = self.settings.steps or _STEPS_A_MINUTE * self.settings.rough_minutes
         frames = min(self.config.episodes.frames or math.inf, self.usable.shape[1])
         if encoder is None or self.usable.sum() > steps * self.settings.batch_size * frames:
