@@ -8,7 +8,13 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from clap_pyro.analysis.concepts import angle_concepts, clap_of, concept_names, notes_of
+from clap_pyro.analysis.concepts import (
+    angle_concepts,
+    clap_of,
+    concept_kinds,
+    concept_names,
+    notes_of,
+)
 from clap_pyro.analysis.labels import Label, read_labels
 from clap_pyro.analysis.tracking import own_concepts
 from clap_pyro.errors import ClapWarning, InputError
@@ -16,7 +22,6 @@ from clap_pyro.files import PathLike, check_folder
 from clap_pyro.runtime.folder import RunFolder
 from clap_pyro.runtime.notes import ConceptName, Scale
 from clap_pyro.runtime.trained import BUNDLED, Data, TrainedModel
-from clap_pyro.runtime.windows import in_chunks
 
 _TRACKS_FROM = 0.85
 _TURNS = [turn / symmetry for symmetry in range(1, 9) for turn in (360, 2 * np.pi)]
@@ -38,8 +43,9 @@ def name_concepts(
     network, feed = clap_of(model), model.feed(data)
     _check_destination(model, out)
     at, columns = read_labels(Path(labels), feed.data)
-    codes = in_chunks(network.encode, feed.frames(*at), model.domain.shape).double().cpu().numpy()
-    names = _match(codes, columns, angle_concepts(model))
+    codes = feed.encode_at(network, *at).double().cpu().numpy()
+    unused = np.array([concept.kind == "unused" for concept in concept_kinds(model, feed.data)])
+    names = _match(codes, columns, angle_concepts(model), unused)
     notes, taken = notes_of(model), {name.name for name in names} | {name.concept for name in names}
     names += [old for old in notes.names if not {old.name, old.concept} & taken]
     if out is not None:
@@ -54,13 +60,16 @@ def named_values(model: TrainedModel, concepts: np.ndarray) -> dict[str, np.ndar
     return {name.name: name.scale(concepts[..., a, :]) for a, name in names if name.scale}
 
 
-def _match(codes: np.ndarray, labels: list[Label], angles: tuple[int, ...]) -> list[ConceptName]:
+def _match(
+    codes: np.ndarray, labels: list[Label], angles: tuple[int, ...], unused: np.ndarray
+) -> list[ConceptName]:
     fits = [
         [_fit(a, z[label.filled], label, a in angles) for a, z in enumerate(codes.swapaxes(0, 1))]
         for label in labels
     ]
     scores = np.array([[fit.score for fit in row] for row in fits])
-    own = own_concepts(np.where(scores >= _TRACKS_FROM, scores, 0))
+    # An unused concept may be a faint copy of a live one, which is the one to name.
+    own = own_concepts(np.where(scores >= _TRACKS_FROM, scores / (1 + unused), 0))
     names = {k: fits[k][a] for k, a in own.items() if scores[k, a] >= _TRACKS_FROM}
     missed = "; ".join(
         f"{label.name} (the best is concept {scores[k].argmax()}, at {scores[k].max():.2f})"

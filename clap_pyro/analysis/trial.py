@@ -95,7 +95,9 @@ class Trial:
         is_still = torch.from_numpy(still).to(z.device).unsqueeze(-1)
         own, given = (looks[source].where(is_still, z) for source in (rows, donors[rows]))
         redrawn, swapped = self.decode(own), self.decode(given)
-        back = in_chunks(network.encode, swapped, self.shape)
+        back = self.feed.on_course(
+            network, in_chunks(network.encode, swapped, self.shape), *self.at
+        )
         return {
             "swap_change": _error(swapped, redrawn),
             "swap_redraw": max(_error(redrawn, self.frames) - self.noise, 0),

@@ -123,7 +123,7 @@ class RandomFunction(nn.Module):
 
     reads_targets: ClassVar[bool] = True
     """False for a law without a latent whose prediction the guide takes in place of the encoder's
-    means. Its concepts then cost no KL, and carry only what the context tells of a target."""
+    means. Its concepts then carry only what the context and the input tell of a target."""
 
     widens: ClassVar[bool] = False
     """True if its intervals widen away from the data. Otherwise ``predict`` warns out there."""

@@ -10,10 +10,11 @@ from torch import Tensor
 from clap_pyro.conditional import ConditionalModel
 from clap_pyro.data import Sequences
 from clap_pyro.data.episodes import Episode, Fetch, gather
+from clap_pyro.laws.course import Course
 from clap_pyro.runtime.abilities import HasLaws, context_points
 from clap_pyro.runtime.domain import Domain
 from clap_pyro.runtime.pieces import Piece
-from clap_pyro.runtime.windows import chunks, windows
+from clap_pyro.runtime.windows import chunks, in_chunks, windows
 from clap_pyro.scores import Predictor, sse
 
 
@@ -117,7 +118,26 @@ class Feed:
         self, network: ConditionalModel | HasLaws, chosen: np.ndarray | None = None
     ) -> Tensor:
         """``(sequence, frame, concept, dim)``: NaN except at the observed or ``chosen`` frames."""
-        return self.mapped(network.encode, chosen)
+        concepts = self.mapped(network.encode, chosen)
+        at = np.nonzero(self.data.observed if chosen is None else chosen)
+        concepts[at] = self.on_course(network, concepts[at], *at)
+        return concepts
+
+    @torch.no_grad()
+    def encode_at(self, network: HasLaws, rows: np.ndarray, frames: np.ndarray) -> Tensor:
+        """``(frame, concept, dim)``, for a few frames."""
+        concepts = in_chunks(network.encode, self.frames(rows, frames), self.domain.shape)
+        return self.on_course(network, concepts, rows, frames)
+
+    def on_course(
+        self, network: object, concepts: Tensor, rows: np.ndarray, frames: np.ndarray
+    ) -> Tensor:
+        """The encoder never learns the concepts that the input sets, so their law gives them."""
+        for group in network.law_groups() if isinstance(network, HasLaws) else []:
+            if isinstance(group.function, Course):
+                x = torch.from_numpy(self.domain.scaling.features(self.inputs[rows, frames]))
+                concepts[:, group.columns] = group.function.at(x.to(concepts))
+        return concepts
 
     @torch.no_grad()
     def mapped(self, work: Callable[[Tensor], Tensor], chosen: np.ndarray | None = None) -> Tensor:

@@ -44,10 +44,7 @@ def measure_kinds(network: ConditionalModel, feed: Feed, usable: np.ndarray) -> 
     rows = np.resize(rng.permutation(np.flatnonzero(usable.any(1))), pairs)
     ranked = np.argsort(-(rng.random(usable[rows].shape) + usable[rows]), 1)
     second = ranked[np.arange(pairs), (usable[rows].sum(1) > 1).astype(int)]
-    own, near = (
-        in_chunks(network.encode, feed.frames(rows, frames), shape)
-        for frames in (ranked[:, 0], second)
-    )
+    own, near = (feed.encode_at(network, rows, frames) for frames in (ranked[:, 0], second))
     frames = in_chunks(network.decode, own, shape)
 
     def change(source: Tensor, concepts: int | slice) -> float:

@@ -113,7 +113,8 @@ def _independence(case: Case) -> None:
 def _gradients(case: Case) -> None:
     z = case.points.z.clone().requires_grad_()
     _finite_gradients(replace(case, points=replace(case.points, z=z)))
-    require(z.grad is not None and bool(z.grad.any()), "no gradient reaches the points' values")
+    if case.law.reads_targets:  # Otherwise the inputs alone may set the values.
+        require(z.grad is not None and bool(z.grad.any()), "no gradient reaches the points' values")
     for name, parameter in case.law.named_parameters():
         require(parameter.grad is not None or not parameter.requires_grad, f"{name} is unused")
     _finite_gradients(case.with_mask(~case.points.mask))

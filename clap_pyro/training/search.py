@@ -28,8 +28,9 @@ _GROUPS, _GROUP_SIZE, _SINGLES = 40, 4, 384
 _SURVEYED_PIXELS = 64 * 64
 _CLEARLY_THINGS, _CLEARLY_NOT = 0.1, 0.85
 """Shares of the change within sequences that the survey leaves unexplained."""
-_HEAT = 0.08
-"""Each candidate's share of the budget."""
+_HEATS = (0.05, 0.15)
+"""Each candidate's share of the budget; then the best two's, if their errors are close."""
+_CLOSE = 2.5
 
 
 def searched(start: Start, corpus: Corpus, request: Request, device: torch.device) -> Start:
@@ -47,10 +48,15 @@ def searched(start: Start, corpus: Corpus, request: Request, device: torch.devic
     if len(candidates) == 1:
         return replace(start, config=candidates.popitem()[1])
     began = time.monotonic()
-    scores = {name: _heat(c, start, corpus, request, device) for name, c in candidates.items()}
-    winner = min(scores, key=lambda name: scores[name] * candidates[name].training.handicap)
-    table = ", ".join(f"{name} {score:.3g}" for name, score in scores.items() if score < inf)
-    logger.info("Validation errors after a brief race: %s. Going on with %s.", table, winner)
+    for share in _HEATS:
+        scores = {n: _heat(c, share, start, corpus, request, device) for n, c in candidates.items()}
+        handicapped = {name: scores[name] * c.training.handicap for name, c in candidates.items()}
+        winner, *others = sorted(handicapped, key=handicapped.__getitem__)
+        table = ", ".join(f"{name} {score:.3g}" for name, score in scores.items() if score < inf)
+        logger.info("Validation errors after a brief race: %s. %s leads.", table, winner)
+        if not handicapped[others[0]] < _CLOSE * handicapped[winner]:
+            break
+        candidates = {name: candidates[name] for name in (winner, others[0])}
     config = candidates[winner]
     if minutes := config.training.minutes:  # The race is part of the budget.
         left = devices.on_leader(
@@ -95,11 +101,16 @@ def _surveyed(config: Config, corpus: Corpus) -> tuple[Config, float]:
 
 
 def _heat(
-    config: Config, start: Start, corpus: Corpus, request: Request, device: torch.device
+    config: Config,
+    share: float,
+    start: Start,
+    corpus: Corpus,
+    request: Request,
+    device: torch.device,
 ) -> float:
     """The validation error after a short training; infinite if it cannot take the data."""
     steps, minutes = config.training.steps, config.training.minutes or 0
-    budget = {"steps": max(round(_HEAT * steps), 1)} if steps else {"minutes": _HEAT * minutes}
+    budget = {"steps": max(round(share * steps), 1)} if steps else {"minutes": share * minutes}
     brief = config.updated({"training": budget | {"validations": 1, "tensorboard": False}})
     with tempfile.TemporaryDirectory() as scratch:
         try:

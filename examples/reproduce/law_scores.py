@@ -29,7 +29,7 @@ def surprises(model, world, split="test"):
     """Spoil one frame of each sequence. Gives the AUC, and how often the right kind is blamed."""
     data, rng = world.sequences(split, SURPRISED), np.random.default_rng(0)
     names, still, rows = world.info.factor_names, still_concepts(model), np.arange(SURPRISED)
-    hue = next(k for k, name in enumerate(names) if "hue" in name)
+    hue = next((k for k, name in enumerate(names) if "hue" in name), 0)  # A digit is replaced.
     scores = {}
     for fault in ("teleported", "recoloured", "swapped"):
         factors, frames = data.factors.copy(), rng.integers(16, size=SURPRISED)
@@ -42,7 +42,9 @@ def surprises(model, world, split="test"):
             low, high = np.quantile(data.factors[..., k], [0.01, 0.99])
             jump = rng.uniform(0.25, 0.75, SURPRISED) * (high - low)
             factors[rows, frames, k] = low + (factors[rows, frames, k] - low + jump) % (high - low)
-        found = clap_pyro.surprise(model, clap_pyro.Sequences(world.info.render(factors), data.inputs))
+        found = clap_pyro.surprise(
+            model, clap_pyro.Sequences(world.info.render(factors), data.inputs)
+        )
         blamed = found["by_concept"][rows, frames].argmax(-1)
         scores[fault] = {
             "auc": roc_auc_score(spoilt.ravel(), found["surprise"].ravel()),

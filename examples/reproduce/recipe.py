@@ -11,6 +11,7 @@ import warnings
 from fnmatch import fnmatch
 from pathlib import Path
 
+import law_scores
 from filelock import FileLock
 
 import clap_pyro
@@ -20,9 +21,11 @@ from clap_pyro.data.generators.worlds import WORLDS
 
 RESULTS = Path(__file__).parents[2] / "docs" / "results" / "recipe.json"
 HELD_OUT_VIEWS = [view for view in range(72) if view % 12 in (5, 6)]
-WORLD_STEPS, PAPER_STEPS, PAPER_SEQUENCES = 300, 1200, 2000
+WORLD_STEPS, PAPER_STEPS, VIEW_STEPS, PAPER_SEQUENCES = 300, 2000, 4000, 2000
 PAPER_SETS = ("boba-1", "boba-2", "crpm-triangle", "crpm-double-triangle", "crpm-circle")
 PAPER_SETS += ("crpm-double-circle", "room", "coil20")
+NP_STEPS = {"room": 3600, "coil20": 6000}
+"""As many as the NP takes in the time that the recipe needs, with its survey and race."""
 ABLATIONS = {
     "whole": {},
     "tc": {"objective": {"beta_tc": [[0.1, 0], [0.3, 500]], "tc_width": 0.15}},
@@ -35,6 +38,8 @@ def jobs():
     for seed in range(3):
         for name in WORLDS:
             yield f"{name}/seed{seed}", name, {"steps": WORLD_STEPS, "seed": seed}
+    for name in WORLDS:  # Their swaps fail, which tests the verdict.
+        yield f"{name}/patch", name, {"steps": WORLD_STEPS, "preset": "few-sequences"}
     for name in WORLDS:
         yield (
             f"{name}/untrained",
@@ -42,7 +47,9 @@ def jobs():
             {"steps": 1, "config": {"training": {"learning_rate": 1e-12}}},
         )
     for name in PAPER_SETS:
-        yield f"{name}/seed0", name, {"steps": PAPER_STEPS}
+        yield f"{name}/seed0", name, {"steps": VIEW_STEPS if name in NP_STEPS else PAPER_STEPS}
+    for name, steps in NP_STEPS.items():
+        yield f"{name}/np", name, {"steps": steps, "preset": name, "model": "np"}
     for variant, config in ABLATIONS.items():
         settings = {"preset": "whole-frames", "steps": 800, "config": config}
         yield f"ablation/{variant}", "crpm-triangle", settings
@@ -60,15 +67,19 @@ def run(name, settings, folder, coil20):
     row = {
         "core_seconds": round(time.process_time() - started),
         "networks": model.config.model.networks,
+        "laws": sorted(model.config.model.law_groups),
     }
     if name == "coil20":
         return row | evaluate_held_out(model, coil20, HELD_OUT_VIEWS, 8, repeats=2)
     test = builtin(name, "test", 100)
     if name in WORLDS:
         row |= score_world(model, name, test)
-        return (
-            row | {"verdict": judge(model, test).swaps_work} if settings.get("seed") == 0 else row
-        )
+        if settings.get("seed") == 0 and not WORLDS[name].set_aside:
+            row["forms"] = law_scores.forms(model, WORLDS[name], row["factors"])
+            row["surprises"] = law_scores.surprises(model, WORLDS[name])
+        if settings.get("seed") == 0 or settings["preset"] != "auto":
+            row["verdict"] = judge(model, test).swaps_work
+        return row
     frames = 8 if name == "room" else None
     scores = clap_pyro.evaluate(
         model, test, [2], frames=frames, repeats=2, laws=False, concepts=name.startswith("crpm")

@@ -2,6 +2,7 @@
 
 import copy
 import logging
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,8 +13,12 @@ from torch.distributions import MultivariateNormal
 import clap_pyro
 from clap_pyro import InputError, LawSpec, Points
 from clap_pyro.analysis import score_world
+from clap_pyro.conditional import UseMeans
+from clap_pyro.data.episodes import Episode
+from clap_pyro.laws.course import Course
 from clap_pyro.laws.still import Still
 from clap_pyro.nets.scene.background import Foreground
+from clap_pyro.nets.scene.chart import Chart, axes_needed
 from clap_pyro.nets.scene.layout import Layout
 from clap_pyro.nets.scene.networks import SceneAutoencoder
 from clap_pyro.nets.scene.pose import Pose, moments
@@ -94,6 +99,47 @@ def test_a_thing_that_circles_stays_in_its_window_whatever_frames_calibrate_it()
         assert error.square().sum() < 0.05 * (frames / 255).square().sum()
 
 
+def test_a_footprint_holds_all_that_is_drawn():
+    pose = Pose(60 * torch.rand(200, 2) - 30, 7 * torch.rand(200), 0.4 + torch.rand(200, 2))
+    window, size = (-3, -7, 9, 4), (40, 56)
+    for frame in range(200):
+        one = pose[torch.tensor([frame])]
+        drawn = one.placed(torch.ones(1, 1, 11, 12), window, size)[0, 0]
+        ((left, top),), (height, width) = one.footprint(window, size)
+        assert height * width < 0.5 * drawn.numel()
+        drawn[top : top + height, left : left + width] = 0
+        assert not drawn.any()
+
+
+def test_a_chart_gives_each_way_of_changing_one_axis():
+    turn, height = torch.rand(2, 500)
+    roll = torch.stack([(5 * turn).cos(), (5 * turn).sin(), 2 * height], 1)
+    assert (axes_needed(roll), axes_needed(roll[:, :2])) == (2, 1)
+    chart = Chart(3, 2)
+    chart.calibrate(roll[:400])
+    places = torch.cat([turn[400:, None], height[400:, None], chart(roll[400:])], 1)
+    weaker, stronger = places.T.corrcoef()[:2, 2:].abs().sort(1).values.T
+    assert stronger.min() > 0.98 and weaker.max() < 0.25
+
+
+def test_the_survey_charts_a_change_of_shape_where_sequences_share_their_look():
+    frames = torch.from_numpy(clap_pyro.generate("crpm-circle", 100, seed=3).to_array())
+    (thing,) = survey(frames[:20, ::2], frames[:, ::4].flatten(0, 1)).layout.things
+    assert (thing.turning, thing.charted, thing.free, thing.picture) == ("swing", True, 1, 0)
+
+
+def test_the_course_law_keeps_the_contract_and_reads_no_frame(make_network, make_episode):
+    check_law(Course)
+    network, episode = make_network("course", still=[1]), make_episode("cctct")
+    drawn = poutine.trace(network.guide).get_trace(episode).nodes["z_target"]["fn"].mean
+    inverted = Episode(
+        replace(episode.context, y=~episode.context.y), replace(episode.target, y=None)
+    )
+    with UseMeans():
+        predicted = network.sample_concepts(inverted)
+    torch.testing.assert_close(predicted[:, :, 0], drawn[:, :, 0])
+
+
 def test_a_layout_must_fit_the_concepts():
     with pytest.raises(InputError, match="has 11 concepts"):
         SceneAutoencoder((16, 16, 1), 4)
@@ -134,6 +180,19 @@ def test_a_file_with_no_settings_gets_concepts_that_predict_and_swap(thrown):
     assert scores["gap"] < 0.04 and scores["swap"] < 0.06 and scores["correlation"] > 0.99
 
 
+def test_frames_that_were_measured_beforehand_encode_alike(thrown):
+    network, feed = thrown.network, thrown.feed(clap_pyro.generate("thrown", 3, seed=4))
+    table = feed.mapped(network.measuring_encoder.measure)
+    rows, target = np.array([2, 0]), np.arange(16) % np.array([[3], [5]]) == 0
+    direct, cached = (
+        network.encoded(feed.episode(rows, ~target, target, with_answers=True, measures=measures))
+        for measures in (None, lambda *at: table[at])
+    )
+    assert cached.context.y is None and torch.equal(cached.target.y, direct.target.y)
+    torch.testing.assert_close(cached.context.loc, direct.context.loc)
+    torch.testing.assert_close(cached.target.loc, direct.target.loc)
+
+
 def test_such_a_run_resumes_and_copies(thrown):
     data = thrown.path.with_name("mine.npz")
     model = clap_pyro.train(data, thrown.path, steps=22, resume=True, progress_bar=False)
@@ -146,9 +205,10 @@ def test_such_a_run_resumes_and_copies(thrown):
 
 @pytest.mark.filterwarnings("ignore:The model does not beat")
 def test_a_race_goes_on_with_the_best_candidate(dots, tmp_path, caplog):
-    config = {"training": {"race": ["few-sequences", "many-sequences"]}}
+    config = {"training": {"race": ["surfaces", "few-sequences", "many-sequences"]}}
     with caplog.at_level(logging.INFO, "clap_pyro"):
         model = clap_pyro.train(dots(), tmp_path, config=config, steps=10, progress_bar=False)
-    scores, winner = next(r.args for r in caplog.records if "brief race" in r.msg)
+    scores, winner = next(r.args for r in caplog.records[::-1] if "brief race" in r.msg)
+    assert "surfaces" not in scores  # It needs colour.
     assert winner == min(scores.split(", "), key=lambda row: float(row.split()[1])).split()[0]
     assert model.config.model.law == [{"few-sequences": "gp", "many-sequences": "anp"}[winner]]

@@ -50,7 +50,11 @@ def test_a_run_trains_and_resumes_on_the_card_and_opens_on_the_cpu(name, setting
 def test_laws_and_edits_are_the_same_on_the_card():
     data, models = clap_pyro.generate("boba-1", 4), on_both("boba-1")
     card, processor = (
-        [law["form"] for row in clap_pyro.read_laws(model, data)["sequences"] for law in row["laws"]]
+        [
+            law["form"]
+            for row in clap_pyro.read_laws(model, data)["sequences"]
+            for law in row["laws"]
+        ]
         for model in models
     )
     assert card == processor
