@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 WIDTH, HEIGHT, RATE, FINE = 320, 180, 30, 3
-PERIODS = {"pendulum": 1.7, "spring": 1.1, "turntable": 1.8, "wander": None}
+PERIODS = {"pendulum": 1.7, "spring": 1.1, "turntable": 1.8, "wander": None, "shuffled": None}
 
 
 class Pen:
@@ -51,12 +51,15 @@ def write_clip(kind, path, seconds=8.0, seed=0):
     wall = Image.fromarray(blotches).resize((FINE * WIDTH, FINE * HEIGHT), Image.Resampling.BICUBIC)
     walk = rng.normal(size=(round(seconds * RATE), 2)).cumsum(0)
     walk = (20, 20) + (walk - walk.min(0)) / np.ptp(walk, axis=0) * (WIDTH - 40, HEIGHT - 40)
+    shuffled = rng.permutation(len(walk)) / RATE if kind == "shuffled" else None
     with av.open(str(path), "w") as video:
         stream = video.add_stream("mpeg4", RATE, width=WIDTH, height=HEIGHT, bit_rate=3_000_000)
         for index, place in enumerate(walk):
             picture, t = wall.copy(), index / RATE
             if kind == "wander":
                 Pen(picture).disc(*place, 12, "#2b8a3e")
+            elif kind == "shuffled":
+                pendulum(Pen(picture), t, 2 * np.pi * shuffled[index] / PERIODS["pendulum"])
             else:
                 paint = {"pendulum": pendulum, "spring": spring, "turntable": turntable}[kind]
                 paint(Pen(picture), t, 2 * np.pi * t / PERIODS[kind])

@@ -47,7 +47,7 @@ class Pose:
 
     @torch.no_grad()
     def footprint(self, window: Window, size: tuple[int, int]) -> tuple[Tensor, tuple[int, int]]:
-        """Boxes of one size that hold each frame's window: their top left corners, and that size."""
+        """Boxes that hold each frame's window: their top left corners, and their one size."""
         middle, half = _box(window, self.place)
         linear = self.turn() * self.scale.unsqueeze(1)
         frame = half.new_tensor(size[::-1])
