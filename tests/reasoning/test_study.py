@@ -185,7 +185,7 @@ def test_presets_have_their_promised_sizes(capsys):
     paper = json.loads(capsys.readouterr().out)
     assert (paper["encoders"], paper["wrens"]) == (360, 3600)
     laptop = StudyConfig.preset("laptop")
-    assert describe_study(laptop)["encoders"] == 19
+    assert describe_study(laptop)["encoders"] == 20
     assert [len(strengths) for strengths in laptop.vae.strengths.values()] == [3] * 6
 
 
