@@ -9,7 +9,10 @@ import numpy as np
 import clap_pyro
 
 warnings.simplefilter("ignore", clap_pyro.ClapWarning)
-model, frames = clap_pyro.load("boba-1"), np.concatenate(clap_pyro.generate("boba-1", 10).to_array())
+model, frames = (
+    clap_pyro.load("boba-1"),
+    np.concatenate(clap_pyro.generate("boba-1", 10).to_array()),
+)
 WORK = {
     "edit": lambda data: clap_pyro.edit(model, data, [(data, [0])]),
     "predict": lambda data: model.predict(data, range(0, data.shape[1], 2)),
