@@ -137,8 +137,9 @@ def test_mpi3d_on_a_file_of_the_official_layout(example):
     assert clap_pyro.load("runs/mpi3d").domain.mpi3d_split == "leak-free"
 
 
-def test_the_results_page_shows_the_recorded_results(monkeypatch):
+def test_the_pages_show_the_recorded_results(monkeypatch):
     monkeypatch.syspath_prepend(EXAMPLES / "reproduce")
-    filled = runpy.run_path(str(EXAMPLES / "reproduce" / "tables.py"))["filled"]
-    page = (ROOT / "docs" / "results.md").read_text(encoding="utf-8")
-    assert filled(re.sub(r"(-->\n)\n(\|.*\n)+", r"\1", page)) == page
+    tables = runpy.run_path(str(EXAMPLES / "reproduce" / "tables.py"))
+    for path in tables["PAGES"]:
+        page = path.read_text(encoding="utf-8")
+        assert tables["filled"](re.sub(r"(-->\n)\n(\|.*\n)+", r"\1", page)) == page

@@ -1,17 +1,21 @@
-"""Rewrite the tables in docs/results.md from the JSON files in docs/results."""
+"""Rewrite the tables of results in the docs and the README from the JSON files in docs/results."""
 
 import argparse
 import json
 import re
 from collections.abc import Iterable
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import jobs
 from jobs import Job
 
+from clap_pyro.data.generators.worlds import WORLDS
+
 DOCS = Path(__file__).parents[2] / "docs"
 FOLDERS = [DOCS / "results"]
+PAGES = DOCS / "results.md", DOCS / "readable-laws.md", DOCS.parent / "README.md"
 
 # The paper's CLAP-NP errors times 512.
 PAPER = {
@@ -24,7 +28,12 @@ PAPER = {
 }
 PAPER_NP_RATIO = dict(zip(jobs.SYNTHETIC, (9.0, 1.7, 3.6, 4.3, 2.0, 2.6), strict=True))
 BUILT_FOR = ("boba-1", "boba-2", "crpm-circle", "crpm-double-circle", "room")
-SET_ASIDE = ("dart", "balloon", "beacon", "duet")
+EDITED = ("boba-1", "crpm-triangle", "crpm-double-triangle")
+WINNERS = {
+    ("patch", "auto"): "whole-frames",
+    ("patch", "course"): "views",
+    ("palette", "course"): "surfaces",
+}
 CLIPS = {
     "pendulum-apple.mp4": ("apple", "2.0781 s"),
     "pendulum-apple.mp4:0:13.33": ("apple, two thirds", "2.0781 s"),
@@ -52,33 +61,67 @@ def errors(scores: dict[str, Any] | None, key: str = "mean") -> str:
     return " / ".join(f"{row[key]:.1f}" for row in scores["targets"].values())
 
 
+def two_hidden(job: Job) -> dict[str, Any]:
+    """Its SSE-2; for COIL-20, its error on one held-out view."""
+    return read(job).get("held_out") or read(job)["test"]["targets"]["2"]
+
+
+def sampled(row: dict[str, Any]) -> float:
+    return row.get("sampled", row["mean"])
+
+
 def named(data: str) -> str:
     """With a mark if the networks of its preset are built for it."""
     return f"{data} †" if data in BUILT_FOR else data
 
 
 def worlds() -> Rows:
-    yield ["World", "Gap", "Blend's gap", "Forecast", "Correlation", "Swap", "Core-seconds"]
+    gaps = "Gap", "Worst seed's", "Untrained", "Blend's"
+    yield ["World", *gaps, "Forecast", "Correlation", "Swap", "Untrained"]
     results = read("recipe")
-    for job in sorted(results, key=lambda job: (job.partition("/")[0] in SET_ASIDE, job)):
-        (name, _, run), row = job.partition("/"), results[job]
-        if "gap" in row and run in ("seed0", "untrained"):
-            label = name + " (set aside)" * (name in SET_ASIDE) + ", untrained" * (run != "seed0")
-            keys = "gap", "gap_blend", "forecast", "correlation", "swap"
-            yield [label, *(f"{row[key]:.3f}" for key in keys), row["core_seconds"]]
+    for name, world in sorted(WORLDS.items(), key=lambda item: item[1].set_aside):
+        seeds = [results[f"{name}/seed{seed}"] for seed in range(3)]
+        untrained, worst = results[f"{name}/untrained"], max(row["gap"] for row in seeds)
+        keys = "gap", "gap_blend", "forecast", "correlation", "swap"
+        gap, *others = (median(row[key] for row in seeds) for key in keys)
+        figures = gap, worst, untrained["gap"], *others, untrained["swap"]
+        yield [name + " (set aside)" * world.set_aside, *(f"{f:.3f}" for f in figures)]
+
+
+def readings() -> Rows:
+    faults = "teleported", "recoloured", "swapped"
+    periods = "Period's median error", "Intervals that hold it"
+    yield ["World", "True form named", *periods, *map(str.capitalize, faults)]
+    for name in WORLDS:
+        if "forms" in (row := read("recipe")[f"{name}/seed0"]):
+            factors, surprises = row["forms"].values(), row["surprises"]
+            cycles = [factor for factor in factors if "coverage" in factor]
+            yield [
+                name,
+                f"{min(factor['named'] for factor in factors):.0%}",
+                ", ".join(f"{100 * cycle['period_error']:.2g}%" for cycle in cycles),
+                ", ".join(f"{cycle['coverage']:.0%}" for cycle in cycles),
+                *("{auc:.3f}, {blame:.0%}".format(**surprises[fault]) for fault in faults),
+            ]
 
 
 def no_preset() -> Rows:
-    scores = ["Mean prediction", "Sampled", "Its own preset, sampled", "Paper × 512", "Mean image"]
-    yield ["Data set", "Networks", "Core-seconds", *scores]
+    others = "Its own preset", "NP", "Mean image", "Paper × 512"
+    yield ["Data set", "Race's winner", "Core-seconds", "No preset", *others]
     results = read("recipe")
-    for job in jobs.DEFAULTS:
-        if job.bundled and (row := results.get(f"{job.data}/seed0")):
-            own = read(job)["test"]["targets"]["2"]["sampled"]
-            ours = (f"{row[key]:.1f}" for key in ("mean", "sampled"))
-            others = f"{own:.1f}" + " †" * (job.data in BUILT_FOR), PAPER[job.data][0]
-            cost = f"`{row['networks']}`", row["core_seconds"]
-            yield [job.data, *cost, *ours, *others, f"{row['mean_image']:.0f}"]
+    own = {job.data: job for job in (*jobs.DEFAULTS, jobs.ROOM) if job.bundled}
+    rivals = {job.data: job for job in jobs.COMPARISON if job.model == "np"}
+    for data, job in (own | {"coil20": jobs.PHOTOGRAPHS[-1]}).items():
+        row = results[f"{data}/seed0"]
+        rival = results.get(f"{data}/np") or two_hidden(rivals[data])
+        winner = "scene" if row["networks"] == "scene" else WINNERS[row["networks"], row["laws"][0]]
+        ours, preset, np = (f"{sampled(each):.1f}" for each in (row, two_hidden(job), rival))
+        cells = ours, preset + " †" * (data in BUILT_FOR), np, f"{row['mean_image']:.0f}"
+        yield [data, f"`{winner}`", row["core_seconds"], *cells, PAPER.get(data, [""])[0]]
+
+
+def summary() -> Rows:
+    return ([name, *scores] for name, _, _, *scores in no_preset())
 
 
 def clips() -> Rows:
@@ -99,9 +142,8 @@ def clips() -> Rows:
 def comparison() -> Rows:
     yield ["Data set", "CLAP", "NP", "GQN", "Mean image", "NP ÷ CLAP", "The paper's NP ÷ CLAP"]
     for data in dict.fromkeys(job.data for job in jobs.COMPARISON):
-        results = [read(job) for job in jobs.COMPARISON if job.data == data]
-        rows = [result.get("held_out") or result["test"]["targets"]["2"] for result in results]
-        clap, np, gqn = (row.get("sampled", row["mean"]) for row in rows)
+        rows = [two_hidden(job) for job in jobs.COMPARISON if job.data == data]
+        clap, np, gqn = map(sampled, rows)
         figures = (f"{figure:.1f}" for figure in (clap, np, gqn, rows[0]["mean_image"], np / clap))
         yield [named(data), *figures, PAPER_NP_RATIO.get(data, "")]
 
@@ -121,21 +163,18 @@ def headline() -> Rows:
         ]
 
 
-def edits() -> Rows:
-    yield ["Data set", "Factor", "Its concept", "Edit error", "No edit"]
-    for job in jobs.DEFAULTS:
-        if job.bundled and job.data in ("boba-1", "crpm-triangle", "crpm-double-triangle"):
-            for name, f in read(job)["test"]["factors"].items():
-                figures = f"{f['edit_error']:.1f}", f"{f['no_edit_error']:.0f}"
-                yield [named(job.data), name.replace("_", " "), f["concept"], *figures]
-
-
-def intervals() -> Rows:
-    yield ["Model", "Coverage, by concept", "Widening without the neighbours"]
+def concepts() -> Rows:
+    yield ["Model", "Edit error (no edit)", "Coverage, by concept", "Widening"]
     for job in filter(lambda job: job.bundled, jobs.DEFAULTS):
+        factors = read(job)["test"]["factors"] if job.data in EDITED else {}
+        edits = (
+            f"{name.replace('_', ' ')} {f['edit_error']:.1f} ({f['no_edit_error']:.0f})"
+            for name, f in factors.items()
+        )
         rows = [row for row in read(job)["intervals"] if row["changes"]]
-        widening = ", ".join(f"× {row['width_alone'] / row['width']:.1f}" for row in rows)
-        yield [named(job.data), ", ".join(f"{row['coverage']:.0%}" for row in rows), widening]
+        coverage = (f"{row['coverage']:.0%}" for row in rows)
+        widening = (f"× {row['width_alone'] / row['width']:.1f}" for row in rows)
+        yield [named(job.data), *map(", ".join, (edits, coverage, widening))]
 
 
 def scenes() -> Rows:
@@ -172,5 +211,5 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--results", type=Path, default=FOLDERS[0], help="read this folder first")
     FOLDERS.insert(0, parser.parse_args().results)
-    page = DOCS / "results.md"
-    page.write_text(filled(page.read_text(encoding="utf-8")), encoding="utf-8")
+    for page in PAGES:
+        page.write_text(filled(page.read_text(encoding="utf-8")), encoding="utf-8")
