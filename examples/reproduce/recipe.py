@@ -21,7 +21,7 @@ from clap_pyro.data.generators.worlds import WORLDS
 
 RESULTS = Path(__file__).parents[2] / "docs" / "results" / "recipe.json"
 HELD_OUT_VIEWS = [view for view in range(72) if view % 12 in (5, 6)]
-WORLD_STEPS, PAPER_STEPS, VIEW_STEPS, PAPER_SEQUENCES = 300, 2000, 4000, 2000
+WORLD_STEPS, PAPER_STEPS, PAPER_SEQUENCES = 300, 4000, 2000
 PAPER_SETS = ("boba-1", "boba-2", "crpm-triangle", "crpm-double-triangle", "crpm-circle")
 PAPER_SETS += ("crpm-double-circle", "room", "coil20")
 NP_STEPS = {"room": 3600, "coil20": 6000}
@@ -47,11 +47,11 @@ def jobs():
             {"steps": 1, "config": {"training": {"learning_rate": 1e-12}}},
         )
     for name in PAPER_SETS:
-        yield f"{name}/seed0", name, {"steps": VIEW_STEPS if name in NP_STEPS else PAPER_STEPS}
+        yield f"{name}/seed0", name, {"steps": PAPER_STEPS}
     for name, steps in NP_STEPS.items():
         yield f"{name}/np", name, {"steps": steps, "preset": name, "model": "np"}
     for variant, config in ABLATIONS.items():
-        settings = {"preset": "whole-frames", "steps": 800, "config": config}
+        settings = {"preset": "whole-frames", "steps": PAPER_STEPS, "config": config}
         yield f"ablation/{variant}", "crpm-triangle", settings
 
 

@@ -15,7 +15,7 @@ from clap_pyro.data.generators.worlds import WORLDS
 
 DOCS = Path(__file__).parents[2] / "docs"
 FOLDERS = [DOCS / "results"]
-PAGES = DOCS / "results.md", DOCS / "readable-laws.md", DOCS.parent / "README.md"
+PAGES = [DOCS / name for name in ("results.md", "readable-laws.md", "raven.md", "../README.md")]
 
 # The paper's CLAP-NP errors times 512.
 PAPER = {
@@ -46,6 +46,13 @@ CLIPS = {
     "turntable.mp4": ("drawn turntable", "1.8 s"),
     "wander.mp4": ("drawn random walk", "none"),
     "shuffled.mp4": ("drawn pendulum, shuffled", "none"),
+}
+# Published CLAP's accuracy on I-RAVEN, and the best published without labels.
+RAVEN = {
+    "raven-center": (42.9, 99.2),
+    "raven-left-right": (35.1, 91.1),
+    "raven-up-down": (32.1, 94.9),
+    "raven-out-in": (37.5, 99.2),
 }
 Rows = Iterable[list[Any]]
 
@@ -137,6 +144,24 @@ def clips() -> Rows:
         forecast = f"{row['forecast']:.2f}" if "forecast" in row else ""
         tracker = f"{row['tracker'][key]:.5g}"
         yield [label, reference, *figures, tracker, forecast, row["core_seconds"]]
+
+
+def i_raven() -> Rows:
+    published = "Published CLAP", "Best published without labels"
+    yield ["Layout", "Core-seconds", "I-RAVEN", "Context blanked", *published]
+    for layout, figures in RAVEN.items():
+        row = read("raven")[f"{layout}/bundled"]
+        solved, blanked = (f"{100 * row['i-raven'][key]:.1f}" for key in ("accuracy", "blanked"))
+        yield [f"`{layout}`", row["core_seconds"], f"**{solved}**", blanked, *figures]
+
+
+def fresh_puzzles() -> Rows:
+    drawing = "The drawing is nearest to the right candidate"
+    yield ["Layout", "Solved", "The named rule is the true one (worst attribute)", drawing]
+    for layout in RAVEN:
+        row = read("raven")[f"{layout}/bundled"]["fresh"]
+        shares = row["accuracy"], min(row["explained"].values()), row["nearest"]
+        yield [f"`{layout}`", *(f"{100 * share:.1f}" for share in shares)]
 
 
 def comparison() -> Rows:
