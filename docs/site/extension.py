@@ -7,7 +7,9 @@ import reference
 import tutorials
 from docutils import nodes
 from docutils.utils.math.latex2mathml import tex2mathml
+from numpy.typing import ArrayLike
 from sphinx.util.logging import getLogger
+from sphinx.util.typing import stringify_annotation
 
 
 def write_generated_files(app):
@@ -48,6 +50,12 @@ def toctree(pages, *options):
     return "\n".join(["\n```{toctree}", *(f":{option}" for option in options), *pages, "```\n"])
 
 
+def shorten_signature(app, kind, name, value, options, signature, returned):
+    """NumPy's ``ArrayLike`` would be spelt out as a union of its private types."""
+    spelt_out = stringify_annotation(ArrayLike, "smart")
+    return signature and signature.replace(spelt_out, "ArrayLike"), returned
+
+
 def check_reference(app, environment):
     described = environment.domains["py"].objects
     for module, names in reference.entries().items():
@@ -66,4 +74,5 @@ def setup(app):
     app.add_html_math_renderer("mathml", (write_mathml, None), (write_mathml, None))
     app.connect("builder-inited", write_generated_files)
     app.connect("source-read", extend_page)
+    app.connect("autodoc-process-signature", shorten_signature)
     app.connect("env-check-consistency", check_reference)
