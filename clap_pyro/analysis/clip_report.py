@@ -37,7 +37,15 @@ def write_clip_report(
         chart = concept_chart(model, clip, moving[:_MOST_CHARTS]) if moving else None
     page = {"name": name, "laws": moving, "constants": len(laws) - len(moving), "errors": errors}
     page |= {"animation": side_by_side(strips), "chart": chart, "frames": len(frames)}
+    if moving and (period := moving[0]["constants"].get("period")):
+        page["period"] = plus_minus(period["mean"], (period["high"] - period["low"]) / 2)
     return write_page("clip.html", page, out)
+
+
+def plus_minus(value: float, margin: float) -> str:
+    """Both numbers, down to the margin's second digit."""
+    decimals = max(0, 1 - int(np.floor(np.log10(max(margin, 1e-7)))))
+    return f"{value:.{decimals}f} ± {margin:.{decimals}f}"
 
 
 @torch.no_grad()

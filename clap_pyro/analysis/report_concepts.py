@@ -104,6 +104,11 @@ def _reconstructions(trial: Trial) -> bytes:
     return pictures.sheet([strips], pictures.input_titles(trial.feed.inputs[at], 4))
 
 
+def most_unlike(gaps: np.ndarray, spreads: np.ndarray) -> int:
+    """The row of (sequence, concept) gaps that is wide in every concept that varies at all."""
+    return int(np.log(gaps / (spreads + 1e-3) + 0.01).sum(1).argmax())
+
+
 def _swaps(
     trial: Trial, kinds: Sequence[ConceptKind], shown: list[int], example: Sequences
 ) -> bytes:
@@ -111,7 +116,7 @@ def _swaps(
     assert trial.codes is not None
     model, means = trial.model, trial.codes.nanmean(1).cpu().numpy()
     gaps = np.linalg.norm(means - np.nanmean(model.encode(example)[0], 0), axis=-1)
-    donor = trial.data[int((gaps / (means.std(0).mean(-1) + 1e-9))[:, shown].min(1).argmax())]
+    donor = trial.data[most_unlike(gaps[:, shown], means.std(0).mean(-1)[shown])]
     still = [a for a, concept in enumerate(kinds) if concept.kind != "moving"]
     swaps = {"still": still} if any(concept.kind == "still" for concept in kinds) else {}
     titles = concept_titles(model)

@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 
 from clap_pyro import Sequences, write_report
+from clap_pyro.analysis.clip_report import plus_minus
+from clap_pyro.analysis.report_concepts import most_unlike
 
 MARKUP = "<img src=x onerror=alert(1)>"
 
@@ -65,3 +67,13 @@ def test_chromium_opens_the_page_without_a_console_message(page, tmp_path):
 def test_one_short_sequence_is_enough(dot_model, dots, tmp_path, length):
     page = write_report(dot_model, tmp_path / "page.html", dots(1, length=length))
     assert ("SSE-1" in page.read_text(encoding="utf-8")) == (length == 2)
+
+
+def test_the_donor_differs_in_every_concept_that_can():
+    gaps = np.array([[0.0, 0, 0], [0, 3, 0.1], [0, 1, 1]])  # All sequences share the first concept.
+    assert most_unlike(gaps, gaps.std(0)) == 2
+
+
+def test_a_period_is_given_to_the_digits_of_its_margin():
+    assert plus_minus(1.7, 6.3e-5) == "1.700000 ± 0.000063"
+    assert plus_minus(365.2422, 12.0) == "365 ± 12"
