@@ -16,6 +16,7 @@ from torch.nn import functional as F
 from clap_pyro.laws.readable.series import LONG, Series
 
 _BLOCK = 24
+_AT_ONCE = 16  # blocks; more would leave the cache, and a long series would slow down
 _SHARED = math.inf
 
 
@@ -101,12 +102,14 @@ class Residuals(nn.Module):
         own, before = (points, 0) if points <= 2 * _BLOCK else (_BLOCK, _BLOCK)
         t = _blocks(series.t.movedim(-1, 0), own, before).movedim(0, -1)
         real = _blocks(series.mask.double(), own, before)
-        masked = self._correlations(t, slice(kernels)) * (real.unsqueeze(-1) * real.unsqueeze(-2))
         eye = torch.eye(own + before, dtype=t.dtype, device=t.device)
-        ratio = self.ratio[1:kinds].view(-1, 1, 1, 1, 1, 1)
-        factor = torch.linalg.cholesky_ex(masked[self.kernel[1:kinds]].mul_(ratio).add_(eye)).L
-        rows = torch.linalg.solve_triangular(factor, eye[before:], upper=False, left=False)
-        rows = torch.cat([eye[before:].expand_as(rows[:1]), rows]).movedim(0, 2)
+        ratio, parts = self.ratio[1:kinds].view(-1, 1, 1, 1, 1, 1), []
+        for at, seen in zip(t.split(_AT_ONCE, -3), real.split(_AT_ONCE, -2), strict=True):
+            masked = self._correlations(at, slice(kernels)) * seen[..., None] * seen[..., None, :]
+            factor = torch.linalg.cholesky_ex(masked[self.kernel[1:kinds]].mul_(ratio).add_(eye)).L
+            rows = torch.linalg.solve_triangular(factor, eye[before:], upper=False, left=False)
+            parts.append(torch.cat([eye[before:].expand_as(rows[:1]), rows]).movedim(0, 2))
+        rows = torch.cat(parts, 3)
         return Whitening(rows, -2 * rows.diagonal(before, -2, -1).log().sum((-1, -2)))
 
     def _correlations(self, t: Tensor, kernels: slice) -> Tensor:
@@ -132,7 +135,8 @@ class Whitening:
 
     def only(self, kinds: Tensor, concepts: Tensor | slice) -> "Whitening":
         concepts = concepts if self.rows.shape[1] > 1 else slice(None)
-        return Whitening(*(v[:, concepts][:, :, kinds] for v in (self.rows, self.log_det)))
+        chosen = kinds if len(kinds) < self.rows.shape[2] else slice(None)  # A slice is no copy.
+        return Whitening(*(v[:, concepts][:, :, chosen] for v in (self.rows, self.log_det)))
 
     def transposed(self, white: Tensor) -> Tensor:
         """The adjoint of the call, with its padding left on."""
