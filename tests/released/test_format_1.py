@@ -1,8 +1,5 @@
-"""The two promises, against fixtures that commit 479f803 wrote with ``make_fixtures.py``."""
+"""The runs and files that commit 479f803 wrote with ``make_fixtures.py``."""
 
-import json
-import pkgutil
-import re
 import runpy
 import shutil
 from pathlib import Path
@@ -11,12 +8,9 @@ import numpy as np
 import pytest
 
 import clap_pyro
-from clap_pyro.training import preset_names
 
 FIXTURES = Path(__file__).with_name("format-1")
 MAKER = runpy.run_path(str(Path(__file__).with_name("make_fixtures.py")))
-SURFACE = json.loads((FIXTURES / "surface.json").read_text())
-POSITIONAL = ("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD")
 
 
 @pytest.fixture(scope="module")
@@ -52,29 +46,3 @@ def test_released_sequence_files_open_whole(data):
         np.testing.assert_array_equal(read.inputs, made.inputs)
         np.testing.assert_allclose(read.factors, made.factors, atol=1e-4)
         assert (read.source, read.factor_names) == ("boba-1", made.factor_names)
-
-
-def test_released_names_keep_their_arguments():
-    for name, released in SURFACE["names"].items():
-        owner, _, member = name.rpartition(".") if "." in name.partition(":")[2] else (name, "", "")
-        value = pkgutil.resolve_name(owner)
-        if member:
-            assert hasattr(value, member), name
-            value = getattr(value, member)
-        now = MAKER["parameters"](value)
-        ordered = [p[0] for p in released if p[1] in POSITIONAL]
-        assert [p[0] for p in now if p[1] in POSITIONAL][: len(ordered)] == ordered, name
-        defaults = {p[0]: p[2] for p in now if not p[1].startswith("VAR")}
-        for argument, kind, default in released:
-            if not kind.startswith("VAR"):
-                found = defaults.pop(argument)
-                # An object's text holds its address or its fields, which may change.
-                assert default in (None, found) or re.search(r"0x|\w\(", default), (name, argument)
-        assert not released or None not in defaults.values(), f"{name} needs a new argument"
-
-
-def test_released_flags_and_presets_remain():
-    now = MAKER["flags"]()
-    for command, released in SURFACE["flags"].items():
-        assert set(released) <= set(now[command]), command
-    assert set(SURFACE["presets"]) <= set(preset_names())

@@ -82,7 +82,9 @@ def read_arrays(arrays: Arrays, options: ReadOptions, size: SizeRule) -> Found:
         inputs, factors = (
             a if a is None else a.reshape(length, -1)[rows] for a in (inputs, factors)
         )
-    elif count == 1 and (marks := [name for name in ignored if _may_mark_clips(arrays[name])]):
+    elif (
+        count == 1 and not is_ours and (marks := [n for n in ignored if _may_mark_clips(arrays[n])])
+    ):
         warn(
             f"Reading {length:,} frames as one sequence, and ignoring {some(marks)}. If they are "
             f"clips joined end to end, give --cut {marks[0]}, or --cut and a clip's length."
