@@ -24,6 +24,7 @@ from clap_pyro.runtime.trained import Data, TrainedModel
 
 if TYPE_CHECKING:
     from arviz import InferenceData
+    from xarray import DataTree
 
 _PARTICLES = 64
 
@@ -40,11 +41,12 @@ def law_posterior(
     warmup: int = 150,
     chains: int = 2,
     seed: int = 0,
-) -> "InferenceData":
+) -> "InferenceData | DataTree":
     """The posterior of one concept's law in one sequence, given its frames' mean concepts.
 
     Both methods start from the law's guide, and do not cross to a distant mode. Discrete sites are
     summed out, then drawn exactly; a law with its own evidence and guide keeps their likeliest.
+    The result is an ``InferenceData`` under ArviZ 0, and a ``DataTree`` under ArviZ 1.
 
     :param warmup: NUTS's tuning steps, or SVI's steps towards a full-rank Gaussian.
     """
@@ -72,11 +74,15 @@ def law_posterior(
     dims = dict.fromkeys(groups["posterior"], by_number)
     dims["z"] = ["frame", "dim"][: groups["observed_data"]["z"].ndim]
     frames = np.flatnonzero(sequences.observed[0])
-    result = arviz.from_dict(**groups, sample_stats=statistics, dims=dims, coords={"frame": frames})
+    if arviz.__version__.startswith("0."):
+        result = arviz.from_dict(**groups, **statistics, dims=dims, coords={"frame": frames})
+    else:
+        result = arviz.from_dict(groups | statistics, dims=dims, coords={"frame": frames})
     given = sequences.inputs is not None
     inputs = (own_inputs if given else model.domain.inputs_for)(sequences)[:, frames]
-    places = input_coordinates(inputs, "frame")
-    return result.assign_coords(places, groups=[name for name in groups if name != "posterior"])
+    for name in groups.keys() - {"posterior"}:
+        result[name].coords.update(input_coordinates(inputs, "frame"))
+    return result
 
 
 def _nuts(target: SequenceDensity, draws: int, warmup: int, chains: int) -> tuple[Tensor, Any]:
@@ -88,12 +94,12 @@ def _nuts(target: SequenceDensity, draws: int, warmup: int, chains: int) -> tupl
         mcmc.run()
         samples.append(mcmc.get_samples()["white"])
         diverging[chain, mcmc.diagnostics()["divergences"]["chain 0"]] = True
-    return torch.stack(samples), {"diverging": diverging}
+    return torch.stack(samples), {"sample_stats": {"diverging": diverging}}
 
 
-def _svi(target: SequenceDensity, draws: int, steps: int, chains: int) -> tuple[Tensor, None]:
+def _svi(target: SequenceDensity, draws: int, steps: int, chains: int) -> tuple[Tensor, Any]:
     if not target.size:
-        return target.mode.new_zeros(chains, draws, 0), None
+        return target.mode.new_zeros(chains, draws, 0), {}
 
     def model() -> None:
         flat = dist.Normal(target.mode.new_zeros(target.size), 1.0).to_event(1).mask(False)
@@ -106,4 +112,4 @@ def _svi(target: SequenceDensity, draws: int, steps: int, chains: int) -> tuple[
     svi = SVI(model, guide, optimizer, elbo)
     for _ in range(steps):
         svi.step()
-    return guide.get_posterior().sample((chains, draws)), None
+    return guide.get_posterior().sample((chains, draws)), {}

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.stats import norm
 
 import clap_pyro
 from clap_pyro import InputError, law_posterior, parse_laws
@@ -41,6 +42,29 @@ def test_a_conjugate_posterior_is_the_closed_form(model, dots, method):
     np.testing.assert_allclose(found.posterior["end"][0], draws.sum(0), atol=1e-6)
     np.testing.assert_allclose(found.observed_data["z"], z, atol=1e-6)
     np.testing.assert_array_equal(found.observed_data["input"], [1, 1.5, 2, 2.5])
+    assert hasattr(found, "sample_stats") == (method == "nuts")
+
+
+@pytest.mark.parametrize("size", [1, 2])
+def test_arviz_reads_the_posterior_whichever_its_version(quick_train, dots, tmp_path, size):
+    import arviz
+
+    config = {"model": {"concept_size": size}}
+    model = quick_train(dots(8), tmp_path, config, law=user_laws.Line, steps=1)
+    found = law_posterior(model, dots(1), 0, hide=[1, 4], method="svi", warmup=3, draws=20)
+    by_number = ("dim",) * (size > 1)
+    assert found.posterior["slope"].dims == ("chain", "draw", *by_number)
+    for group in (found.observed_data, found.posterior_predictive, found.log_likelihood):
+        assert group["z"].dims[-1 - len(by_number) :] == ("frame", *by_number)
+        np.testing.assert_array_equal(group["z"]["frame"], [0, 2, 3, 5])
+        np.testing.assert_array_equal(group["z"]["input"], [0, 1, 1.5, 2.5])
+    start = found.posterior["start"].values.reshape(2, 20, 1, size)
+    slope = found.posterior["slope"].values.reshape(2, 20, 1, size)
+    line = start + slope * model.domain.scaling.features(dots(1).inputs[[0, 2, 3, 5]])
+    expected = norm.logpdf(model.encode(dots(1))[0, [0, 2, 3, 5], 0], line, 0.3)
+    np.testing.assert_allclose(found.log_likelihood["z"], expected.squeeze(), atol=1e-4)
+    summary = arviz.summary(found, var_names=["slope"], kind="stats", round_to="none")
+    np.testing.assert_allclose(summary["mean"], slope.mean((0, 1, 2)), atol=1e-5)
 
 
 def test_discrete_sites_are_in_the_posterior(model, dots):
