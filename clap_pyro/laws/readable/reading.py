@@ -152,10 +152,11 @@ class _Candidates:
 
     def readings(self, outliers: Tensor) -> list[list[Reading]]:
         names = sorted({form.name for form, _ in self.forms})
-        labels = torch.tensor([names.index(form.name) for form, _ in self.forms])
+        device = self.logits.device
+        labels = torch.tensor([names.index(form.name) for form, _ in self.forms], device=device)
         labels = labels.expand_as(self.logits)
         if "none" in names:  # A curve that explains little names nothing, however likely it is.
-            varying = torch.tensor([form.name != "constant" for form, _ in self.forms])
+            varying = torch.tensor([f.name != "constant" for f, _ in self.forms], device=device)
             labels = labels.masked_fill(
                 varying & (self.unexplained > _NONE_ABOVE), names.index("none")
             )
