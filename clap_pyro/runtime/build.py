@@ -78,7 +78,7 @@ def resolved(config: ModelConfig, allowed: Allowed = ()) -> ModelConfig:
         tables[kind.table][name] = given
     for kind in KINDS:
         for name in getattr(config, kind.table):
-            if ":" not in name and name not in kind.built_in:
+            if ":" not in name and not all(t.strip() in kind.built_in for t in name.split("+")):
                 raise InputError(f"Unknown key model.{kind.table}.{name}. Use {kind.choices}.")
     return config.model_copy(update={"concepts": len(config.concept_laws), **tables})
 
