@@ -1,3 +1,4 @@
+import runpy
 import shutil
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import clap_pyro
 from clap_pyro.cli import main
 
 RELEASED = Path(__file__).parents[1] / "released" / "format-1"
+StandInCard = runpy.run_path(str(Path(__file__).with_name("standin.py")))["StandInCard"]
 
 
 @pytest.fixture(scope="session")
@@ -37,3 +39,9 @@ def command(capsys, tmp_path, monkeypatch, balls):
         return messages
 
     return run
+
+
+@pytest.fixture
+def card(monkeypatch):
+    """Within ``with card``, "cuda" works, and what a real card would refuse fails the test."""
+    return StandInCard(monkeypatch)
