@@ -1,6 +1,6 @@
 BIN := .venv/bin
 
-.PHONY: demo test lint docs install install-extras
+.PHONY: demo test lint docs versions install install-extras
 
 demo: install
 	$(BIN)/python examples/demo.py
@@ -16,6 +16,9 @@ lint: install-extras
 docs: install-extras
 	$(BIN)/python -m sphinx --fail-on-warning --fresh-env --quiet docs build/docs
 	@echo "Open build/docs/index.html"
+
+versions:
+	@sh .ci/versions $(ONLY)
 
 install:
 	@sh .ci/install

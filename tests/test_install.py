@@ -4,9 +4,11 @@ import os
 import shutil
 import subprocess
 import sys
+from configparser import ConfigParser
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 ROOT = Path(__file__).parents[1]
 PYTHON = """#!/bin/sh
@@ -84,3 +86,44 @@ def test_too_old_a_python_is_refused_and_its_venv_does_not_stick(install, tmp_pa
     assert done.returncode == 1 and "PYTHON=" in done.stderr and not asked
     done, asked = install()
     assert done.returncode == 0 and "Replacing .venv" in done.stdout and asked
+
+
+UV = """#!/bin/sh
+for last; do :; done
+case "$*" in
+    venv*) mkdir -p "$last/bin"; cp "$(dirname "$0")/venv-python" "$last/bin/python"
+        echo "$*" >"$last/made" ;;
+    "pip install"*) cp "$7" "$5/constraints"; ! grep -q "python3.30" "$5/made" ;;
+esac
+"""
+VENV_PYTHON = """#!/bin/sh
+[ "$1" = --version ] && exit
+ls >"$(dirname "$0")/../beside"
+case $0 in */"$FAILS"/bin/*) exit 1 ;; esac
+"""
+
+
+@pytest.mark.parametrize("fails", ["none", "lowest", "newest"])
+def test_versions_takes_the_declared_bounds_and_the_newest_python_that_installs(tmp_path, fails):
+    program(tmp_path / "bin/uv", UV)
+    program(tmp_path / "bin/venv-python", VENV_PYTHON)
+    for minor in (28, 29, 30):
+        program(tmp_path / f"bin/python3.{minor}", "#!/bin/sh")
+    path = f"{tmp_path / 'bin'}:{os.environ['PATH']}"
+    environment = {"PATH": path, "KEEP": str(tmp_path), "FAILS": fails}
+    done = subprocess.run(["sh", ROOT / ".ci/versions"], env=environment, capture_output=True)
+    assert done.returncode == (fails != "none")
+    assert "python3.29" in (tmp_path / "newest/made").read_text()
+    assert (tmp_path / "newest/constraints").read_text() == ""
+    beside = (tmp_path / "newest/beside").read_text().split()
+    assert "tests" in beside and "clap_pyro" not in beside
+
+    config = ConfigParser()
+    config.read(ROOT / "setup.cfg")
+    lists = [config["options"]["install_requires"], *config["options.extras_require"].values()]
+    declared = map(Requirement, filter(None, "\n".join(lists).splitlines()))
+    bounds = {
+        f"{each.name}=={next(s.version for s in each.specifier if s.operator == '>=')}"
+        for each in declared
+    }
+    assert set((tmp_path / "lowest/constraints").read_text().split()) == bounds
