@@ -9,9 +9,10 @@ import torch
 from pyro import poutine
 from pyro.nn import PyroModule
 from torch import Tensor, nn
+from torch.distributions import Distribution, Transform
 from torch.distributions.constraints import Constraint
 
-from clap_pyro.laws.base import RandomFunction, mistake
+from clap_pyro.laws.base import Points, RandomFunction, mistake
 
 
 class OwnedParams(nn.Module):
@@ -34,6 +35,25 @@ def _key(name: str) -> str:
     return f"param:{name.replace('.', ':')}"
 
 
+def _device_of(given: Points | Tensor) -> torch.device:
+    return (given.x if isinstance(given, Points) else given).device
+
+
+def _move_priors(module: PyroModule, device: torch.device) -> None:
+    """``Module.to`` leaves behind the tensors of a prior that was given to ``PyroSample``."""
+    parts: list[Any] = list(module._pyro_samples.values())
+    seen = set()  # A transform and its inverse hold each other.
+    while parts:
+        part = parts.pop()
+        if isinstance(part, list | tuple):
+            parts += part
+        elif isinstance(part, Distribution | Transform) and id(part) not in seen:
+            seen.add(id(part))
+            fields = vars(part)
+            fields.update({k: v.to(device) for k, v in fields.items() if isinstance(v, Tensor)})
+            parts += fields.values()
+
+
 class Caller:
     """Calls a law's methods with a param store of the law's own, which no handler sees."""
 
@@ -52,6 +72,7 @@ class Caller:
             for module in list(self.law.modules()):
                 if isinstance(module, PyroModule):
                     stack.enter_context(module._pyro_context)
+                    _move_priors(module, _device_of(arguments[-1]))
             return getattr(self.law, method)(*arguments)
 
     @contextmanager

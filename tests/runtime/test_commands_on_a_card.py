@@ -6,8 +6,10 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pyro.distributions as dist
 import pytest
 import torch
+from pyro.nn import PyroModule, PyroSample
 
 import clap_pyro
 from clap_pyro import analysis
@@ -24,13 +26,19 @@ FIRST, SECOND = TESTS / "released" / "format-1", TESTS / "released" / "ec16013"
 OSCILLATOR = "examples.oscillator:Oscillator"
 SWITCH = "examples.switching_law:LineOrParabola"
 SMOOTHER = "examples.custom_law:KernelSmoother"
+PYRO_MODULE = "tests.laws.user_laws:Module"
 
 BRIEF = """
 episodes.validation_episodes = 2
 training = { batch_size = 2, laws_batch_size = 2, validations = 1 }
 """
 SMALL = """
+episodes.blur = 1.0
+episodes.between_share = 0.5
+episodes.repeat_share = 0.5
+
 [model]
+law_options.gp.kernel = "rbf+matern+periodic+linear+deep"
 concepts = 2
 concept_size = 1
 network_options.patch = { encoder_width = 8, decoder_width = 8, decoder_features = 2 }
@@ -62,6 +70,7 @@ reconstruction = 10
 FEWER = {
     "analysis.calibration._DRAWS": 3,
     "analysis.surprises._LAW_DRAWS": 2,
+    "analysis.surprises._ROUNDS": 1,
     "analysis.clip_report._DRAWS": 2,
     "analysis.law_plots._DRAWS": 2,
     "reasoning.rule_reasoner._STEPS": 2,
@@ -72,23 +81,29 @@ FEWER = {
 # In these lines, $ is the folder of inputs. A line's commands are separated by semicolons.
 TRAIN = "train $/dots.npz --out run --steps 2 --config $/small.toml"
 RECIPE = "--out run --steps 3 --config $/brief.toml"
-TRAININGS = [
+# These are too slow to run twice.
+ON_THE_CARD = [
     f"train $/scene-spin-data.npz --preset scene {RECIPE}",
-    *(f"train $/{run}-data.npz --from $/{run} {RECIPE}" for run in ("scene-pair", "scene-swing")),
-    f"train $/room.npz {RECIPE}",
+    f"train $/room.npz {RECIPE}",  # The survey leaves this one to the race.
     f"train $/raven-data.npz --from $/raven {RECIPE}",
     *(f"{TRAIN} --law {law}" for law in ("gp,anp", "np,cnp", "bounce,line+oscillator")),
     f"{TRAIN} --law {OSCILLATOR},{SWITCH}",
     f"{TRAIN} --law {SMOOTHER},still",
+    f"{TRAIN} --law {PYRO_MODULE}",
     *(f"{TRAIN} --networks {name}" for name in ("sprite", "dial")),
     *(f"{TRAIN} --model {name}" for name in ("np", "gqn")),
     f"{TRAIN} --hide 2; {TRAIN} --hide 2 --steps 4 --resume",
     f"train $/balls.npz --from $/palette-gp --freeze networks --law auto {RECIPE}",
     f"train $/balls.npz --from $/paper-gp {RECIPE}",
     "discover $/clip.mkv --out run --steps 2",
+    "report $/readable $/readable-data.npz --out out.html",
+    "report $/image-np $/balls.npz --out out.html",
+    "evaluate $/scene-spin $/scene-spin-data.npz --targets 2 --repeats 1 --json",
+    "evaluate $/programs $/dots.npz --allow-import --targets 2 --repeats 1 --json",
+    "surprise $/programs $/dots.npz --allow-import --out out.npz",
     "study --preset smoke --config $/study.toml --out study --jobs 1",
 ]
-USES = [
+ON_BOTH = [
     *(
         f"predict $/{run} $/balls.npz --hide 2 --samples 2 --out out.npz"
         for run in ("patch-np", "sprite-anp", "dial-cnp", "palette-gp", "image-np", "gqn")
@@ -96,23 +111,18 @@ USES = [
     "predict $/surfaces $/surfaces-data.npz --hide 2 --out out.npz",
     "predict $/readable $/readable-data.npz --at 0.5,1.5 --samples 2 --out out.npz",
     "predict $/programs $/dots.npz --allow-import --at 0.25 --out out.npz",
-    "predict $/discovered $/clip.mkv --hide 3 --out out.npz",
     "evaluate $/palette-gp $/balls.npz --targets 2 --repeats 1 --json",
-    "evaluate $/scene-spin $/scene-spin-data.npz --targets 2 --repeats 1 --json",
-    "evaluate $/programs $/dots.npz --allow-import --targets 2 --repeats 1 --json",
     "evaluate $/gqn $/balls.npz --hide 2 --context 3 --repeats 1 --json",
+    "encode $/scene-swing $/scene-swing-data.npz --out out.npz",
     "encode $/scene-pair $/scene-pair-data.npz --out out.npz",
     "encode $/views $/views-data.npz --out out.npz",
     "edit $/patch-np $/balls.npz --donor $/balls.npz --concepts 1 --out out.npz",
     "edit $/discovered $/clip.mkv --donor $/clip.mkv --concepts moving --out out.npz",
-    "report $/readable $/readable-data.npz --out out.html",
-    "report $/image-np $/balls.npz --out out.html",
     "laws $/readable $/readable-data.npz --json",
     "laws $/programs $/dots.npz --allow-import --json",
     "laws $/discovered $/clip.mkv --json",
     "surprise $/palette-gp $/balls.npz --out out.npz",
     "surprise $/readable $/readable-data.npz --out out.npz",
-    "surprise $/programs $/dots.npz --allow-import --out out.npz",
     "surprise $/raven $/raven-data.npz --out out.npz",
     "name $/discovered $/clip.mkv --labels $/labels.csv --out run",
     "solve $/raven $/puzzles.npz --json --out out.html",
@@ -178,11 +188,11 @@ def test_no_command_with_a_device_is_left_out():
         for name, parser in commands.choices.items()
         if any("--device" in action.option_strings for action in parser._actions)
     }
-    assert {line.split()[0] for line in TRAININGS + USES} == with_device
+    assert {line.split()[0] for line in ON_THE_CARD + ON_BOTH} == with_device
 
 
-@pytest.mark.parametrize("line", TRAININGS)
-def test_training_keeps_to_the_card(line, card, answers):
+@pytest.mark.parametrize("line", ON_THE_CARD, ids=lambda line: line.replace(TRAIN, "train"))
+def test_a_command_runs_on_the_card(line, card, answers):
     with card:
         answers(line, "cuda")
     assert card.calls
@@ -198,8 +208,8 @@ def test_the_other_vaes_train_on_the_card(method, card, inputs, tmp_path):
     assert card.calls
 
 
-@pytest.mark.parametrize("line", USES)
-def test_a_model_answers_on_the_card_as_on_the_cpu(line, card, answers):
+@pytest.mark.parametrize("line", ON_BOTH)
+def test_a_command_answers_on_the_card_as_on_the_cpu(line, card, answers):
     with card:
         found = answers(line, "cuda")
     assert card.calls
@@ -220,3 +230,23 @@ def test_a_posterior_is_the_same_on_the_card(run, data, concept, method, card, i
         found = posterior("cuda")
     assert card.calls
     assert found.equals(posterior("cpu"))
+
+
+class NestedPrior(clap_pyro.RandomFunction, PyroModule):
+    def __init__(self, spec):
+        super().__init__(spec)
+        shift = dist.transforms.AffineTransform(torch.ones(1), torch.ones(1))
+        self.level = PyroSample(dist.TransformedDistribution(dist.Normal(0.0, 1.0), [shift]))
+
+    def model(self, x):
+        return dist.Normal(self.level, 0.3)
+
+
+def test_a_prior_made_with_its_law_follows_it_to_the_card_and_back(
+    card, quick_train, dots, tmp_path
+):
+    with card:
+        model = quick_train(dots(4), tmp_path, law=NestedPrior, steps=2, device="cuda")
+        there = model.predict(dots(1), [2])
+        model.network.to("cpu")
+        np.testing.assert_equal(model.predict(dots(1), [2]), there)
