@@ -2,8 +2,10 @@ import os
 import subprocess
 import sys
 import warnings
+from fractions import Fraction
 from pathlib import Path
 
+import av
 import numpy as np
 import pyro
 import pytest
@@ -99,6 +101,44 @@ def make_episode():
         )
 
     return make
+
+
+@pytest.fixture(scope="session")
+def write_video():
+    def write(
+        path,
+        frames,
+        milliseconds=None,
+        codec="ffv1",
+        pixel_format="bgr0",
+        *,
+        rate=25,
+        form=None,
+        tags=(),
+        aspect=None,
+        muxing=None,
+        **coding,
+    ):
+        """``frames`` are RGB, or else already in the ``pixel_format``."""
+        given = "rgb24" if frames.dtype == np.uint8 else pixel_format
+        muxing = {"movflags": "use_metadata_tags"} if tags else muxing
+        with av.open(str(path), "w", form, container_options=muxing) as container:
+            container.metadata.update(tags)
+            stream = container.add_stream(codec, rate=rate, options=coding)
+            coder = stream.codec_context
+            coder.height, coder.width, coder.pix_fmt = *frames.shape[1:3], pixel_format
+            if milliseconds is not None:
+                coder.time_base = Fraction(1, 1000)
+            if aspect:
+                coder.sample_aspect_ratio = aspect
+            for index, pixels in enumerate(frames):
+                frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), given)
+                frame.pts = index if milliseconds is None else milliseconds[index]
+                container.mux(stream.encode(frame))
+            container.mux(stream.encode())
+        return path
+
+    return write
 
 
 @pytest.fixture(scope="session")

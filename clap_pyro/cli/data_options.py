@@ -24,7 +24,13 @@ def add_data_options(parser: argparse.ArgumentParser) -> None:
         help="the values of black and white",
     )
     switch = argparse.BooleanOptionalAction
-    add("--seconds", action=switch, help="inputs are a video's or GIF's own timestamps")
+    add("--seconds", action=switch, help="inputs are a video's, GIF's or TIFF's own times")
+    add(
+        "--fps",
+        metavar="F",
+        type=float,
+        help="frames were taken F a second, whatever the file says",
+    )
     add("--start", metavar="S", type=float, help="read a video from this second on")
     add("--end", metavar="S", type=float, help="and stop before this one")
     table = group.add_mutually_exclusive_group()

@@ -59,6 +59,7 @@ def inspect_data(
         "channels": data.shape[4],
         "order": account.order,
         "inputs": account.source_of_inputs(data),
+        "input_unit": data.input_unit,
         "input_ranges": [] if inputs is None else np.c_[inputs.min(0), inputs.max(0)].tolist(),
         "factors": list(data.factor_names),
         "names": [str(name.folder / name.stem) for name in account.names],

@@ -17,6 +17,9 @@ from clap_pyro.files import PathLike
 
 logger = logging.getLogger(__name__)
 
+FRAMES = "frames"
+"""The unit of the frame index."""
+
 
 class Sequences:
     """S sequences of N frames each, in memory or fetched on demand.
@@ -30,6 +33,8 @@ class Sequences:
     :param factor_names: K names, or none.
     :param source: the name of the built-in generator that made the data.
     :param lengths: (S,). Frames from ``lengths[s]`` on are padding, not missing frames.
+    :param input_unit: such as "s" or "min", for tables and charts to name. Without inputs it is
+        "frames".
     """
 
     def __init__(
@@ -41,6 +46,7 @@ class Sequences:
         factor_names: Sequence[str] = (),
         source: str | None = None,
         lengths: ArrayLike | None = None,
+        input_unit: str = "",
     ) -> None:
         images = validation.as_images(images)
         grid = images.shape[:2]
@@ -51,6 +57,9 @@ class Sequences:
             self.inputs, self.lengths = validation.without_nan(
                 self.inputs, self.lengths, self.observed
             )
+        self.input_unit = FRAMES if inputs is None else input_unit
+        self.native_sizes = np.tile(images.shape[2:4], (grid[0], 1))
+        """(S, 2): each sequence's height and width before any resizing."""
         self.factor_names = tuple(str(name) for name in factor_names)
         self.factors = validation.as_factors(factors, self.factor_names, grid)
         self.source = source
@@ -87,6 +96,7 @@ class Sequences:
             observed=self.observed[index],
             factors=None if self.factors is None else self.factors[index],
             lengths=self.lengths[index],
+            native_sizes=self.native_sizes[index],
         )
 
     def frames(self, sequence_idx: ArrayLike, frame_idx: ArrayLike) -> np.ndarray:
@@ -120,6 +130,16 @@ class Sequences:
                 f"--hide leaves sequence {empty[0]} with no observed frame. Hide fewer frames."
             )
         return self._with(observed=observed)
+
+    def with_inputs(self, inputs: ArrayLike, unit: str = "") -> "Sequences":
+        """A copy with these inputs, which are kept once if all sequences share them."""
+        values = validation.as_inputs(inputs, self.shape[:2])
+        assert values is not None
+        if values.ndim == 3:
+            longest = values[self.lengths.argmax()]
+            values = longest if ((values == longest) | np.isnan(values)).all() else values
+        values, lengths = validation.without_nan(values, self.lengths, self.observed)
+        return self._with(inputs=values, lengths=lengths, input_unit=unit)
 
     def resized(self, size: Sequence[int], channels: int | None = None) -> "Sequences":
         """These sequences area-averaged to ``size`` (H, W), with 1 or 3 ``channels`` if given."""

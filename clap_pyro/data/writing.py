@@ -31,6 +31,7 @@ def _small_arrays(data: "Sequences") -> dict[str, np.ndarray]:
     values = {
         "format_version": FORMAT_VERSION,
         "inputs": data.inputs,
+        "input_unit": data.input_unit if data.inputs is not None and data.input_unit else None,
         "observed": data.observed,
         "lengths": data.lengths if (data.lengths < data.shape[1]).any() else None,
         "factors": data.factors,

@@ -48,6 +48,10 @@ class Reading(Section):
         saved = _OPTIONS.validate_python(self.flags)
         if not resuming:
             saved = replace(saved, start=None, end=None, csv=False if saved.csv is False else None)
+        if given.fps:
+            saved = replace(saved, seconds=None, csv=None, csv_columns=())
+        elif given.csv or given.csv_columns or given.seconds is not None:
+            saved = replace(saved, fps=None)
         options = replace(saved, **_given(given))
         if _form(data, options) != self.form:
             return given
@@ -80,7 +84,7 @@ def _form(data: object, options: ReadOptions) -> str | None:
             array = arrays[key := find_key(arrays, options.key)]
             origin = "sequence file" if "format_version" in arrays else path.suffix.lower()
             return f"{origin} '{key}', {len(array.shape)} axes of {array.dtype.name}"
-        media = [file for file in _files(path) or [path] if file.suffix.lower() in clips.SUFFIXES]
+        media = clips.media_among(_files(path) or [path])
         # The largest file is no mask or thumbnail.
         for largest in sorted(media, key=os.path.getsize)[-1:]:
             clip = clips.open_clips(largest, options)[0]

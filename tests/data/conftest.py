@@ -27,6 +27,18 @@ def rgb():
 
 
 @pytest.fixture
+def ramp():
+    """Sixty flat frames, of which frame n has the grey 4n, so that a frame says which it is."""
+    return np.broadcast_to(4 * np.arange(60, dtype=np.uint8)[:, None, None, None], (60, 32, 48, 3))
+
+
+@pytest.fixture
+def numbers():
+    """Which frames of ``ramp`` were read."""
+    return lambda data: np.rint(data.to_array()[0].mean((1, 2, 3)) / 4).astype(int).tolist()
+
+
+@pytest.fixture
 def write_folder(tmp_path):
     def write(images, pattern="s{s}_frame{n}.png", to_image=Image.fromarray, first=0):
         root = tmp_path / "frames"

@@ -1,28 +1,11 @@
 import tracemalloc
-from fractions import Fraction
 
-import av
 import numpy as np
 import pytest
 from PIL import Image
 
 from clap_pyro.data import ReadOptions, read
 from clap_pyro.errors import InputError
-
-
-def write_video(path, frames, milliseconds=None, codec="ffv1", pixel_format="bgr0"):
-    with av.open(path, "w") as container:
-        stream = container.add_stream(codec, rate=25)
-        stream.height, stream.width = frames.shape[1:3]
-        stream.pix_fmt = pixel_format
-        if milliseconds is not None:
-            stream.codec_context.time_base = Fraction(1, 1000)
-        for index, pixels in enumerate(frames):
-            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels))
-            frame.pts = index if milliseconds is None else milliseconds[index]
-            container.mux(stream.encode(frame))
-        container.mux(stream.encode())
-    return path
 
 
 @pytest.mark.parametrize(
@@ -33,7 +16,9 @@ def write_video(path, frames, milliseconds=None, codec="ffv1", pixel_format="bgr
         ("a.MP4", "libx264", "yuv420p", 4),
     ],
 )
-def test_a_video_reads_whole_or_not_at_all(tmp_path, name, codec, pixel_format, tolerance):
+def test_a_video_reads_whole_or_not_at_all(
+    write_video, tmp_path, name, codec, pixel_format, tolerance
+):
     colours = np.linspace([20, 200, 90], [220, 40, 120], 60).astype(np.uint8)
     frames = np.broadcast_to(colours[:, None, None], (60, 32, 48, 3))
     path = write_video(tmp_path / name, frames, None, codec, pixel_format)
@@ -45,7 +30,7 @@ def test_a_video_reads_whole_or_not_at_all(tmp_path, name, codec, pixel_format, 
         read(path)
 
 
-def test_an_uneven_rate_gives_the_frames_that_are_there(tmp_path, rgb):
+def test_an_uneven_rate_gives_the_frames_that_are_there(write_video, tmp_path, rgb):
     times = np.array([0, 100, 120, 140, 440, 500, 9000, 15000, 15040, 21000, 21500])
     path = write_video(tmp_path / "a.mkv", rgb[0], times.tolist())
     assert np.array_equal(read(path).images, rgb[:1])
@@ -57,7 +42,7 @@ def test_an_uneven_rate_gives_the_frames_that_are_there(tmp_path, rgb):
         read(path, ReadOptions(start=30))
 
 
-def test_each_clip_of_a_folder_has_its_own_seconds(tmp_path, rgb):
+def test_each_clip_of_a_folder_has_its_own_seconds(write_video, tmp_path, rgb):
     write_video(tmp_path / "a.mkv", rgb[0, :4])
     first, *rest = map(Image.fromarray, rgb[1, :3])
     first.save(tmp_path / "b.gif", save_all=True, append_images=rest, duration=[50, 200, 10])
@@ -65,7 +50,7 @@ def test_each_clip_of_a_folder_has_its_own_seconds(tmp_path, rgb):
     assert data.inputs[data.observed].ravel().tolist() == [0, 0.04, 0.08, 0.12, 0, 0.05, 0.25]
 
 
-def test_frames_are_reduced_as_they_come_and_may_stay_on_disk(tmp_path):
+def test_frames_are_reduced_as_they_come_and_may_stay_on_disk(write_video, tmp_path):
     frames = np.broadcast_to(
         np.arange(100, dtype=np.uint8)[:, None, None, None], (100, 240, 320, 3)
     )

@@ -20,6 +20,7 @@ class Recipe:
     info: GeneratorInfo
     inputs: np.ndarray
     sample: Callable[..., np.ndarray]
+    input_unit: str = ""
 
 
 def _balls(count: int, colors: range = balls.SEEN_COLORS, square: bool = False) -> Recipe:
@@ -31,7 +32,7 @@ def _balls(count: int, colors: range = balls.SEEN_COLORS, square: bool = False) 
         frame_shape=(balls.SIDE, balls.SIDE, 3),
         _draw=partial(balls.draw, square=square),
     )
-    return Recipe(info, balls.TIMES, partial(balls.sample, balls=count, colors=colors))
+    return Recipe(info, balls.TIMES, partial(balls.sample, balls=count, colors=colors), "s")
 
 
 def _matrix(paint: Callable[..., None], *attributes: Attribute) -> Recipe:

@@ -95,9 +95,8 @@ def _make(name: str, count: int, seed: int, stream: str, **options: bool) -> Seq
 
 def _assemble(name: str, images: np.ndarray, factors: np.ndarray) -> Sequences:
     recipe = RECIPES[name]
-    return Sequences(
-        images, recipe.inputs, factors=factors, factor_names=recipe.info.factor_names, source=name
-    )
+    names, unit = recipe.info.factor_names, recipe.input_unit
+    return Sequences(images, recipe.inputs, None, factors, names, name, input_unit=unit)
 
 
 def _room(split: str, count: int | None, seed: int) -> Sequences:

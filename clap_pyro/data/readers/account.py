@@ -25,6 +25,9 @@ class Account:
     names: tuple[SequenceName, ...] = ()
     first_number: int | None = None  # in frame 0's file name, where names count frames
     size: tuple[int, ...] = ()  # the frames' own, before any resizing
+    sizes: list[tuple[int, ...]] = field(default_factory=list)  # the same, where each has its own
+    stretches: list[tuple[int, int]] = field(default_factory=list)
+    """For each trimmed clip, how many of its file's frames were skipped, and how many counted."""
 
     def source_of_inputs(self, data: Sequences) -> str:
         return "the frame index" if data.inputs is None else self.inputs
@@ -37,6 +40,7 @@ class Account:
             + (f" ({missing:,} missing)" if missing else "")
             + f", {self.size[0]} × {self.size[1]} {'grey' if data.shape[4] == 1 else 'RGB'}"
             + f"; order: {self.order}; inputs: {self.source_of_inputs(data)}"
+            + (f", in {data.input_unit}" if data.inputs is not None and data.input_unit else "")
             + (f"; ignored: {some(self.ignored)}" if self.ignored else "")
         )
 

@@ -27,7 +27,7 @@ from clap_pyro.errors import InputError, warn
 Arrays = Mapping[str, StoredArray]
 
 _AUTHORS_KEYS = ("video", "panel", "image")
-_SIDE_KEYS = ("inputs", "observed", "lengths", "factors", "factor_names", "source")
+_SIDE_KEYS = ("inputs", "observed", "lengths", "factors", "factor_names", "source", "input_unit")
 
 
 def read_arrays(arrays: Arrays, options: ReadOptions, size: SizeRule) -> Found:
@@ -90,7 +90,8 @@ def read_arrays(arrays: Arrays, options: ReadOptions, size: SizeRule) -> Found:
             f"clips joined end to end, give --cut {marks[0]}, or --cut and a clip's length."
         )
     source = str(values["source"]) if is_ours and "source" in values else None
-    data = Sequences(images, inputs, observed, factors, names, source, lengths)
+    unit = "s" if "inputs" not in values and key == "video" else str(values.get("input_unit", ""))
+    data = Sequences(images, inputs, observed, factors, names, source, lengths, unit)
     return data, Account(f"axes {layout} of '{key}'", ignored=ignored)
 
 

@@ -36,6 +36,12 @@ def is_unit(cell: str) -> bool:
     return bool(re.fullmatch(rf"{_UNIT}|[(\[]\D*[)\]]", cell))
 
 
+def unit_of(column: list[str]) -> str:
+    """The unit that follows its numbers, as in '5 min'."""
+    matches = (_NUMBER.fullmatch(_plain(cell)) for cell in column)
+    return next((match["unit"] for match in matches if match and match["unit"]), "")
+
+
 def whole_number(cell: str) -> int | None:
     try:
         value = float(cell.replace(",", "."))

@@ -3,7 +3,9 @@
 import math
 import tempfile
 import weakref
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from statistics import mode
 
@@ -12,47 +14,71 @@ import numpy as np
 from clap_pyro.data import pixels, stores
 from clap_pyro.data.readers import pictures, tiff, video
 from clap_pyro.data.readers.account import Account, Found
+from clap_pyro.data.readers.failures import damaged, naming
 from clap_pyro.data.readers.options import ReadOptions, SizeRule, wanted_size
 from clap_pyro.data.readers.pictures import Clip, open_picture
 from clap_pyro.data.sequences import Sequences, log_resizing
 from clap_pyro.errors import InputError
 
-SUFFIXES = pictures.SUFFIXES | video.SUFFIXES
+_SUFFIXES = pictures.SUFFIXES | video.SUFFIXES | {".apng"}
+_TRIED = 3  # files of an unknown suffix, before the rest of them are passed over
 
 
 def open_clips(path: Path, options: ReadOptions) -> list[Clip]:
-    if path.suffix.lower() in video.SUFFIXES:
-        return [video.open_video(path, options)]
-    with path.open("rb") as file:
-        is_tiff = file.read(2) in (b"II", b"MM")
-    return tiff.open_tiff(path, options.layout) if is_tiff else [open_picture(path, options)]
+    """By the file's content, whatever its suffix."""
+    if tiff.is_tiff(path):
+        return tiff.open_tiff(path, options.layout)
+    is_named_so = path.suffix.lower() in pictures.SUFFIXES
+    if pictures.is_picture(path):
+        clip = open_picture(path, options)
+        # Motion JPEG is a row of pictures, and starts as one of them does.
+        if is_named_so or not clip.is_still or not video.is_video(path):
+            return [clip]
+    elif is_named_so and not video.is_video(path):
+        with naming(path):
+            raise damaged("it does not start as a picture does")
+    return [video.open_video(path, options)]
+
+
+def media_among(files: Sequence[Path]) -> list[Path]:
+    """The pictures, and the videos under any suffix."""
+    others = defaultdict(list)
+    for file in files:
+        if file.suffix.lower() not in _SUFFIXES and file.is_file():
+            others[file.suffix.lower()].append(file)
+    promising = [group for group in others.values() if any(map(video.is_video, group[:_TRIED]))]
+    videos = {file for group in promising for file in group if video.is_video(file)}
+    return [file for file in files if file.suffix.lower() in _SUFFIXES or file in videos]
 
 
 def read_clips(rows: Sequence[dict[int, Clip]], options: ReadOptions, size: SizeRule) -> Found:
     """A sequence from each row, which gives its clips by the index of their first frame."""
     firsts = [next(iter(row.values())) for row in rows]
-    natives = [_first_frame(clip).shape[:2] for clip in firsts]
-    spool = _Spool(wanted_size(size, mode(natives) if firsts[0].is_still else natives[0]))
-    for native in dict.fromkeys(natives):
-        log_resizing(native, spool.size)
-    # One black and white for all deep pictures, so that they stay comparable.
-    deep_range = options.pixel_range
-    if deep := [clip for row in rows for clip in row.values() if clip.is_deep]:
-        scanned = (frame[..., :3] for clip in deep for _, frame in clip.frames())
-        deep_range = pixels.find_range(_first_frame(deep[0]).dtype, scanned, deep_range)
-    seconds = []
+    usual = mode(_first_frame(clip).shape[:2] for clip in firsts) if firsts[0].is_still else None
+    deep_range = _deep_range([clip for row in rows for clip in row.values()], options)
+    account = Account("as in the file", _source_of_times(firsts))
+    spool, seconds, wanted = _Spool(), [], (0, 0)
     for sequence, row in enumerate(rows):
         for start, clip in row.items():
             ends = (deep_range if clip.is_deep else options.pixel_range) or (0, 255)
-            for index, (second, frame) in enumerate(clip.frames(), start):
+            stretch = _Stretch(clip, options)
+            for index, (second, frame) in enumerate(stretch, start):
                 pixels.check_limits(index + 1, 1, 1)
-                if frame.shape[:2] != natives[sequence]:
+                if not account.sizes:
+                    wanted = wanted_size(size, usual or frame.shape[:2])
+                if len(account.sizes) == sequence:
+                    account.sizes.append(frame.shape[:2])
+                if frame.shape[:2] != account.sizes[sequence]:
                     raise InputError(
                         f"{clip.path} has a frame of {frame.shape[:2]}, but its sequence began "
-                        f"with {natives[sequence]} in {firsts[sequence].path}. Use one size."
+                        f"with {account.sizes[sequence]} in {firsts[sequence].path}. Use one size."
                     )
-                spool.add(sequence, index, pixels.standardise(frame[None], ends, spool.size)[0])
+                spool.add(sequence, index, pixels.standardise(frame[None], ends, wanted)[0])
                 seconds.append(second)
+        if options.is_trimmed and not clip.is_still:
+            account.stretches.append((stretch.skipped, stretch.counted))
+    for native in dict.fromkeys(account.sizes):
+        log_resizing(native, wanted)
 
     observed = np.zeros(spool.shape[:2], bool)
     observed[tuple(np.transpose(list(spool.places)))] = True
@@ -61,25 +87,69 @@ def read_clips(rows: Sequence[dict[int, Clip]], options: ReadOptions, size: Size
     if options.seconds and None not in seconds:
         inputs = np.full((*observed.shape, 1), np.nan)
         inputs[observed, 0] = seconds
-        inputs.sort(axis=1)  # an AVI file stamps its frames in the order of decoding
         inputs = inputs[0] if len(rows) == 1 else inputs
     stays = options.streams(math.prod(spool.shape))
     images = spool if stays else stores.materialise(spool, observed)
-    data = Sequences(images, inputs, observed, lengths=lengths)
-    return data, Account("as in the file", "its timestamps, in seconds")
+    return Sequences(images, inputs, observed, lengths=lengths, input_unit="s"), account
+
+
+@dataclass
+class _Stretch:
+    """A clip's frames from --start to --end, each with its true second if the file keeps time."""
+
+    clip: Clip
+    options: ReadOptions
+    skipped: int = 0
+    counted: int = 0
+
+    def __iter__(self) -> Iterator[tuple[float | None, np.ndarray]]:
+        clip, options = self.clip, self.options
+        start, end = (0, math.inf) if clip.is_still else options.stretch
+        is_empty = True
+        for self.counted, (second, frame) in enumerate(clip.frames(), 1):
+            if second is None and options.is_trimmed and not (options.fps or clip.is_still):
+                raise InputError(
+                    f"{clip.path.name} keeps no time for --start or --end. Give --fps."
+                )
+            shown = (self.counted - 1) / (options.fps or 1) if second is None else second
+            shown = round(shown, 12)
+            if shown < start:
+                self.skipped += 1
+            elif shown < end:
+                is_empty = False
+                yield second and round(second * clip.speed, 12), np.asarray(frame)
+            elif options.csv is False:  # A table may need the count of all frames.
+                break
+        if is_empty:
+            raise InputError(f"{clip.path.name} has no frame from --start to --end. Widen them.")
+
+
+def _source_of_times(clips: Sequence[Clip]) -> str:
+    if speeds := sorted({clip.speed for clip in clips} - {1}):
+        factors = " or ".join(f"{speed:.4g}" for speed in speeds)
+        return f"its timestamps × {factors}, by the camera's tag of slow motion or time lapse"
+    return "its timestamps"
+
+
+def _deep_range(clips: Sequence[Clip], options: ReadOptions) -> pixels.PixelRange | None:
+    """One black and white for all deep pictures, so that they stay comparable."""
+    if not (deep := [clip for clip in clips if clip.is_deep]):
+        return None
+    if any(clip.fills_range for clip in deep):
+        return options.pixel_range or (0, 65535)
+    scanned = (frame[..., :3] for clip in deep for _, frame in _Stretch(clip, options))
+    return pixels.find_range(_first_frame(deep[0]).dtype, scanned, options.pixel_range)
 
 
 def _first_frame(clip: Clip) -> np.ndarray:
-    for _, frame in clip.frames():
-        return frame
-    raise InputError(f"{clip.path.name} has no frame from --start to --end. Widen them.")
+    return np.asarray(next(clip.frames())[1])
 
 
 class _Spool(stores.FrameStore):
     """Frames as they arrive, in a temporary file once they are many."""
 
-    def __init__(self, size: pixels.Size) -> None:
-        self.size, self.shape = size, (0, 0, *size, 1)
+    def __init__(self) -> None:
+        self.shape = (0, 0, 0, 0, 1)
         self.places: dict[tuple[int, int], tuple[int, int]] = {}  # offset and bytes
         self.file = tempfile.SpooledTemporaryFile(1 << 27)  # noqa: SIM115
         weakref.finalize(self, self.file.close)
@@ -95,5 +165,7 @@ class _Spool(stores.FrameStore):
             offset, length = self.places.get((place[0], place[1]), (0, 0))
             if length:
                 self.file.seek(offset)
-                frame[...] = np.frombuffer(self.file.read(length), np.uint8).reshape(*self.size, -1)
+                frame[...] = np.frombuffer(self.file.read(length), np.uint8).reshape(
+                    *frame.shape[:2], -1
+                )
         return frames

@@ -10,6 +10,7 @@ from clap_pyro.errors import InputError
 
 _INPUT = frozenset(
     {"input", "t", "time", "timestamp", "datetime", "date", "second", "sec", "elapsed"}
+    | {"millisecond", "minute", "hour"}
     | {"angle", "degree", "deg", "radian", "theta", "azimuth", "elevation", "rotation"}
 )
 _KEYS = {

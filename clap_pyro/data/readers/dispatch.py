@@ -17,7 +17,7 @@ from clap_pyro.data.readers.arrays import read_arrays
 from clap_pyro.data.readers.containers import held, open_arrays
 from clap_pyro.data.readers.failures import damaged, naming
 from clap_pyro.data.readers.folders import list_files, read_folder
-from clap_pyro.data.readers.inputs import find_tables, with_inputs
+from clap_pyro.data.readers.inputs import find_tables, meant_tables, with_inputs
 from clap_pyro.data.readers.options import ReadOptions, SizeRule, wanted_size
 from clap_pyro.data.sequences import Sequences
 from clap_pyro.errors import InputError, warn
@@ -76,7 +76,8 @@ def load_with_account(source: Any, split: str, options: ReadOptions, size: SizeR
         natives.append(native)
         return wanted_size(size, native)
 
-    if isinstance(source, Sequences) or (isinstance(source, str) and source in BUILTIN_NAMES):
+    is_made = isinstance(source, Sequences) or (isinstance(source, str) and source in BUILTIN_NAMES)
+    if is_made:
         data = source if isinstance(source, Sequences) else builtin(source, split)
         data, account = data.resized(resize(data.shape[2:4])), Account("as made")
     elif not isinstance(source, str | os.PathLike):
@@ -90,6 +91,15 @@ def load_with_account(source: Any, split: str, options: ReadOptions, size: SizeR
             data, account = _read_path(Path(source), split, options, resize)
     else:
         raise InputError(f"'{source}' is neither a path nor a data set. {name_hint(str(source))}")
+    if options.is_trimmed and not account.stretches:
+        warn("--start and --end are for videos, GIFs and TIFF stacks. These data are read whole.")
+    if options.fps:
+        skipped = [first for first, _ in account.stretches] or [0] * len(data)
+        frames = np.add.outer(skipped, np.arange(data.shape[1]))
+        data = data.with_inputs(frames[..., None] / options.fps, "s")
+        account.inputs = f"{options.fps:g} frames a second"
+    if not is_made:
+        data.native_sizes = np.array(account.sizes or [natives[0][:2]] * len(data))
     return data, replace(account, size=natives[0])
 
 
@@ -99,14 +109,21 @@ def _read_path(path: Path, split: str, options: ReadOptions, size: SizeRule) -> 
     files = list_files(path) if path.is_dir() else []
     if grids := raven.read_grids(path, files, split, options, size):
         return grids
+    found = find_tables(path, files, options)
+    tables, is_asked = meant_tables(found, options), options.csv or options.csv_columns
+    is_overruled = options.fps or (tables and (is_asked or options.seconds == "auto"))
+    own = replace(options, seconds=None) if is_overruled else options
+    own = own if tables else replace(own, csv=False)
     if path.is_dir():
-        data, account = read_folder(path, files, options, size)
+        data, account = read_folder(path, files, own, size)
     else:
-        data, account = _read_file(path, options, size)
-    if data.inputs is None or options.csv or options.csv_columns:
-        data = with_inputs(data, account, path, find_tables(path, files, options), options)
-    if data.inputs is None and options.seconds:
-        warn(f"--seconds: {path} has no timestamps, so the inputs are the frame index.")
+        data, account = _read_file(path, own, size)
+    tables = tables if data.inputs is None or is_asked else []
+    if tables:
+        data = with_inputs(data, account, path, tables, options)
+    account.ignored += [f"{file} (--csv reads it)" for file in found if file not in tables]
+    if data.inputs is None and own.seconds:
+        warn(f"{path} has no timestamps, so the inputs are the frame index. --fps gives a rate.")
     elif data.inputs is not None and data.shape[1] > 1 and not np.ptp(data.inputs, axis=-2).any():
         warn(f"In {path} every frame of a sequence has the same input. Give each its own time.")
     return data, account
@@ -118,17 +135,12 @@ def _read_file(path: Path, options: ReadOptions, size: SizeRule) -> Found:
     suffix = path.suffix.lower()
     if (arrays := open_arrays(path)) is not None:
         return mpi3d.read_scenes(arrays, options, size) or read_arrays(arrays, options, size)
-    if suffix in clips.SUFFIXES:
-        return clips.read_clips([{0: c} for c in clips.open_clips(path, options)], options, size)
     if suffix in (".pt", ".pth"):
         loading = "torch.load(PATH, weights_only=True).numpy()"
         raise InputError(_CONVERT.format("a PyTorch file is a pickle, and", loading))
     if suffix in _ARRAY_SUFFIXES:
         raise damaged(f"it does not hold arrays as a {suffix} file does")
-    raise InputError(
-        f"unknown file type. Give {', '.join(_ARRAY_SUFFIXES)}, a GIF, a TIFF, a video, or a "
-        "folder of numbered images; unpack an archive first."
-    )
+    return clips.read_clips([{0: clip} for clip in clips.open_clips(path, options)], options, size)
 
 
 def _from_memory(source: Any, options: ReadOptions, size: SizeRule) -> Found:

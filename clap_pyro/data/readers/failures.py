@@ -1,6 +1,8 @@
 """Turning whatever goes wrong in reading into a message that names the file."""
 
+import csv
 import os
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from io import BufferedReader
@@ -43,7 +45,19 @@ def decoding(path: Path) -> Iterator[BufferedReader]:
         except (InputError, MemoryError, Warning, PermissionError):
             raise
         except Exception as error:
+            if _is_ours(error):
+                raise
             raise damaged(str(error).partition("\n")[0][:200] or type(error).__name__) from error
+
+
+def _is_ours(error: Exception) -> bool:
+    """Whether our own code raised it, or called a library wrongly. That is no fault of a file."""
+    if isinstance(error, OSError | EOFError | csv.Error):  # from compiled code, which has no frames
+        return False
+    modules = [f.f_globals.get("__name__", "") for f, _ in traceback.walk_tb(error.__traceback__)]
+    depth = [name.startswith("clap_pyro.") for name in reversed(modules)].index(True)
+    is_wrong_call = depth == 1 and isinstance(error, TypeError | AttributeError)
+    return depth == 0 or is_wrong_call or isinstance(error, NameError | ImportError)
 
 
 def damaged(cause: str) -> InputError:

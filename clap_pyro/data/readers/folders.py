@@ -11,7 +11,7 @@ import numpy as np
 
 from clap_pyro.data import pixels
 from clap_pyro.data.readers.account import Found, SequenceName, some
-from clap_pyro.data.readers.clips import SUFFIXES, open_clips, read_clips
+from clap_pyro.data.readers.clips import media_among, open_clips, read_clips
 from clap_pyro.data.readers.names import COUNTER, Place, natural_key, place_names, split_number
 from clap_pyro.data.readers.options import ReadOptions, SizeRule
 from clap_pyro.errors import InputError, warn
@@ -41,7 +41,7 @@ def list_files(root: Path) -> list[Path]:
 
 
 def read_folder(root: Path, files: Sequence[Path], options: ReadOptions, size: SizeRule) -> Found:
-    media: list[PurePath] = [f.relative_to(root) for f in files if f.suffix.lower() in SUFFIXES]
+    media: list[PurePath] = [file.relative_to(root) for file in media_among(files)]
     matches = _matching(media, options.pattern) if options.pattern else {}
     chosen = list(matches) or [p for p in media if not _NO_FRAME.search(str(p).lower())] or media
     opened = {path: open_clips(root / path, options) for path in chosen if split_number(path.stem)}

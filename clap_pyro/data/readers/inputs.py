@@ -33,22 +33,46 @@ def find_tables(path: Path, files: Sequence[Path], options: ReadOptions) -> list
     return inside + list(filter(os.path.isfile, beside))[:1]
 
 
-def with_inputs(
-    data: Sequences, account: Account, root: Path, found: list[Path], options: ReadOptions
-) -> Sequences:
-    """``data`` with the tables' inputs. A table in a subfolder serves the sequences there."""
+def meant_tables(found: list[Path], options: ReadOptions) -> list[Path]:
+    """Those that give the inputs. Unasked, a table yields to ``--seconds`` and ``--fps``."""
     if options.csv_columns and not found and options.csv is not False:
         raise InputError("--csv-columns needs a table, and none was found. Give it with --csv.")
-    files = [file for file in found if options.csv or options.csv_columns or _holds_inputs(file)]
-    account.ignored += [f"{file} (--csv reads it)" for file in found if file not in files]
-    if not files:
-        return data
+    if options.csv or options.csv_columns:
+        return found
+    return [] if options.fps else list(filter(_holds_inputs, found))
+
+
+def with_inputs(
+    data: Sequences, account: Account, root: Path, files: list[Path], options: ReadOptions
+) -> Sequences:
+    """``data`` with the tables' inputs. A table in a subfolder serves the sequences there."""
+    if not account.stretches:
+        return data.with_inputs(*_table_inputs(data, account, root, files, options))
+    # Rows describe the frames of whole files, of which --start and --end have kept a part.
+    skipped, counted = np.transpose(account.stretches)
+    frames = np.arange(counted.max()) - skipped[:, None]
+    kept = (frames >= 0) & (frames < data.lengths[:, None])
+    whole = Sequences(np.zeros((*kept.shape, 1, 1, 1), np.uint8), None, kept, lengths=counted)
+    inputs, unit = _table_inputs(whole, account, root, files, options)
+    trimmed = np.full((*data.observed.shape, inputs.shape[-1]), np.nan)
+    trimmed[data.observed] = inputs[kept]
+    return data.with_inputs(trimmed, unit)
+
+
+def _table_inputs(
+    data: Sequences, account: Account, root: Path, files: list[Path], options: ReadOptions
+) -> tuple[np.ndarray, str]:
+    """``(sequence, frame, input)``, and their unit."""
+    units: dict[str, Path] = {}
     served: dict[int, tuple[Path, np.ndarray]] = {}
     for file in files:
         is_local = len(files) > 1 and file.is_relative_to(root)
         scope = _scope(file.relative_to(root), account) if is_local else list(range(len(data)))
         with naming(file):
-            values, columns = _read_inputs(read_table(file), data, account, scope, options)
+            values, columns, unit = _read_inputs(read_table(file), data, account, scope, options)
+        if unit and len(units := {**units, unit: file}) > 1:
+            both = " and ".join(f"{file} is in {unit}" for unit, file in units.items())
+            raise InputError(f"{both}. Give all tables one unit.")
         for s, (rival, other) in served.items():
             if s in scope or other.shape[-1] != values.shape[-1]:
                 raise InputError(
@@ -62,10 +86,7 @@ def with_inputs(
         file, inputs[s] = served.get(s, (root, np.nan))
         with naming(file):
             _complete(inputs[s], data, s, account)
-    longest = inputs[data.lengths.argmax()]
-    inputs = longest if ((inputs == longest) | np.isnan(inputs)).all() else inputs
-    kept = data.observed, data.factors, data.factor_names, data.source, data.lengths
-    return Sequences(data.images, inputs, *kept)
+    return inputs, next(iter(units), "")
 
 
 def _holds_inputs(file: Path) -> bool:
@@ -83,8 +104,8 @@ def _scope(file: Path, account: Account) -> list[int]:
 
 def _read_inputs(
     table: Table, data: Sequences, account: Account, scope: list[int], options: ReadOptions
-) -> tuple[np.ndarray, str]:
-    """The inputs of the sequences in ``scope``, NaN where there is none, and their titles."""
+) -> tuple[np.ndarray, str, str]:
+    """The inputs of the sequences in ``scope``, NaN where there is none; their titles and unit."""
     chosen, frame, sequence = choose_columns(table.header, table.columns, options)
     parsed = [table.parse(index, options) for index in chosen]
     values = np.transpose([column for column, _ in parsed])
@@ -111,12 +132,14 @@ def _read_inputs(
             by_sequence[s][n] = values[row]
     if unused := len(values) - len({row for row, *_ in places}):
         logger.info("%d row(s) of the table match no frame, and are left out.", unused)
+    units = set()
     for axis, (index, (_, kind)) in enumerate(zip(chosen, parsed, strict=True)):
-        inputs[..., axis] = _as_elapsed(inputs[..., axis], kind, table.header[index])
-    return inputs, titles(table.header, chosen)
+        inputs[..., axis], kind = _as_elapsed(inputs[..., axis], kind, table.header[index])
+        units.add(table.unit(index) if kind == "number" else "s")
+    return inputs, titles(table.header, chosen), units.pop() if len(units) == 1 else ""
 
 
-def _as_elapsed(times: np.ndarray, kind: str, title: str) -> np.ndarray:
+def _as_elapsed(times: np.ndarray, kind: str, title: str) -> tuple[np.ndarray, str]:
     """Dates, and a clock that passes midnight, count in seconds from each sequence's start."""
     if kind == "clock":
         for row in times:
@@ -131,7 +154,9 @@ def _as_elapsed(times: np.ndarray, kind: str, title: str) -> np.ndarray:
             times, kind = (times * _DAY).round(3), "date"
         elif {"time", "timestamp"} & set(words(title)):
             warn(f"Column {title} may hold a spreadsheet's serial dates. If so, title it 'date'.")
-    return (times - np.fmin.reduce(times, axis=1)[:, None]).round(6) if kind == "date" else times
+    if kind == "date":
+        times = (times - np.fmin.reduce(times, axis=1)[:, None]).round(6)
+    return times, kind
 
 
 def _complete(inputs: np.ndarray, data: Sequences, sequence: int, account: Account) -> None:

@@ -29,8 +29,10 @@ class ReadOptions:
     :param csv_decimal: its decimal mark.
     :param stream: leave frames on disk (``True``) or load them (``False``), whatever their size.
     :param mpi3d_split: the way in which ``load_data`` divides an MPI3D file.
-    :param seconds: take the inputs from a video's or GIF's own timestamps.
-    :param start: read a video or GIF from this second on. Timestamps still count from its start.
+    :param seconds: take the inputs from a video's, GIF's or TIFF's own times. With ``"auto"``, a
+        table beside it comes first.
+    :param start: read such a file from this second on, as a player shows it. Times still count
+        from its start.
     :param end: stop before this second.
     :param frame_shape: the sizes that an array's last axis was flattened from, such as (28, 28).
     :param cut: divide an array's one long sequence into clips: of this length, or as the array
@@ -38,6 +40,7 @@ class ReadOptions:
     :param pattern: the files of a folder to read, such as ``"img_t#_*.png"``. ``*`` is any text,
         and ``#`` is the frame's number.
     :param day_first: whether 01/02/2024 is in February.
+    :param fps: the frames were taken this many a second, whatever the file says.
     """
 
     key: str | None = None
@@ -50,13 +53,14 @@ class ReadOptions:
     csv_decimal: Literal[".", ","] | None = None
     stream: bool | None = None
     mpi3d_split: Literal["paper", "leak-free"] | None = None
-    seconds: bool | None = None
+    seconds: bool | Literal["auto"] | None = None
     start: float | None = None
     end: float | None = None
     frame_shape: tuple[int, ...] | None = None
     cut: int | str | None = None
     pattern: str | None = None
     day_first: bool | None = None
+    fps: float | None = None
 
     def streams(self, size: int) -> bool:
         return size > STREAM_ABOVE_BYTES if self.stream is None else self.stream
@@ -69,6 +73,19 @@ class ReadOptions:
     @property
     def stretch(self) -> tuple[float, float]:
         return self.start or 0, math.inf if self.end is None else self.end
+
+    @property
+    def is_trimmed(self) -> bool:
+        return self.start is not None or self.end is not None
+
+    @property
+    def uses_clock(self) -> bool:
+        return self.is_trimmed or bool(self.seconds)
+
+    @property
+    def counts_frames(self) -> bool:
+        """Whether inputs may go by a frame's number in its file, which a seek would lose."""
+        return bool(self.fps) or self.csv is not False
 
     def __post_init__(self) -> None:
         if self.layout is not None:
@@ -86,6 +103,13 @@ class ReadOptions:
                 )
         if not 0 <= self.stretch[0] < self.stretch[1]:
             raise InputError("--start and --end: give seconds from 0 on, with the end the later.")
+        if self.fps is not None and not 1e-9 <= self.fps <= 1e15:
+            raise InputError(
+                f"--fps {self.fps:g}: give the frames in a second, such as 240 or 0.5."
+            )
+        if self.fps and (self.csv or self.csv_columns or self.seconds is False):
+            other = "--no-seconds" if self.seconds is False else "a table"
+            raise InputError(f"--fps and {other} both set the inputs. Give only one of them.")
         if self.frame_shape and (len(self.frame_shape) not in (2, 3) or min(self.frame_shape) < 1):
             raise InputError("--frame-shape: give two or three sizes, as in 28,28 or 3,32,32.")
         if isinstance(self.csv_columns, str):

@@ -12,6 +12,7 @@ from clap_pyro.data.readers import cells
 from clap_pyro.data.readers.columns import role, words
 from clap_pyro.data.readers.failures import decoding
 from clap_pyro.data.readers.options import ReadOptions
+from clap_pyro.data.readers.units import symbol
 from clap_pyro.errors import InputError
 
 _Rows = dict[int, list[str]]
@@ -25,10 +26,20 @@ class Table:
     lines: list[int]
     columns: list[list[str]]
     delimiter: str
+    units: list[str]  # the row of them under the header, if there is one
 
     def parse(self, index: int, options: ReadOptions) -> tuple[list[float], str]:
         column = dict(zip(self.lines, self.columns[index], strict=True))
         return cells.parse_column(column, options, self.delimiter)
+
+    def unit(self, index: int) -> str:
+        """From a column's cells, its row of units or its title, as in 'time (min)'. Or nothing."""
+        title, below = self.header[index], "".join(self.units[index : index + 1])
+        bracketed = "".join(re.findall(r"[(\[]([^)\]]*)[)\]]", title)[:1])
+        stated = cells.unit_of(self.columns[index]) or below.strip("()[]") or bracketed
+        if stated:
+            return symbol(stated) or stated
+        return next(filter(None, map(symbol, reversed(words(title)))), "")
 
 
 def read_table(path: Path) -> Table:
@@ -59,9 +70,9 @@ def read_table(path: Path) -> Table:
             )
         width = max(map(len, [header, *body.values()]))
         columns = [[row[i] if row[i:] else "" for row in body.values()] for i in range(width)]
-        return Table(
-            [t.lstrip("# ") for t in header] or [""] * width, list(body), columns, delimiter
-        )
+        titles = [title.lstrip("# ") for title in header] or [""] * width
+        units = [row for line, row in rows.items() if top < line < below[0] and _is_units(row)]
+        return Table(titles, list(body), columns, delimiter, next(iter(units), []))
 
 
 def _text(content: bytes) -> str:

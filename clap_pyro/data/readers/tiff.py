@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -15,9 +15,15 @@ from clap_pyro.data import pixels
 from clap_pyro.data.readers.failures import damaged, decoding
 from clap_pyro.data.readers.layout import arrange, canonical_shape, fitting
 from clap_pyro.data.readers.pictures import Clip, Frames, upright
+from clap_pyro.data.readers.tiff_times import stated_seconds
 from clap_pyro.errors import InputError
 
 _LETTERS = {"T": "N", "Y": "H", "X": "W", "C": "C", "S": "C"}
+
+
+def is_tiff(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(4) in (b"II*\0", b"II+\0", b"MM\0*", b"MM\0+")
 
 
 def open_tiff(path: Path, given: str | None) -> list[Clip]:
@@ -29,13 +35,20 @@ def open_tiff(path: Path, given: str | None) -> list[Clip]:
         stacks = [] if file.is_ome and count == 1 else file.series
         if all(re.fullmatch("[IQ]?S?YXS?", s.axes) and not s.is_truncated for s in stacks):
             pixels.check_limits(count, first.imagelength, first.imagewidth)
-            return [Clip(path, partial(_pages, path), count == 1, is_deep)]
+            return [
+                Clip(
+                    path, partial(_pages, path, stated_seconds(file, 0, count)), count == 1, is_deep
+                )
+            ]
         clips = []
         for index, stack in enumerate(stacks):
             layout = fitting(given, stack.shape) if given else _layout(stack)
             sequences, length, height, width, _ = canonical_shape(stack.shape, layout)
             pixels.check_limits(length, height, width)
-            frames = [partial(_stack, path, index, layout, row) for row in range(sequences)]
+            # The file's times are those of its T axis, if it has one.
+            follows_time = "T" not in stack.axes or layout[stack.axes.index("T")] == "N"
+            seconds = stated_seconds(file, index, length) if follows_time else [None] * length
+            frames = [partial(_stack, path, index, layout, s, seconds) for s in range(sequences)]
             clips += [Clip(path, each, length == 1, is_deep) for each in frames]
         return clips
 
@@ -60,21 +73,23 @@ def _layout(stack: Any) -> str:
     return layout
 
 
-def _pages(path: Path) -> Frames:
+def _pages(path: Path, seconds: Sequence[float | None]) -> Frames:
     with _opened(path) as file:
-        for page in file.pages:
-            if page.index == 0 or not page.is_reduced:
-                pixels.check_limits(1, page.imagelength, page.imagewidth)
-                layout = "".join(_LETTERS[axis] for axis in page.axes)
-                yield None, _as_shown(arrange(page.asarray(), layout, "HWC"), page)
+        pages = (page for page in file.pages if page.index == 0 or not page.is_reduced)
+        for page, second in zip(pages, seconds, strict=False):
+            pixels.check_limits(1, page.imagelength, page.imagewidth)
+            layout = "".join(_LETTERS[axis] for axis in page.axes)
+            yield second, _as_shown(arrange(page.asarray(), layout, "HWC"), page)
 
 
-def _stack(path: Path, index: int, layout: str, row: int) -> Frames:
+def _stack(
+    path: Path, index: int, layout: str, row: int, seconds: Sequence[float | None]
+) -> Frames:
     with _opened(path) as file:
         stack = file.series[index]
         whole = stack.asarray(out="memmap" if stack.nbytes > 1 << 26 else None)
-        for frame in arrange(whole, layout)[row]:
-            yield None, _as_shown(frame, stack.keyframe)
+        for second, frame in zip(seconds, arrange(whole, layout)[row], strict=True):
+            yield second, _as_shown(frame, stack.keyframe)
 
 
 def _as_shown(frame: np.ndarray, page: Any) -> np.ndarray:

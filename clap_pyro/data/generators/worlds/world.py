@@ -55,7 +55,7 @@ class World:
                 grain = rng.standard_normal(frames.shape, np.float32) * (255 * self.noise)
                 frames[:] = (frames + grain + 0.5).clip(0, 255)
         names = self.info.factor_names
-        return Sequences(images, times[..., None], None, factors, names, self.name)
+        return Sequences(images, times[..., None], None, factors, names, self.name, input_unit="s")
 
     def periods(self, split: str, count: int | None = None, seed: int = 0) -> dict[str, np.ndarray]:
         """The true period in seconds, in each of those sequences, of each factor that has one."""
