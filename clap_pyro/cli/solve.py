@@ -27,7 +27,7 @@ def _run(args: argparse.Namespace) -> None:
     if args.json:
         print(json.dumps(solutions.summary()))
         return
-    puzzles = solutions.puzzles
+    puzzles, foreign = solutions.puzzles, set(solutions.foreign)
     for puzzle, choice in enumerate(solutions.choices):
         laws = ", ".join(
             f"{law['name']}: {law['rule']} ({law['probability']:.2f})"
@@ -35,6 +35,11 @@ def _run(args: argparse.Namespace) -> None:
         )
         wrong = puzzles.target is not None and puzzles.target[puzzle] != choice
         name = puzzles.names[puzzle] if puzzles.names else f"puzzle {puzzle}"
+        laws = "a guess: the model is not for this puzzle" if puzzle in foreign else laws
         print(f"{name}  chose {choice}{' (wrong)' * bool(wrong)}  {laws}")
     if solutions.accuracy is not None:
         print(f"Accuracy: {solutions.accuracy:.1%} of {len(puzzles)} puzzles; chance is 12.5%.")
+    own = [puzzle for puzzle in range(len(puzzles)) if puzzle not in foreign]
+    if foreign and own and puzzles.target is not None:
+        share = (solutions.choices == puzzles.target)[own].mean()
+        print(f"Of the {len(own)} that the model is for: {share:.1%}.")

@@ -40,6 +40,7 @@ def _arrays(solutions: Solutions) -> dict[str, Any]:
         "format_version": FORMAT_VERSION,
         "choices": solutions.choices,
         "probabilities": solutions.probabilities,
+        "foreign": np.array(solutions.foreign, int),
         "drawn": drawn,
         "images": np.concatenate([context, drawn[:, None]], 1),
         "concepts": np.array(list(solutions.rules)),
@@ -66,7 +67,12 @@ def _contents(solutions: Solutions) -> dict[str, Any]:
         }
         for title, rows in groups.items()
     ]
-    return {"count": len(choices), "accuracy": solutions.accuracy, "sections": sections}
+    return {
+        "count": len(choices),
+        "accuracy": solutions.accuracy,
+        "sections": sections,
+        "caution": solutions.caution,
+    }
 
 
 def _card(solutions: Solutions, puzzle: int) -> dict[str, Any]:
@@ -74,6 +80,7 @@ def _card(solutions: Solutions, puzzle: int) -> dict[str, Any]:
     return {
         "name": puzzles.names[puzzle] if puzzles.names else f"Puzzle {puzzle}",
         "picture": _png(_picture(solutions, puzzle)),
+        "is_foreign": puzzle in solutions.foreign,
         "choice": solutions.choices[puzzle],
         "probability": solutions.probabilities[puzzle].max(),
         "target": None if puzzles.target is None else puzzles.target[puzzle],

@@ -1,27 +1,33 @@
 """Answering Raven's matrices with a model's laws, and saying why."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from posixpath import dirname
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from clap_pyro.analysis.concepts import concept_names
+from clap_pyro.analysis.concepts import clap_of, concept_names
 from clap_pyro.data import BUILTIN_NAMES, RavenPuzzles, ReadOptions, raven_puzzles, read_raven
 from clap_pyro.data.generators.matrices import GRID
 from clap_pyro.data.pixels import resize
 from clap_pyro.data.raven import CONTEXT
+from clap_pyro.data.readers.account import some
 from clap_pyro.data.sequences import Sequences
-from clap_pyro.errors import InputError
+from clap_pyro.errors import InputError, warn
 from clap_pyro.files import PathLike
 from clap_pyro.laws import Points
 from clap_pyro.laws.discrete import Rules
 from clap_pyro.runtime.abilities import HasLaws
 from clap_pyro.runtime.trained import TrainedModel
 from clap_pyro.runtime.windows import chunks, in_chunks
+from clap_pyro.scores import sse
 
 _LEAST_SPREAD = 2  # in units of sigma_z: a concept that varies less is not in use
+_MOST_UNDRAWN = 0.4
+"""A redrawn context's error, over the mean image's. On fresh puzzles of our generator, the bundled
+models have at most 0.30 on their own layout, and at least 0.47 on the other three."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +39,7 @@ class Solutions:
     :param drawn: the missing panels, uint8 ``(puzzle, H, W, C)``, from the context alone.
     :param rules: for each concept in use, each rule's probability ``(puzzle,)`` given the context.
     :param names: of those concepts; a concept that the user has not named is "concept 3".
+    :param foreign: the puzzles that the model is not for, since it cannot redraw their panels.
     """
 
     puzzles: RavenPuzzles
@@ -40,6 +47,7 @@ class Solutions:
     drawn: np.ndarray
     rules: dict[int, dict[str, np.ndarray]]
     names: dict[int, str]
+    foreign: list[int] = field(default_factory=list)
 
     @property
     def choices(self) -> np.ndarray:
@@ -49,6 +57,24 @@ class Solutions:
     def accuracy(self) -> float | None:
         target = self.puzzles.target
         return None if target is None else float(np.mean(self.choices == target))
+
+    @property
+    def caution(self) -> str:
+        """Which puzzles the model is not for, by folder where all of a folder's are. Or nothing."""
+        if not self.foreign:
+            return ""
+        names = self.puzzles.names or [f"puzzle {number}" for number in range(len(self.puzzles))]
+        foreign = set(self.foreign)
+        mixed = {dirname(name) for number, name in enumerate(names) if number not in foreign} | {""}
+        places = (
+            names[n] if dirname(names[n]) in mixed else f"{dirname(names[n])}/"
+            for n in self.foreign
+        )
+        return (
+            f"The model is not for {len(foreign):,} of the {len(names):,} puzzles, so it only "
+            f"guesses at them: {some(list(dict.fromkeys(places)))}. It cannot redraw their "
+            "panels. Use a model that is trained on their layout."
+        )
 
     def explanation(self, puzzle: int) -> list[dict[str, Any]]:
         """Each concept's likeliest rule in one puzzle, with its probability."""
@@ -67,6 +93,7 @@ class Solutions:
             "choices": self.choices.tolist(),
             **({} if self.accuracy is None else {"accuracy": self.accuracy}),
             **({"files": list(self.puzzles.names)} if self.puzzles.names else {}),
+            "foreign": self.foreign,
             "probabilities": self.probabilities.round(4).tolist(),
             "rules": [self.explanation(puzzle) for puzzle in range(len(self.puzzles))],
         }
@@ -111,7 +138,21 @@ def solve(
                 }
     names = {a: named[a].name if a in named else f"concept {a}" for a in rules}
     probabilities = scores.double().softmax(1).cpu().numpy()
-    return Solutions(puzzles, probabilities, model.predict(grids)[:, CONTEXT], rules, names)
+    drawn, foreign = model.predict(grids)[:, CONTEXT], _foreign(model, panels, codes)
+    solutions = Solutions(puzzles, probabilities, drawn, rules, names, foreign)
+    if foreign:
+        warn(solutions.caution)
+    return solutions
+
+
+def _foreign(model: TrainedModel, panels: Tensor, codes: Tensor) -> list[int]:
+    network, (height, width, channels) = clap_of(model), model.domain.shape
+    shares = []
+    for part in chunks(len(panels), shape=(CONTEXT * height, width, channels)):
+        given = panels[part, :CONTEXT]
+        redrawn = sse(given, network.decode(codes[part, :CONTEXT]).clamp(0, 1))
+        shares += (redrawn.sum(1) / sse(given, model.network.mean_image).sum(1)).tolist()
+    return [puzzle for puzzle, share in enumerate(shares) if share > _MOST_UNDRAWN]
 
 
 @dataclass(frozen=True)

@@ -83,3 +83,19 @@ def test_the_example(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["", "raven-center", "--count", "3", "--out", str(tmp_path)])
     runpy.run_path(str(Path(__file__).parents[2] / "examples" / "raven.py"))
     assert "100.0% solved" in capsys.readouterr().out and (tmp_path / "raven-center.html").exists()
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_it_says_which_files_the_model_is_not_for(layout, tmp_path, capsys):
+    for folder in LAYOUTS:
+        own = raven_puzzles(folder, 3, seed=4)
+        (tmp_path / folder).mkdir()
+        for n, (image, target) in enumerate(zip(own.images, own.target, strict=True)):
+            np.savez(tmp_path / folder / f"RAVEN_{n}_test.npz", image=image[..., 0], target=target)
+    page = tmp_path / "page.html"
+    assert main(["solve", layout, str(tmp_path), "--json", "--out", str(page)]) == 0
+    printed = capsys.readouterr()
+    result, others = json.loads(printed.out), sorted(set(LAYOUTS) - {layout})
+    assert [result["files"][n].split("/")[0] for n in result["foreign"]] == sorted(3 * others)
+    for text in (printed.err, page.read_text("utf-8")):
+        assert "not for 9 of the 12" in text and ", ".join(f"{o}/" for o in others) in text
