@@ -76,6 +76,23 @@ def check_folder(folder: Path) -> None:
 
 
 @contextmanager
+def new_files(folder: Path) -> Iterator[None]:
+    """Take away what the block adds to ``folder`` if it fails, so that it can be tried again."""
+    existed = folder.exists()
+    check_folder(folder)
+    before = set(folder.iterdir())
+    try:
+        yield
+    except BaseException:
+        with suppress(OSError):
+            for file in set(folder.iterdir()) - before:
+                file.unlink()
+            if not existed:
+                folder.rmdir()
+        raise
+
+
+@contextmanager
 def atomic_path(path: PathLike) -> Iterator[Path]:
     """Yield a scratch path with the same suffix, which replaces ``path`` once it is whole."""
     path = Path(path)

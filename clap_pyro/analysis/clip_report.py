@@ -8,7 +8,7 @@ import torch
 
 from clap_pyro.analysis.concepts import angle_concepts, clap_of, concept_names
 from clap_pyro.analysis.editing import law_curves, parse_laws
-from clap_pyro.analysis.law_plots import as_png, in_unit, panels_of
+from clap_pyro.analysis.law_plots import as_png, in_unit, input_title, panels_of
 from clap_pyro.analysis.law_table import LawTable
 from clap_pyro.analysis.pages import write_page
 from clap_pyro.analysis.pictures import Strip, side_by_side
@@ -37,6 +37,7 @@ def write_clip_report(
         chart = concept_chart(model, clip, moving[:_MOST_CHARTS]) if moving else None
     page = {"name": name, "laws": moving, "constants": len(laws) - len(moving), "errors": errors}
     page |= {"animation": side_by_side(strips), "chart": chart, "frames": len(frames)}
+    page["unit"] = model.domain.unit_for(clip)
     if moving and (period := moving[0]["constants"].get("period")):
         page["period"] = plus_minus(period["mean"], (period["high"] - period["low"]) / 2)
     return write_page("clip.html", page, out)
@@ -89,7 +90,7 @@ def concept_chart(model: TrainedModel, clip: Sequences, laws: list[dict[str, Any
             points = points - 2 * np.round((points - mean[line.searchsorted(times)]) / 2)
         reach = 1.645 * np.sqrt(np.square(misses).mean(0))
         points, low, mean, high = (
-            in_unit(v, name)[:, 0] for v in (points, mean - reach, mean, mean + reach)
+            in_unit(model, name, v, clip)[:, 0] for v in (points, mean - reach, mean, mean + reach)
         )
         axes.axvspan(times.max(), line[-1], color="#f1f3f5", lw=0)
         axes.fill_between(line, low, high, color="#1c7ed6", alpha=0.25, lw=0)
@@ -99,5 +100,6 @@ def concept_chart(model: TrainedModel, clip: Sequences, laws: list[dict[str, Any
         axes.set_title(
             f"{title}: {law['equation'] or 'no readable form'}", fontsize=9, parse_math=False
         )
-        axes.set(xlabel="seconds", xlim=(line[0], line[-1]))
+        axes.set_xlabel(input_title(model.domain.unit_for(clip)), parse_math=False)
+        axes.set_xlim(line[0], line[-1])
     return as_png(figure)

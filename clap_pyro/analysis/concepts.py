@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from clap_pyro.data import Sequences
 from clap_pyro.errors import InputError
 from clap_pyro.runtime.abilities import HasLaws
 from clap_pyro.runtime.kinds import ConceptKind, measure_kinds
@@ -52,6 +53,17 @@ def concept_names(model: TrainedModel) -> dict[int, ConceptName]:
     return {name.concept: name for name in notes_of(model).names}
 
 
+def in_own_unit(
+    model: TrainedModel, name: ConceptName, concept: np.ndarray, data: Sequences | None
+) -> np.ndarray:
+    """A scaled concept's values, ``(sequence, frame)``. A place is in its sequence's own pixels."""
+    assert name.scale
+    if data is None or not name.is_place:
+        return name.scale(concept)
+    is_across = any(name.concept == x for x, _ in place_concepts(model))
+    return (concept[..., 0] + 1) / 2 * data.native_sizes[:, [int(is_across)]]
+
+
 def concept_titles(model: TrainedModel) -> list[str]:
     """Each concept's name, or else "concept 3"."""
     names = concept_names(model)
@@ -70,6 +82,11 @@ def concept_list(model: TrainedModel, concepts: Iterable[int]) -> str:
 def angle_concepts(model: TrainedModel) -> tuple[int, ...]:
     """The concepts that are angles, in half turns of the picture's own period."""
     return tuple(getattr(getattr(model.network, "autoencoder", None), "angles", ()))
+
+
+def place_concepts(model: TrainedModel) -> tuple[tuple[int, int], ...]:
+    """The pairs of concepts that are a place, from -1 to 1 across and down the frame."""
+    return tuple(getattr(getattr(model.network, "autoencoder", None), "places", ()))
 
 
 def find_concepts(model: TrainedModel, concepts: Concepts, data: Data | None = None) -> list[int]:

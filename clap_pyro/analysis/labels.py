@@ -10,7 +10,7 @@ from clap_pyro.analysis.concepts import GROUPS
 from clap_pyro.data import ReadOptions, Sequences
 from clap_pyro.data.readers import cells
 from clap_pyro.data.readers.table import Table, read_table
-from clap_pyro.errors import InputError
+from clap_pyro.errors import InputError, warn
 
 LEAST_LABELS = 8
 _MOST_LABELS = 2000
@@ -40,9 +40,15 @@ def read_labels(path: Path, data: Sequences) -> tuple[tuple[np.ndarray, np.ndarr
         keys: dict[str, int] = {
             key: titles.index(key) for key in ("sequence", "frame") if key in titles
         }
-        labels = [_label(table, k) for k, title in enumerate(titles) if title and title not in keys]
+        found = [_label(table, k) for k, title in enumerate(titles) if title and title not in keys]
+        labels = [label for label in found if isinstance(label, Label)]
+        flaws = " ".join(flaw for flaw in found if isinstance(flaw, str))
+        if flaws and not labels:
+            raise InputError(flaws)
         if not labels or len({label.name for label in labels}) < len(labels):
             raise InputError(f"the table needs names, each used once. {_LAYOUT}")
+        if flaws:
+            warn(f"Some columns of {path} are left out. {flaws}")
         return _frames(table, keys, data), labels
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
@@ -71,20 +77,23 @@ def _frames(table: Table, keys: dict[str, int], data: Sequences) -> tuple[np.nda
     return sequences, frames
 
 
-def _label(table: Table, index: int) -> Label:
+def _label(table: Table, index: int) -> Label | str:
+    """A column's label, or why it is none: a table may also hold remarks."""
     title = _TITLE.fullmatch(table.header[index].strip())
     assert title
     name, column = title[1], np.array(table.columns[index])
     if not name or name in GROUPS or name.lstrip("-").isdecimal() or "," in name:
-        raise InputError(
+        return (
             f"{title[0]!r} cannot be a name, since --concepts would misread it. Avoid commas, "
             f"bare numbers, and the words {' and '.join(GROUPS)}."
         )
     filled = np.array([not cells.is_blank(cell) for cell in column])
     is_numeric = sum(map(cells.is_value, column)) > filled.sum() / 2
-    values = (np.array(table.parse(index, ReadOptions())[0]) if is_numeric else column)[filled]
+    values = column[filled]
+    if is_numeric and len(values) >= LEAST_LABELS:
+        values = np.array(table.parse(index, ReadOptions())[0])[filled]
     if len(values) < LEAST_LABELS or len(set(values)) < 2:
-        raise InputError(
+        return (
             f"{name} needs at least {LEAST_LABELS} labels, and they must differ. Label about 20 "
             "frames that are unlike each other."
         )

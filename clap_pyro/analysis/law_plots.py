@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from clap_pyro.analysis.concepts import angle_concepts, concept_names
+from clap_pyro.analysis.concepts import angle_concepts, concept_names, in_own_unit
 from clap_pyro.analysis.editing import law_curves, parse_laws
 from clap_pyro.analysis.pictures import input_titles
 from clap_pyro.data import Sequences
+from clap_pyro.data.readers.units import SECONDS
+from clap_pyro.data.sequences import FRAMES
 from clap_pyro.runtime.notes import ConceptName
 from clap_pyro.runtime.trained import TrainedModel
 
@@ -63,7 +65,7 @@ def law_chart(
     if inputs.shape[1] == 1:
         places = inputs[:, 0]
         line = np.union1d(np.linspace(places.min(), places.max(), _CURVE_POINTS), places[hidden])
-        at, label = line[:, None], "frame" if model.domain.indexed else "input"
+        at, label = line[:, None], input_title(model.domain.unit_for(data))
     else:  # Several inputs have no single axis, so the frames are laid out in order.
         places = line = np.arange(length)
         at, label = inputs, "inputs"
@@ -83,11 +85,11 @@ def law_chart(
     figure, panels = panels_of(len(concepts), columns=columns, width=3.2, legend=0.35)
     for axes, a in zip(panels, concepts, strict=True):
         name = names.get(a)
-        axes.set_xlabel(label)
+        axes.set_xlabel(label, parse_math=False)
         title = name.name + f" ({name.unit})" * bool(name.unit) if name else f"concept {a}"
         axes.set_title(title, y=1, parse_math=False)
         centre, spread, points, span = (
-            in_unit(v[..., a, :], name) for v in (mean, draws, own, codes)
+            in_unit(model, name, v[..., a, :], data) for v in (mean, draws, own, codes)
         )
         axes.update_datalim([(line[0], span.min()), (line[0], span.max())])
         low, high = np.quantile(spread, [0.05, 0.95], axis=0)
@@ -109,11 +111,21 @@ def law_chart(
     return as_png(figure)
 
 
-def in_unit(values: np.ndarray, name: ConceptName | None) -> np.ndarray:
+def input_title(unit: str) -> str:
+    if unit == FRAMES:
+        return "frame"
+    return f"{'time' if unit in SECONDS else 'input'} ({unit})" if unit else "input"
+
+
+def in_unit(
+    model: TrainedModel, name: ConceptName | None, values: np.ndarray, sequence: Sequences
+) -> np.ndarray:
     """In the user's unit where there is one. An angle runs on, so that its curve is whole."""
     if name is None or name.scale is None:
         return values
-    return name.scale.model_copy(update={"wrap": None})(values)[..., None]
+    whole = name.model_copy(update={"scale": name.scale.model_copy(update={"wrap": None})})
+    flat = in_own_unit(model, whole, values.reshape(1, -1, values.shape[-1]), sequence)
+    return flat.reshape(*values.shape[:-1], 1)
 
 
 def panels_of(

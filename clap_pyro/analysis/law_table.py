@@ -9,24 +9,28 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from clap_pyro.analysis.concepts import angle_concepts, clap_of, concept_names
+from clap_pyro.analysis.concepts import angle_concepts, clap_of, concept_names, in_own_unit
 from clap_pyro.analysis.own_laws import read_own_law
 from clap_pyro.data.scaling import InputScaling
 from clap_pyro.files import PathLike, atomic_path, check_output
 from clap_pyro.laws import LawSpec, Points
 from clap_pyro.laws.readable.reading import Reading, read_with_auto
+from clap_pyro.registry import LAWS
 from clap_pyro.runtime.abilities import HasLaws
 from clap_pyro.runtime.devices import private_randomness
+from clap_pyro.runtime.notes import ConceptName
 from clap_pyro.runtime.trained import Data, TrainedModel
 from clap_pyro.runtime.windows import chunks
 from clap_pyro.scores import sse
 
-LawTable = dict[str, list[dict[str, list[dict[str, Any]]]]]
+LawTable = dict[str, list[dict[str, Any]]]
 
 _UNSEEN = 0.002  # Shares of the picture's change in a sequence.
 _JITTER = 0.1
 _STEADY = 0.03  # The share of a number's deviation that may lie within a sequence.
 _COLUMNS = ("concept", "name", "form", "probability", "poor_fit", "unexplained", "equation")
+_USERS_TEXT = ("name", "unit", "input_unit")
+_HEADER = ("sequence", *_COLUMNS, "constant", "mean", "low", "high", "unit", "input_unit")
 
 
 @dataclass(frozen=True)
@@ -43,7 +47,8 @@ def read_laws(model: TrainedModel, data: Data, *, seed: int = 0) -> LawTable:
     """The likeliest form and its constants, for each sequence and concept: ``laws --json``.
 
     A concept whose own law has named constants is read under that law, and any other under
-    ``auto``. A named concept's constants are in its unit.
+    ``auto``. A named concept's constants are in its ``unit``, and each sequence has the
+    ``input_unit`` of its periods and rates.
     """
     network, feed = clap_of(model), model.feed(data)
     codes, seen = feed.encode(model.network), feed.data.observed
@@ -54,13 +59,16 @@ def read_laws(model: TrainedModel, data: Data, *, seed: int = 0) -> LawTable:
     scaling = _round_origin(InputScaling.fit(feed.inputs[seen], feed.domain.scaling.period))
     x = torch.from_numpy(scaling.features(feed.inputs)).unsqueeze(-2)
 
+    def afresh(number: _Number, rows: list[int], is_angle: bool, family: str) -> list[Reading]:
+        z = torch.from_numpy(number.values.filled(0)[rows])[..., None, None]
+        points = Points(x[rows], z, torch.from_numpy(seen[rows]).unsqueeze(-1))
+        spec = LawSpec(1, 1, x.shape[-1], 0, scaling, (is_angle,))
+        return read_with_auto(points, spec, LAWS.find(family))
+
     def with_auto(number: _Number, is_angle: bool) -> list[Reading]:
         readings = [_constant(row) for row in number.values]
         if rows := np.flatnonzero(~number.steady).tolist():
-            z = torch.from_numpy(number.values.filled(0)[rows])[..., None, None]
-            points = Points(x[rows], z, torch.from_numpy(seen[rows]).unsqueeze(-1))
-            spec = LawSpec(1, 1, x.shape[-1], 0, scaling, (is_angle,))
-            for row, found in zip(rows, read_with_auto(points, spec), strict=True):
+            for row, found in zip(rows, afresh(number, rows, is_angle, "auto"), strict=True):
                 if found.form != "constant":
                     readings[row] = found
                 elif number.change[row] > _JITTER:  # Noise that fills the picture is no constant.
@@ -74,47 +82,51 @@ def read_laws(model: TrainedModel, data: Data, *, seed: int = 0) -> LawTable:
         own = read_own_law(network, feed, codes)
         for a in range(network.concepts):
             values, change, label = codes[:, :, a].double().cpu().numpy(), changes[:, a], {}
-            if a in names:
-                label = {"name": names[a].name}
-                if (scale := names[a].scale) and not (a in own or a in angles or scale.wrap):
-                    values, change = scale(values)[..., None], change.sum(1, keepdims=True)
-                    label["unit"] = names[a].unit
+            family, caveat = model.config.model.concept_laws[a], ""
+            if name := names.get(a):
+                label = {"name": name.name}
+                # A plug-in's priors are written for the concept as it is, and an angle wraps.
+                if name.scale and (name.scale.wrap or a in angles or (a in own and ":" in family)):
+                    caveat = _own_scale(name)
+                elif name.scale:
+                    values = in_own_unit(model, name, values, feed.data)[..., None]
+                    change, label["unit"] = change.sum(1, keepdims=True), name.unit
             numbers = _numbers(values, change, a in angles, a in pooled)
+            if a in own and "unit" in label:
+                own[a] = [afresh(numbers[0], list(range(len(seen))), False, family)]
             readings = own.get(a) or [with_auto(number, a in angles) for number in numbers]
             for row, laws in enumerate(table):
-                entries = [_entry(each[row]) for each in readings]
+                entries = [_entry(each[row], caveat) for each in readings]
                 main = entries[change[row].argmax()]
                 more = {"numbers": entries} if len(entries) > 1 else {}
                 laws.append(
                     {"concept": a, **label, **main, "change": change[row].sum().item(), **more}
                 )
-    return {"sequences": [{"laws": sorted(row, key=lambda law: -law["change"])} for row in table]}
+    ranked = (sorted(row, key=lambda law: -law["change"]) for row in table)
+    unit = feed.domain.unit_for(feed.data)
+    return {"sequences": [{"laws": laws, "input_unit": unit} for laws in ranked]}
 
 
 def save_laws(table: LawTable, out: PathLike) -> None:
     """Write what :func:`read_laws` gave as a CSV, with a row for each constant."""
-    header = ("sequence", *_COLUMNS, "constant", "mean", "low", "high")
     with (
         atomic_path(check_output(out, (".csv",))) as scratch,
         scratch.open("w", newline="", encoding="utf-8") as file,
     ):
-        writer = csv.DictWriter(file, header, extrasaction="ignore")
+        writer = csv.DictWriter(file, _HEADER, extrasaction="ignore")
         writer.writeheader()
         for s, sequence in enumerate(table["sequences"]):
             for law in sequence["laws"]:
-                # A spreadsheet would run a name that starts like a formula.
-                name = law.get("name", "")
-                name = f"'{name}" if name.startswith(("=", "+", "-", "@")) else name
+                texts = {key: _as_text((sequence | law).get(key, "")) for key in _USERS_TEXT}
                 for constant, ends in (law["constants"] or {"": {}}).items():
-                    writer.writerow(
-                        law | {"sequence": s, "name": name, "constant": constant} | ends
-                    )
+                    writer.writerow(law | texts | {"sequence": s, "constant": constant} | ends)
 
 
 def describe_laws(table: LawTable) -> Iterator[str]:
     """What :func:`read_laws` gave, as lines of text. The constant concepts share a line."""
     for s, sequence in enumerate(table["sequences"]):
-        yield f"sequence {s}"
+        unit = sequence.get("input_unit")
+        yield f"sequence {s}" + f", with t in {unit}" * bool(unit)
         still = [law for law in sequence["laws"] if law["form"] == "constant"]
         for law in (law for law in sequence["laws"] if law["form"] != "constant"):
             title = law.get("name", f"concept {law['concept']}")
@@ -126,6 +138,18 @@ def describe_laws(table: LawTable) -> Iterator[str]:
         if still:
             still.sort(key=lambda law: law["concept"])
             yield f"  constant: {', '.join(str(law.get('name', law['concept'])) for law in still)}"
+
+
+def _as_text(cell: str) -> str:
+    """A spreadsheet would run one that starts like a formula."""
+    return f"'{cell}" if cell.startswith(("=", "+", "-", "@")) else cell
+
+
+def _own_scale(name: ConceptName) -> str:
+    note = "Its constants are on the concept's own scale"
+    if name.scale and len(name.scale.coefficients) == 2 and name.unit and not name.is_place:
+        return f"{note}, on which 1 is {abs(name.scale.coefficients[1]):.4g} {name.unit}."
+    return f"{note}, which runs from -1 to 1 across the frame." if name.is_place else f"{note}."
 
 
 def _round_origin(scaling: InputScaling) -> InputScaling:
@@ -140,13 +164,13 @@ def _is_pooled(law: object) -> bool:
     return getattr(law, "pooled", False)
 
 
-def _entry(reading: Reading) -> dict[str, Any]:
+def _entry(reading: Reading, caveat: str) -> dict[str, Any]:
     note = ""
     if reading.form == "none":
         note = "No readable form fits: every fit is poor."
     elif reading.poor_fit:
         note = f"The fit is poor: it leaves {reading.unexplained:.0%} of the variance unexplained."
-    return asdict(reading) | {"poor_fit": reading.poor_fit, "note": note}
+    return asdict(reading) | {"poor_fit": reading.poor_fit, "note": f"{note} {caveat}".strip()}
 
 
 def _numbers(values: np.ndarray, change: np.ndarray, is_angle: bool, pooled: bool) -> list[_Number]:

@@ -1,6 +1,5 @@
 """Naming concepts, and scaling them to the user's unit, from a few labelled frames."""
 
-import shutil
 import warnings
 from dataclasses import replace
 from pathlib import Path
@@ -13,12 +12,13 @@ from clap_pyro.analysis.concepts import (
     clap_of,
     concept_kinds,
     concept_names,
+    in_own_unit,
     notes_of,
 )
 from clap_pyro.analysis.labels import Label, read_labels
 from clap_pyro.analysis.tracking import own_concepts
 from clap_pyro.errors import ClapWarning, InputError
-from clap_pyro.files import PathLike, check_folder
+from clap_pyro.files import PathLike, new_files, write_atomically
 from clap_pyro.runtime.folder import RunFolder
 from clap_pyro.runtime.notes import ConceptName, Scale
 from clap_pyro.runtime.trained import BUNDLED, Data, TrainedModel
@@ -48,16 +48,31 @@ def name_concepts(
     names = _match(codes, columns, angle_concepts(model), unused)
     notes, taken = notes_of(model), {name.name for name in names} | {name.concept for name in names}
     names += [old for old in notes.names if not {old.name, old.concept} & taken]
-    if out is not None:
-        model = _copied(model, Path(out))
-    notes.model_copy(update={"names": sorted(names, key=lambda n: n.concept)}).write(model.path)
-    return model
+    notes = notes.model_copy(update={"names": sorted(names, key=lambda n: n.concept)})
+    if out is None:
+        notes.write(model.path)
+        return model
+    with new_files(copy := Path(out)):
+        for file in filter(Path.is_file, RunFolder(model.path).files):
+            write_atomically(copy / file.name, file.read_bytes())
+        notes.write(copy)
+    return replace(model, path=copy)
 
 
-def named_values(model: TrainedModel, concepts: np.ndarray) -> dict[str, np.ndarray]:
-    """From ``model.encode``'s result, each scaled concept in its own unit, by name."""
-    names = concept_names(model).items()
-    return {name.name: name.scale(concepts[..., a, :]) for a, name in names if name.scale}
+def named_values(
+    model: TrainedModel, concepts: np.ndarray, data: Data | None = None
+) -> dict[str, np.ndarray]:
+    """From ``model.encode``'s result, each scaled concept in its own unit, by name.
+
+    :param data: what was encoded. With it, a discovered place is in each sequence's own pixels,
+        and without it in those of the clip that it was discovered in.
+    """
+    sequences = None if data is None else model.prepare(data)
+    return {
+        name.name: in_own_unit(model, name, concepts[..., a, :], sequences)
+        for a, name in concept_names(model).items()
+        if name.scale
+    }
 
 
 def _match(
@@ -68,8 +83,13 @@ def _match(
         for label in labels
     ]
     scores = np.array([[fit.score for fit in row] for row in fits])
+    # A cubic also finds a thrown ball's height in its x, so the straight fit decides among them.
+    merits = scores + [
+        [_straight_score(fit, codes, label) for fit in row]
+        for row, label in zip(fits, labels, strict=True)
+    ]
     # An unused concept may be a faint copy of a live one, which is the one to name.
-    own = own_concepts(np.where(scores >= _TRACKS_FROM, scores / (1 + unused), 0))
+    own = own_concepts(np.where(scores >= _TRACKS_FROM, merits / (1 + 2 * unused), 0))
     names = {k: fits[k][a] for k, a in own.items() if scores[k, a] >= _TRACKS_FROM}
     missed = "; ".join(
         f"{label.name} (the best is concept {scores[k].argmax()}, at {scores[k].max():.2f})"
@@ -95,6 +115,13 @@ def _fit(concept: int, z: np.ndarray, label: Label, is_angle: bool) -> ConceptNa
     scale, error, spread = min(fits, key=lambda fit: fit[1] / fit[2])
     score = max(1 - (error / spread) ** 2, 0.0)
     return named.model_copy(update={"score": score, "scale": scale, "error": error})
+
+
+def _straight_score(name: ConceptName, codes: np.ndarray, label: Label) -> float:
+    if name.scale is None or len(name.scale.coefficients) == 2:
+        return name.score
+    _, error, spread = _curve_fits(codes[label.filled, name.concept], label.values)[0]
+    return max(1 - (error / spread) ** 2, 0.0)
 
 
 Fit = tuple[Scale, float, float]  # with its error on labels left out, and the labels' own spread
@@ -166,14 +193,3 @@ def _check_destination(model: TrainedModel, out: PathLike | None) -> None:
         raise InputError("A bundled model is never changed. Give --out RUN for a named copy.")
     if out is not None and Path(out).exists() and (Path(out).is_file() or any(Path(out).iterdir())):
         raise InputError(f"--out {out} exists already. Name a new folder.")
-
-
-def _copied(model: TrainedModel, out: Path) -> TrainedModel:
-    check_folder(out)
-    try:
-        for file in RunFolder(model.path).files:
-            if file.is_file():
-                shutil.copyfile(file, out / file.name)
-    except OSError as error:
-        raise InputError(f"Cannot copy the run to {out}: {error.strerror}.") from error
-    return replace(model, path=out)

@@ -52,7 +52,8 @@ def save_prediction(
         if at is None:
             _save_frames(out, sequences, images, predicted=~sequences.hide(hide).observed)
         else:
-            save_arrays(out, images=images, inputs=at[0] if len(at) == 1 else at)
+            unit = np.array(model.domain.unit_for(sequences))
+            save_arrays(out, images=images, inputs=at[0] if len(at) == 1 else at, input_unit=unit)
         return
     if (samples or 0) > _MOST_DRAWS_SHOWN:
         raise InputError(
@@ -110,7 +111,10 @@ def save_encoding(model: TrainedModel, data: Data, out: PathLike) -> None:
     if isinstance(model.network, HasLaws):
         known = list(map(concept_names(model).get, range(model.network.concepts)))
         names = [name.name if name else "" for name in known]
-        values, blank = named_values(model, concepts), np.full(concepts.shape[:2], np.nan)
+        values, blank = (
+            named_values(model, concepts, sequences),
+            np.full(concepts.shape[:2], np.nan),
+        )
         arrays |= {
             "still": still_concepts(model, sequences),
             "names": np.array(names),
@@ -127,7 +131,7 @@ def _is_archive(path: Path) -> bool:
 def _save_frames(path: Path, source: Sequences, images: np.ndarray, **arrays: np.ndarray) -> None:
     """With its inputs and lengths, so that the result is itself a sequence file."""
     if source.inputs is not None:
-        arrays["inputs"] = source.inputs
+        arrays |= {"inputs": source.inputs, "input_unit": np.array(source.input_unit)}
     if (source.lengths < source.shape[1]).any():
         arrays["lengths"] = source.lengths
     save_arrays(path, images=images, **arrays)

@@ -75,7 +75,10 @@ def _excerpt(model: TrainedModel, sequence: Sequences) -> Sequences:
     )
     frames = np.arange(start, min(start + _EXAMPLE_FRAMES, sequence.lengths[0]))
     inputs = model.domain.inputs_for(sequence)[:, frames]
-    return Sequences(sequence.frames(0, frames)[None], inputs, sequence.observed[:, frames])
+    images, unit = sequence.frames(0, frames)[None], model.domain.unit_for(sequence)
+    excerpt = Sequences(images, inputs, sequence.observed[:, frames], input_unit=unit)
+    excerpt.native_sizes = sequence.native_sizes
+    return excerpt
 
 
 def _frames_to_hide(example: Sequences) -> list[int]:

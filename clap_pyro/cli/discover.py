@@ -8,10 +8,14 @@ from clap_pyro.cli.data_options import add_data_options, read_options
 
 
 def add_parser(commands: argparse._SubParsersAction) -> None:
-    summary = "train on one clip, and read its laws"
+    summary = "measure the poses in one clip, and infer their laws"
     parser = commands.add_parser("discover", help=summary, description=summary)
     add = parser.add_argument
-    add("data", metavar="VIDEO", help="a video or a GIF, from a camera that stays still")
+    add(
+        "data",
+        metavar="VIDEO",
+        help="a video, a GIF or a TIFF stack, from a camera that stays still",
+    )
     add("--out", metavar="RUN", help="the run folder (default: a new one under runs/)")
     budget = parser.add_mutually_exclusive_group()
     budget.add_argument("--minutes", metavar="M", type=float, help="of training")

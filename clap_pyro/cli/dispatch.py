@@ -4,6 +4,7 @@ import argparse
 import io
 import logging
 import os
+import re
 import signal
 import sys
 import threading
@@ -47,7 +48,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         # The reader left, as head does. This keeps the flush at exit from failing again.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
-    except (InputError, OSError, MemoryError) as error:
+    except Exception as error:
+        if not (isinstance(error, InputError | OSError) or _is_out_of_memory(error)):
+            raise
         print(f"clap-pyro: error: {_explained(error)}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
@@ -55,9 +58,20 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0
 
 
+def _is_out_of_memory(error: Exception) -> bool:
+    """torch and OpenCV say so only in words."""
+    words = "allocate memory|(out of|not enough|insufficient) memory|bad_alloc"
+    is_said = not isinstance(error, InputError) and re.search(words, str(error), re.IGNORECASE)
+    return isinstance(error, MemoryError) or bool(is_said)
+
+
 def _explained(error: Exception) -> str:
-    if isinstance(error, MemoryError):
-        return f"Out of memory. {error} Give fewer or smaller frames at a time."
+    if _is_out_of_memory(error):
+        asked = re.search(r"allocate ([\d.]+ \w+)", str(error))
+        return (
+            f"Out of memory{f', in asking for {asked[1]}' if asked else ''}. Give fewer or smaller "
+            "frames at a time, or in training a smaller training.batch_size."
+        )
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}. Check the path and its permissions."
     return str(error)

@@ -8,6 +8,8 @@ from pydantic import BaseModel, ConfigDict
 
 from clap_pyro.errors import InputError
 
+_MOST_RANGES = 1e15  # Laws square their inputs, and float32 ends at 3e38.
+
 
 class InputScaling(BaseModel):
     """Maps each input's trained range to [-1, 1], or a periodic input to its cosine and sine."""
@@ -47,7 +49,13 @@ class InputScaling(BaseModel):
                 angle = 2 * np.pi * column / period
                 columns += [np.cos(angle), np.sin(angle)]
             else:
-                columns.append((2 * column - low - high) / ((high - low) or 1.0))
+                span = (high - low) or 1.0
+                if (farthest := np.abs(column - low).max(initial=0)) > _MOST_RANGES * span:
+                    raise InputError(
+                        f"An input is {farthest:.3g} from the trained range, {low:g} to {high:g}: "
+                        "too far to compute with. Check --at, and the inputs' unit."
+                    )
+                columns.append((2 * column - low - high) / span)
         return np.stack(columns, -1).astype(np.float32)
 
     def covers(self, inputs: np.ndarray) -> bool:

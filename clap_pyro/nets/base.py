@@ -62,6 +62,9 @@ class Autoencoder(nn.Module):
     float_frames = False
     """Hand the encoder floats from 0 to 1. The built-in ones take bytes too, which is faster."""
 
+    separable = True
+    """Whether either half can serve alone, as ``--encoder`` or ``--decoder``."""
+
     angles: tuple[int, ...] = ()
     """The concepts that are angles in half turns, and so wrap with period 2."""
 

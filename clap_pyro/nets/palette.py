@@ -78,8 +78,9 @@ class PaletteDecoder(nn.Module):
 
     def forward(self, codes: Tensor) -> Tensor:
         colours, geometry = codes.tensor_split([3 * self.surfaces], 1)
-        maps = self.maps(geometry).flatten(1, 2)
-        return maps @ self._palette(colours.unflatten(1, (-1, 3)))
+        maps = self.maps(geometry)
+        pixels = maps.flatten(1, 2) @ self._palette(colours.unflatten(1, (-1, 3)))
+        return pixels.unflatten(1, maps.shape[1:3])
 
     def _palette(self, colours: Tensor) -> Tensor:
         return torch.cat([colours, self.backdrop.expand(len(colours), 1, 3)], 1)

@@ -14,7 +14,8 @@ from pydantic import Field
 from clap_pyro.data import ReadOptions, Sequences
 from clap_pyro.data.readers.mpi3d import with_split
 from clap_pyro.data.scaling import InputScaling
-from clap_pyro.errors import ClapWarning, InputError
+from clap_pyro.data.sequences import FRAMES
+from clap_pyro.errors import ClapWarning, InputError, warn
 from clap_pyro.runtime.config import Config, Section
 from clap_pyro.runtime.reading import Reading
 
@@ -39,6 +40,7 @@ class Domain(Section):
     from_start: list[int] = Field(default_factory=list)
     """The inputs that are counted from each sequence's own start, as Unix times must be."""
     reading: Reading | None = None
+    input_unit: str = ""
 
     @classmethod
     def of(cls, data: Sequences, config: Config) -> Self:
@@ -57,6 +59,7 @@ class Domain(Section):
             indexed=data.inputs is None,
             source=data.source,
             from_start=from_start,
+            input_unit=data.input_unit,
             fingerprint=fingerprint(data),
         )
 
@@ -70,7 +73,23 @@ class Domain(Section):
     ) -> ReadOptions:
         """``given``, completed by the way in which the training data were read."""
         options = with_split(data, given, self.mpi3d_split, even_parts=resuming)
-        return self.reading.applied(data, options, resuming) if self.reading else options
+        if not (reading := self.reading):
+            return options
+        if self.indexed:  # Its data had no clock that was read, so the laws know only the index.
+            reading = reading.model_copy(update={"flags": reading.flags | {"seconds": None}})
+        return reading.applied(data, options, resuming)
+
+    def unit_for(self, data: Sequences) -> str:
+        """The unit of :meth:`inputs_for`, or nothing if it is not known."""
+        return data.input_unit if data.inputs is not None or self.indexed else self.input_unit
+
+    def warn_of_unit(self, data: Sequences) -> None:
+        given, trained = self.unit_for(data), FRAMES if self.indexed else self.input_unit
+        if given and trained and given != trained:
+            warn(
+                f"These inputs are in {given}, but the model was trained on inputs in {trained}. "
+                "They are not converted, so its own laws may not suit them."
+            )
 
     def inputs_for(self, data: Sequences) -> np.ndarray:
         """``(sequence, frame, input)``, in the user's unit, from the origin that the laws use."""

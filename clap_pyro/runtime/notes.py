@@ -48,6 +48,11 @@ class ConceptName(Section):
     error: float | None = None
     """The root mean square error, in the unit, on each label when it was left out of the fit."""
 
+    @property
+    def is_place(self) -> bool:
+        """Whether ``discover`` gave it: a measured place, in the pixels of its clip."""
+        return self.unit == "px" and self.scale is not None and self.error is None
+
 
 class Notes(Section):
     format_version: int = Field(default=1, le=1)
@@ -73,14 +78,16 @@ class Notes(Section):
         write_atomically(folder / NOTES_FILE, self.model_dump_json(indent=2) + "\n")
 
 
-def record_kinds(folder: Path, network: ConditionalModel, feed: Feed, usable: np.ndarray) -> None:
+def record_kinds(
+    folder: Path, network: ConditionalModel, feed: Feed, usable: np.ndarray, is_frozen: bool
+) -> None:
     """Judge the concepts on the training data, so that they keep their kinds on any other."""
     if not isinstance(network, HasLaws):
         return
     names = Notes.read(folder, network.concepts).names
     Notes(kinds=measure_kinds(network, feed, usable), names=names).write(folder)
-    if names:
+    if not (is_frozen or all(name.is_place for name in names)):
         message = (
             "The concepts were named before this training. Name them again, in case they moved."
         )
-        warnings.warn(message, ClapWarning, stacklevel=3)
+        warnings.warn(message, ClapWarning, stacklevel=4)

@@ -66,6 +66,8 @@ class TrainedModel:
         height, width, channels = self.domain.shape
         options = self.domain.options_for(data, read_options)
         sequences = load_data(data, "test", options, size=(height, width))
+        if not isinstance(data, Sequences):
+            self.domain.warn_of_unit(sequences)
         return sequences.hide(hide).resized((height, width), channels)
 
     def episode(

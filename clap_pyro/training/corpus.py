@@ -1,6 +1,5 @@
 """A run's training and validation data, and the record by which a resumed run knows them."""
 
-import copy
 import logging
 import os
 import zlib
@@ -20,7 +19,7 @@ from clap_pyro.errors import InputError
 from clap_pyro.runtime.config import Config, Section
 from clap_pyro.runtime.domain import Domain, own_inputs
 from clap_pyro.runtime.trained import Data
-from clap_pyro.training.sources import builtin_name, training_data
+from clap_pyro.training.sources import Source, builtin_name, held_out_data, training_data
 
 logger = logging.getLogger(__name__)
 
@@ -71,15 +70,14 @@ class Corpus:
     @classmethod
     def read(
         cls,
-        data: Data,
-        validation: Data | None,
-        options: ReadOptions | None,
+        source: Source,
         config: Config,
         earlier: Domain | None = None,
         record: DataRecord | None = None,
         resuming: bool = False,
     ) -> Self:
         """:param earlier: the domain of the model that training goes on from."""
+        data, validation, options = source.data, source.validation, source.options
         if validation is None and record and record.validation_source:
             validation = record.validation_source
             if not (builtin_name(validation) or os.path.exists(validation)):
@@ -89,12 +87,16 @@ class Corpus:
                 )
         options = earlier.options_for(data, options, resuming) if earlier else options
         options = for_training(data, options)
-        source, held_source, most = data, validation, config.training.sequences
+        own_source, held_source, most = data, validation, config.training.sequences
         if most and (name := builtin_name(data)):  # Generate no more than is used.
-            source = builtin(name, "train", most)
+            own_source = builtin(name, "train", most)
             if validation is None:
                 held_source = builtin(name, "validation", max(most // 5, 1))
-        sequences, held = training_data(source, held_source, config, options)
+        if source.frames is None:
+            sequences, held = training_data(own_source, held_source, config, options)
+        else:
+            sequences = source.frames
+            held = held_out_data(held_source, sequences, config, options)
         if most and most < len(sequences):
             logger.info("Using %d of %d sequences (training.sequences).", most, len(sequences))
             sequences = sequences[np.arange(most) * len(sequences) // most]
@@ -116,9 +118,9 @@ class Corpus:
 
 def _as_before(data: Sequences, domain: Domain) -> Sequences:
     """At the model's size and channels and, where they have none, with its inputs if those fit."""
-    data = copy.copy(data.resized(domain.shape[:2], domain.shape[2]))
+    data = data.resized(domain.shape[:2], domain.shape[2])
     if data.inputs is None and not domain.indexed and len(domain.inputs or ()) == data.shape[1]:
-        data.inputs = np.array(domain.inputs)
+        return data.with_inputs(np.array(domain.inputs), domain.input_unit)
     return data
 
 

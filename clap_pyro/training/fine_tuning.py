@@ -96,10 +96,8 @@ class FineTuned(Start):
         Checkpoint.of({}, network=weights).restore(network)
 
     def pass_on_names(self, folder: RunFolder) -> None:
-        if self.config.training.freeze:
-            count = self.config.model.concepts
-            names = Notes.read(self.model.path, count).names
-            Notes.read(folder.path, count).model_copy(update={"names": names}).write(folder.path)
+        if names := Notes.read(self.model.path, self.config.model.concepts).names:
+            Notes(names=names).write(folder.path)
 
 
 def _check_fit(base: Config, asked: Config) -> None:

@@ -30,7 +30,7 @@ from clap_pyro.training.presets import preset_for
 from clap_pyro.training.request import Request
 from clap_pyro.training.search import searched
 from clap_pyro.training.sequence_task import SequenceTask
-from clap_pyro.training.sources import default_folder
+from clap_pyro.training.sources import Source, default_folder
 from clap_pyro.training.start import Resumed, SavedRun, Start, check_room
 
 logger = logging.getLogger(__name__)
@@ -103,11 +103,25 @@ def train(
     if isinstance(start_from, TrainedModel):  # Its code is imported already.
         allow = joined(allow, set(map(type, start_from.network.modules())))
         start_from = start_from.path
-    request, place = Request.of(config, settings, allow), devices.choose_device(device)
+    source = Source(data, validation, read_options)
+    request = Request.of(config, settings, allow)
+    return launch(request, source, out, preset, start_from, device, resume, progress_bar)
 
+
+def launch(
+    request: Request,
+    source: Source,
+    out: PathLike | None,
+    preset: str | None,
+    start_from: PathLike | None,
+    device: str | torch.device,
+    resume: bool,
+    progress_bar: bool,
+) -> TrainedModel:
+    place, data = devices.choose_device(device), source.data
     with devices.process_group(place), ExitStack() as stack:
         folder = RunFolder(out or devices.on_leader(lambda: default_folder(data, resume)))
-        reads = (data, validation, config, read_options and read_options.csv)
+        reads = (*source.paths, request.layers[0][0])
         devices.on_leader(lambda: check_room(folder, reads))
         if resume:
             devices.on_leader(lambda: stack.enter_context(folder.claimed(resume)))
@@ -116,16 +130,19 @@ def train(
             devices.on_leader(lambda: stack.enter_context(folder.claimed(resume)))
 
         before = start.earlier_domain, start.record, isinstance(start, Resumed)
-        corpus = Corpus.read(data, validation, read_options, start.config, *before)
+        corpus = Corpus.read(source, start.config, *before)
         if start.preset is None:
             name = preset_for(corpus.sequences)
             logger.info("Using the preset %s.", name)
             start = Start(request.on_preset(name), name)
         if start.earlier_domain is None:
             start = searched(start, corpus, request, place)
+        if not isinstance(start, Resumed):
+            request.check_honoured(start.config.model)
         task = new_task(start, corpus, request, place)
         network, chosen, domain = task.network, task.config, task.feed.domain
         devices.on_leader(lambda: folder.describe(_description(start, task, corpus)))
+        devices.on_leader(lambda: start.pass_on_names(folder))
 
         if chosen.model.networks in ("paper", "parts") or chosen.model.kind == "gqn":
             stack.enter_context(reused_memory())
@@ -138,8 +155,8 @@ def train(
         if isinstance(module, Autoencoder):
             module.autocast = False
     if devices.rank() == 0:
-        record_kinds(folder.path, network.eval(), task.feed, task.usable)
-        start.pass_on_names(folder)
+        is_frozen = bool(chosen.training.freeze)
+        record_kinds(folder.path, network.eval(), task.feed, task.usable, is_frozen)
         _judge(best.note)
     return TrainedModel(network.eval(), chosen, domain, folder.path)
 
@@ -190,5 +207,5 @@ def _judge(best: Mapping[str, float]) -> None:
             f"The model does not beat the nearest-frame baseline ({score:.4g} against "
             f"{baseline:.4g} a frame). Train for longer, or try more concepts or another law.",
             ClapWarning,
-            stacklevel=3,
+            stacklevel=4,
         )

@@ -37,6 +37,13 @@ def fit(task: Task, folder: RunFolder, *, progress_bar: bool = True) -> None:
     _Loop(task, folder).run(progress_bar)
 
 
+def try_out(task: Task) -> float:
+    """Train as :func:`fit` does, but write nothing, and give the best validation error."""
+    loop = _Loop(task, None)
+    loop.run(progress_bar=False)
+    return devices.on_leader(lambda: loop.best)
+
+
 def make_svi(task: Task) -> tuple[SVI, JointAdam]:
     """The SVI whose ``step(batch)`` trains ``task``, in one process or many."""
     loss: nn.Module = _Loss(task)
@@ -65,7 +72,7 @@ class _Loss(nn.Module):
 
 
 class _Loop:
-    def __init__(self, task: Task, folder: RunFolder) -> None:
+    def __init__(self, task: Task, folder: RunFolder | None) -> None:
         self.task, self.folder, self.settings = task, folder, task.settings
         if not (self.settings.steps or self.settings.minutes):
             raise InputError("Training needs a budget: give --steps or --minutes.")
@@ -77,7 +84,8 @@ class _Loop:
         self.validation_seconds = self.own_validation_seconds = 0.0
         # A plug-in may hold infinities on purpose, as GPyTorch's bounds do.
         self.finite = self._finite_tensors()
-        self._restore()
+        if folder:
+            self._restore(folder)
 
     def run(self, progress_bar: bool) -> None:
         settings = self.settings
@@ -97,7 +105,10 @@ class _Loop:
                 stack.enter_context(closing(monitor))
             stop = self._train(monitor, caught)
         if stop:
-            logger.info("Saved at step %d. Pass --resume to go on.", self.step)
+            if self.folder:
+                logger.info("Saved at step %d. Pass --resume to go on.", self.step)
+            else:
+                logger.info("Stopped in the race of networks, before there was anything to save.")
             raise KeyboardInterrupt if stop == signal.SIGINT else SystemExit(128 + stop)
         if devices.world_size() > 1:  # BatchNorm's running statistics are each rank's own.
             for buffer in self.task.network.buffers():
@@ -164,12 +175,15 @@ class _Loop:
         monitor.write(self.step, self.seconds, figures)
         if figures["validation"] < self.best:
             self.best = figures["validation"]
-            note = {"step": self.step, **figures}
-            Checkpoint.of(note, network=self.task.network.state_dict()).write(self.folder.best)
+            if self.folder:
+                note = {"step": self.step, **figures}
+                Checkpoint.of(note, network=self.task.network.state_dict()).write(self.folder.best)
         self.own_validation_seconds = time.monotonic() - started
 
     def _save_latest(self, finished: bool) -> None:
         self._check_weights()
+        if not self.folder:
+            return
         if finished and self.settings.minutes:
             self.seconds = max(self.seconds, 60 * self.settings.minutes)
         Checkpoint.of(
@@ -178,9 +192,9 @@ class _Loop:
             optimizer=self.optimizer.tensors(),
         ).write(self.folder.latest)
 
-    def _restore(self) -> None:
+    def _restore(self, folder: RunFolder) -> None:
         def read() -> tuple[Checkpoint | None, float]:
-            latest, best = self.folder.latest, self.folder.best
+            latest, best = folder.latest, folder.best
             return (
                 Checkpoint.read(latest) if latest.exists() else None,
                 Checkpoint.read(best).note["validation"] if best.exists() else math.inf,
@@ -202,10 +216,10 @@ class _Loop:
             raise self._diverged()
 
     def _diverged(self) -> InputError:
+        kept = f" Checkpoints in {self.folder.path} are from before that." if self.folder else ""
         return InputError(
-            f"The loss is no longer finite at step {self.step}, so training stopped. Checkpoints "
-            f"in {self.folder.path} are from before that. Lower training.learning_rate, or check "
-            "your law's code."
+            f"The loss is no longer finite at step {self.step}, so training stopped.{kept} Lower "
+            "training.learning_rate, or check your law's code."
         )
 
 

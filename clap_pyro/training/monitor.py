@@ -16,12 +16,12 @@ _STEPS_A_ROW = 50
 
 class Monitor:
     def __init__(
-        self, folder: RunFolder, step: int, progress: float, tensorboard: bool, show: bool
+        self, folder: RunFolder | None, step: int, progress: float, tensorboard: bool, show: bool
     ) -> None:
         self.folder = folder
-        self.board = _board(folder, step) if tensorboard else None
-        # Rows after the checkpoint describe steps that are about to be taken again.
-        folder.rewrite_log([row for row in folder.log() if row["step"] <= step])
+        self.board = _board(folder, step) if folder and tensorboard else None
+        if folder:  # Rows after the checkpoint describe steps that are about to be taken again.
+            folder.rewrite_log([row for row in folder.log() if row["step"] <= step])
         self.values: dict[str, list[Any]] = defaultdict(list)
         self.shown: dict[str, str] = {}
         self.bar = tqdm(
@@ -48,7 +48,8 @@ class Monitor:
         row = {name: float(sum(values)) / len(values) for name, values in self.values.items()}
         row = {name: value for name, value in {**row, **figures}.items() if abs(value) < 1e300}
         self.values.clear()
-        self.folder.append_log({"step": step, "seconds": round(seconds, 2), **row})
+        if self.folder:
+            self.folder.append_log({"step": step, "seconds": round(seconds, 2), **row})
         for name, value in row.items() if self.board else ():
             self.board.add_scalar(name, value, step)  # type: ignore[union-attr]
         self.shown["step"] = str(step)

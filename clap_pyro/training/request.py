@@ -1,16 +1,19 @@
 """What the user asked of a training: a config file and single settings, to lay over a base."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
-from clap_pyro.errors import InputError
+from clap_pyro.errors import InputError, warn
 from clap_pyro.files import PathLike
 from clap_pyro.laws import RandomFunction
-from clap_pyro.registry import KINDS, LAWS, Allowed, Part, joined, listed
+from clap_pyro.registry import DECODERS, ENCODERS, KINDS, LAWS, Allowed, Part, joined, listed
 from clap_pyro.runtime.build import parts, resolved
-from clap_pyro.runtime.config import Config, dotted, read_toml
+from clap_pyro.runtime.config import Config, ModelConfig, dotted, read_toml
 from clap_pyro.training.presets import preset, tuned_preset
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -54,7 +57,12 @@ class Request:
         names = list(parts(cls(layers, [], []).applied_to(Config()).model))
         allowed = joined(objects, [name for _, name in names], allow)
         for kind, name in names:  # Before anything is read or written, so a mistake costs nothing.
-            kind.find(name, allowed)
+            found = kind.find(name, allowed)
+            if kind in (ENCODERS, DECODERS) and not getattr(found, "separable", True):
+                raise InputError(
+                    f"--{kind.key} {name}: these networks' halves share their weights, so neither "
+                    f"serves alone. Give --networks {name}."
+                )
         return cls(layers, objects, allowed)
 
     @property
@@ -64,6 +72,39 @@ class Request:
         model = self.applied_to(Config()).model
         shaping = {"concepts", "concept_size", "networks", "network_options", "encoder", "decoder"}
         return bool(keys & shaping) or len(model.law) > 1 or model.kind != "clap"
+
+    def asked(self, key: str) -> Any:
+        """What the user set ``model.key`` to, if anything, apart from a whole Config's defaults."""
+        value = getattr(self.applied_to(Config()).model, key)
+        for _, changes in self.layers:
+            given = changes.get("model", {})
+            is_whole = given.keys() == ModelConfig.model_fields.keys()
+            if key in given and not (is_whole and value == getattr(ModelConfig(), key)):
+                return value
+        return None
+
+    def check_honoured(self, model: ModelConfig) -> None:
+        """Refuse what the settled ``model`` would contradict, and point out what it ignores."""
+        laws = model.concept_laws
+        for concept in self.asked("still") or ():
+            if concept >= len(laws):
+                raise InputError(
+                    f"model.still: there is no concept {concept}. Use 0 to {len(laws) - 1}."
+                )
+            if laws[concept] != "still":
+                raise InputError(
+                    f"model.still has concept {concept}, but the list of laws gives it "
+                    f"{laws[concept]}. Write still in that list, and drop model.still."
+                )
+        idle = {"law": "a baseline has no laws"} if model.kind != "clap" else {}
+        if model.kind == "gqn" or (model.encoder and model.decoder):
+            idle["networks"] = "this model has its own encoder and decoder"
+        for key, reason in idle.items():
+            if key in self.layers[-1][1].get("model", ()):
+                warn(f"--{key} has no effect, since {reason}.")
+        for table in (*(kind.table for kind in KINDS), "baseline_options"):
+            for name in (self.asked(table) or {}).keys() - getattr(model, table).keys():
+                logger.info("model.%s.%s has no effect: the model has no such part.", table, name)
 
     def applied_to(self, base: Config) -> Config:
         for origin, changes in self.layers:

@@ -1,7 +1,6 @@
 """Letting the data settle a run's networks: a survey of the scene, then a brief race."""
 
 import logging
-import tempfile
 import time
 from dataclasses import replace
 from math import inf
@@ -14,10 +13,9 @@ from clap_pyro.errors import InputError
 from clap_pyro.nets.scene.survey import survey
 from clap_pyro.runtime import devices
 from clap_pyro.runtime.config import Config
-from clap_pyro.runtime.folder import RunFolder
 from clap_pyro.training.assembly import new_task
 from clap_pyro.training.corpus import Corpus
-from clap_pyro.training.loop import fit
+from clap_pyro.training.loop import try_out
 from clap_pyro.training.request import Request
 from clap_pyro.training.start import Start
 from clap_pyro.training.validation import hold_out
@@ -39,7 +37,13 @@ def searched(start: Start, corpus: Corpus, request: Request, device: torch.devic
     candidates = {name: request.on_preset(name) for name in names} or {"": start.config}
     for name, config in list(candidates.items()):
         if config.model.networks == "scene" and not config.model.network_options["scene"]["layout"]:
-            candidates[name], unexplained = devices.on_leader(lambda c=config: _surveyed(c, corpus))  # type: ignore[misc]
+            if request.asked("concept_size") not in (None, 1):
+                raise InputError(
+                    "model.concept_size: each concept of a scene is one number. Drop the setting, "
+                    "or choose other --networks."
+                )
+            found, unexplained = devices.on_leader(lambda c=config: _surveyed(c, corpus))  # type: ignore[misc]
+            candidates[name] = _with_request(found, request)
             if unexplained < _CLEARLY_THINGS:
                 candidates = {name: candidates[name]}
                 break
@@ -49,7 +53,9 @@ def searched(start: Start, corpus: Corpus, request: Request, device: torch.devic
         return replace(start, config=candidates.popitem()[1])
     began = time.monotonic()
     for share in _HEATS:
-        scores = {n: _heat(c, share, start, corpus, request, device) for n, c in candidates.items()}
+        scores = {
+            n: _heat(n, c, share, start, corpus, request, device) for n, c in candidates.items()
+        }
         handicapped = {name: scores[name] * c.training.handicap for name, c in candidates.items()}
         winner, *others = sorted(handicapped, key=handicapped.__getitem__)
         table = ", ".join(f"{name} {score:.3g}" for name, score in scores.items() if score < inf)
@@ -64,6 +70,17 @@ def searched(start: Start, corpus: Corpus, request: Request, device: torch.devic
         )
         config = config.updated({"training": {"minutes": round(left, 4)}})
     return replace(start, config=config)
+
+
+def _with_request(surveyed: Config, request: Request) -> Config:
+    count = surveyed.model.concepts
+    if (asked := request.asked("concepts")) not in (None, count):
+        raise InputError(
+            f"model.concepts = {asked}, but the survey of this scene finds {count}. Drop the "
+            "setting, or choose other --networks."
+        )
+    still = request.asked("still")
+    return surveyed if still is None else surveyed.updated({"model": {"still": still}})
 
 
 def _surveyed(config: Config, corpus: Corpus) -> tuple[Config, float]:
@@ -101,6 +118,7 @@ def _surveyed(config: Config, corpus: Corpus) -> tuple[Config, float]:
 
 
 def _heat(
+    name: str,
     config: Config,
     share: float,
     start: Start,
@@ -111,12 +129,11 @@ def _heat(
     """The validation error after a short training; infinite if it cannot take the data."""
     steps, minutes = config.training.steps, config.training.minutes or 0
     budget = {"steps": max(round(share * steps), 1)} if steps else {"minutes": share * minutes}
-    brief = config.updated({"training": budget | {"validations": 1, "tensorboard": False}})
-    with tempfile.TemporaryDirectory() as scratch:
-        try:
-            task = new_task(replace(start, config=brief), corpus, request, device)
-            task.network.param_name = None
-            fit(task, folder := RunFolder(scratch), progress_bar=False)
-        except InputError:  # If every candidate fails, the first fails again, in the open.
-            return inf
-        return devices.on_leader(lambda: folder.checkpoint().note["validation"])
+    brief = config.updated({"training": budget | {"validations": 1}})
+    try:
+        task = new_task(replace(start, config=brief), corpus, request, device)
+        task.network.param_name = None
+        return try_out(task)
+    except InputError as error:  # If every candidate fails, the first fails again, in the open.
+        logger.info("%s leaves the race. %s", name, error)
+        return inf

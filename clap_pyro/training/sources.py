@@ -1,6 +1,7 @@
 """Finding a run's training and validation sequences, at the model's size."""
 
 import os
+from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 
@@ -8,6 +9,23 @@ from clap_pyro.data import BUILTIN_NAMES, ReadOptions, Sequences, load_data
 from clap_pyro.runtime.config import Config
 from clap_pyro.runtime.trained import Data
 from clap_pyro.training.presets import fitting_size
+
+
+@dataclass(frozen=True)
+class Source:
+    """What a training is to read.
+
+    :param frames: ``data`` at the model's size, if the caller has read it already.
+    """
+
+    data: Data
+    validation: Data | None = None
+    options: ReadOptions | None = None
+    frames: Sequences | None = None
+
+    @property
+    def paths(self) -> tuple[object, ...]:
+        return self.data, self.validation, self.options and self.options.csv
 
 
 def builtin_name(data: Data) -> str | None:
@@ -33,8 +51,14 @@ def training_data(
     sequences = load_data(data, "train", options, size=wanted or fitting_size).hide(hide)
     if validation is None and (builtin_name(data) or options.divides):
         validation = data
+    return sequences, held_out_data(validation, sequences, config, options)
+
+
+def held_out_data(
+    validation: Data | None, sequences: Sequences, config: Config, options: ReadOptions
+) -> Sequences | None:
     if validation is None:
-        return sequences, None
+        return None
     size = sequences.shape[2], sequences.shape[3]
     held = load_data(validation, "validation", options, size=size)
-    return sequences, held.hide(hide).resized(size, sequences.shape[4])
+    return held.hide(config.episodes.hide).resized(size, sequences.shape[4])

@@ -76,7 +76,7 @@ class Start:
         """Replace the fresh weights that should not be."""
 
     def pass_on_names(self, folder: RunFolder) -> None:
-        """Give the finished run any names of concepts that still hold."""
+        """Give the run the names and units of the concepts that it starts from."""
 
 
 @dataclass(frozen=True, kw_only=True)

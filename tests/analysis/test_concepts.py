@@ -1,3 +1,6 @@
+import errno
+import os
+
 import numpy as np
 import pytest
 
@@ -10,6 +13,8 @@ from clap_pyro.analysis import (
     named_values,
     still_concepts,
 )
+from clap_pyro.analysis.labels import Label
+from clap_pyro.analysis.naming import _match
 from clap_pyro.cli import main
 
 
@@ -106,3 +111,42 @@ def test_a_bad_table_is_refused(tmp_path, header, row, message):
     with pytest.raises(InputError, match=message):
         name_concepts(load("boba-1"), generate("boba-1", 2), tmp_path / "l.csv", tmp_path / "m")
     assert not (tmp_path / "m").exists()
+
+
+def test_a_straight_fit_wins_over_a_closer_cubic_one():
+    # In one throw the height is a parabola of x, and y measures it with a little noise.
+    x = np.linspace(-1, 1, 20)
+    codes = np.stack([x, x**2 + 0.02 * np.sin(99 * x)], -1)[..., None]
+    labels = [Label("height", "", 1 - x**2, np.ones(20, bool))]
+    (name,) = _match(codes, labels, (), np.zeros(2, bool))
+    assert name.concept == 1 and len(name.scale.coefficients) == 2
+
+
+@pytest.mark.parametrize(
+    ("title", "remark"),
+    [("Remarks", "blurred"), ("Remarks", ""), ("Remarks", "2"), ('"Notes, by me"', "see above")],
+)
+def test_a_column_of_remarks_is_left_out(tmp_path, title, remark):
+    data = generate("boba-1", 12)
+    rows = [f"{s},3,{data.factors[s, 3, 1]},{remark * (s % 5 == 0)}" for s in range(12)]
+    (path := tmp_path / "l.csv").write_text("\n".join([f"sequence,frame,height,{title}", *rows]))
+    with pytest.warns(ClapWarning, match="left out"):
+        model = name_concepts(load("boba-1"), data, path, tmp_path / "m")
+    assert {a: name.name for a, name in concept_names(model).items()} == {1: "height"}
+
+
+@pytest.mark.parametrize("written", [0, 2, 3])
+def test_a_copy_that_fails_can_be_tried_again(tmp_path, monkeypatch, written):
+    data, outcomes = generate("boba-1", 20), iter([None] * written)
+    labels = labelled(tmp_path / "l.csv", height=data.factors[..., 1])
+
+    def fill_the_disk(descriptor):
+        if next(outcomes, "full"):
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch, pytest.raises(InputError, match="No space"):
+        patch.setattr(os, "fsync", fill_the_disk)
+        name_concepts(load("boba-1"), data, labels, tmp_path / "m")
+    assert (
+        concept_names(name_concepts(load("boba-1"), data, labels, tmp_path / "m"))[1].score > 0.99
+    )

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 import clap_pyro
@@ -144,3 +145,21 @@ def test_transposed_codes_are_refused_even_where_the_shapes_agree():
         score_codes(factors, factors, factors, factors)
     with pytest.raises(InputError, match="transpose"):
         mig(factors, factors)
+
+
+@pytest.mark.parametrize("at", ["1e20", "-1e300"])
+def test_an_input_too_far_to_compute_with_is_refused(command, at):
+    assert "too far" in command(f"predict boba-1 a.npz --at {at} --out p.npz", status=2)
+    command("predict boba-1 a.npz --at 1e15 --out p.npz")
+
+
+@pytest.mark.parametrize("allocate", [torch.empty, np.empty])
+def test_a_failed_allocation_is_explained(command, monkeypatch, allocate):
+    monkeypatch.setattr(clap_pyro.TrainedModel, "encode", lambda *_: allocate(2**55))
+    assert "Out of memory, in asking for" in command("encode m a.npz --out e.npz", status=2)
+
+
+def test_an_error_of_our_own_is_not_passed_off_as_the_users(command, monkeypatch):
+    monkeypatch.setattr(clap_pyro.TrainedModel, "encode", lambda *_: torch.ones(2) @ torch.ones(3))
+    with pytest.raises(RuntimeError):
+        command("encode m a.npz --out e.npz")

@@ -30,7 +30,7 @@ def open_tiff(path: Path, given: str | None) -> list[Clip]:
     """A plain file's pages are one clip. A hyperstack holds one for each of its sequences."""
     with _opened(path) as file:
         first, count = file.pages.first, len(file.pages)
-        is_deep = first.bitspersample > 8
+        is_deep = _depth(first) > 8
         # One page of an OME set describes the other files' frames too.
         stacks = [] if file.is_ome and count == 1 else file.series
         if all(re.fullmatch("[IQ]?S?YXS?", s.axes) and not s.is_truncated for s in stacks):
@@ -79,7 +79,7 @@ def _pages(path: Path, seconds: Sequence[float | None]) -> Frames:
         for page, second in zip(pages, seconds, strict=False):
             pixels.check_limits(1, page.imagelength, page.imagewidth)
             layout = "".join(_LETTERS[axis] for axis in page.axes)
-            yield second, _as_shown(arrange(page.asarray(), layout, "HWC"), page)
+            yield second, _as_shown(arrange(_values(page), layout, "HWC"), page)
 
 
 def _stack(
@@ -87,14 +87,30 @@ def _stack(
 ) -> Frames:
     with _opened(path) as file:
         stack = file.series[index]
-        whole = stack.asarray(out="memmap" if stack.nbytes > 1 << 26 else None)
+        whole = _values(stack, out="memmap" if stack.nbytes > 1 << 26 else None)
         for second, frame in zip(seconds, arrange(whole, layout)[row], strict=True):
             yield second, _as_shown(frame, stack.keyframe)
 
 
+def _values(part: Any, **settings: Any) -> np.ndarray:
+    """tifffile gives what it can make of a page whose tags contradict each other."""
+    values = part.asarray(**settings)
+    if values.ndim != len(part.axes) or not values.size:
+        raise damaged("its pixels do not fit its tags")
+    return values
+
+
+def _depth(page: Any) -> int:
+    if not isinstance(page.bitspersample, int):
+        raise InputError("its channels differ in depth. Save it with 8 or 16 bits in each.")
+    return page.bitspersample
+
+
 def _as_shown(frame: np.ndarray, page: Any) -> np.ndarray:
-    white, colours = 2**page.bitspersample - 1, getattr(page.photometric, "name", "")
+    white, colours = 2 ** _depth(page) - 1, getattr(page.photometric, "name", "")
     if colours == "PALETTE":
+        if np.shape(page.colormap) != (3, white + 1):
+            raise damaged("its palette is missing")
         frame = (page.colormap.T >> 8).astype(np.uint8)[frame[..., 0].astype(int)]
     elif colours == "SEPARATED":
         inks = pixels.to_uint8(frame[..., :4], (0, white)).tobytes()

@@ -49,18 +49,23 @@ class Reading:
         return self.form == "none" or self.misfit > _POOR_ABOVE
 
 
-def read_with_auto(points: Points, spec: LawSpec) -> list[Reading]:
+def read_with_auto(
+    points: Points, spec: LawSpec, family: type[FormMixture] = Auto
+) -> list[Reading]:
     """Read one number, ``(sequence, point, 1)``, whatever its scale and whatever law trained it.
 
     With enough sequences the priors are tuned on them, which is how walls are learnt. A sequence
     unlike the rest may still follow the priors as they were.
+
+    :param family: a built-in readable law, in place of ``auto``.
     """
     values = points.z[points.mask].double()
     centre, unit = values.mean().item(), 2 * values.std(correction=0).item() or 1.0
     centre, unit = (0.0, 1.0) if any(spec.angles) else (centre, unit)
-    law = Auto(replace(spec, sigma_z=2e-5 * unit), centre=centre, unit=unit).eval()
-    law.weights[:, -1] *= _DOUBT
-    law.weights /= law.weights.sum()
+    law = family(replace(spec, sigma_z=2e-5 * unit), centre=centre, unit=unit).eval()
+    if isinstance(law, Auto):
+        law.weights[:, -1] *= _DOUBT
+        law.weights /= law.weights.sum()
     laws = [(law, 1.0)]
     if len(points.z) >= _FEWEST_TO_TUNE:
         tuned, series = copy.deepcopy(law), law.series(points)

@@ -104,6 +104,8 @@ class SceneAutoencoder(Autoencoder):
     :param layout: a :class:`Layout`, which sets the number of concepts. ``--preset auto`` finds it.
     """
 
+    separable = False
+
     def __init__(
         self, shape: ImageShape, code_size: int, *, layout: dict[str, Any] | None = None
     ) -> None:

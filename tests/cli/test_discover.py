@@ -1,0 +1,182 @@
+"""``discover``: its clock and units, and what it must leave alone."""
+
+import csv
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from matplotlib.figure import Figure
+
+import clap_pyro
+from clap_pyro.analysis import concept_names
+from clap_pyro.data.readers import video
+from clap_pyro.training import export
+
+pytestmark = pytest.mark.filterwarnings("ignore:The model does not beat")
+
+COUNT, PERIOD, AMPLITUDE = 30, 10, 9  # in frames and pixels
+
+
+def places():
+    return 16 + AMPLITUDE * np.cos(2 * np.pi * np.arange(COUNT) / PERIOD)
+
+
+def swing(zoom=1):
+    rows, columns = (np.mgrid[: 16 * zoom, : 32 * zoom] + 0.5) / zoom
+    disc = (3.5 - np.hypot(columns - places()[:, None, None], rows - 8)).clip(0, 1)
+    return np.repeat((200 - 170 * disc).astype(np.uint8)[..., None], 3, -1)
+
+
+def first_law(printed):
+    (sequence,) = json.loads(printed.out)["sequences"]
+    law = sequence["laws"][0]
+    return law | sequence | {name: c["mean"] for name, c in law["constants"].items()}
+
+
+@pytest.fixture(autouse=True)
+def _short_survey(monkeypatch):
+    monkeypatch.setattr("clap_pyro.training.search._GROUPS", 12)
+    monkeypatch.setattr("clap_pyro.training.search._SINGLES", 48)
+
+
+@pytest.fixture(scope="module")
+def discovered(tmp_path_factory, write_video):
+    folder = tmp_path_factory.mktemp("discovered")
+    write_video(folder / "clip.mkv", swing())
+    clap_pyro.discover(folder / "clip.mkv", folder / "m", steps=2, progress_bar=False)
+    return folder
+
+
+@pytest.fixture
+def clip(run, discovered, tmp_path):
+    """A clip at 25 frames a second, and its run ``m``."""
+    shutil.copytree(discovered, tmp_path, dirs_exist_ok=True)
+
+
+@pytest.fixture
+def axis_titles(monkeypatch):
+    titles, save = [], Figure.savefig
+
+    def noting(figure, *arguments, **named):
+        titles.extend(axes.get_xlabel() for axes in figure.axes)
+        save(figure, *arguments, **named)
+
+    monkeypatch.setattr(Figure, "savefig", noting)
+    return titles
+
+
+@pytest.mark.parametrize(
+    ("line", "step", "unit", "axis"),
+    [
+        ("timed.mkv --start 0.2", 3, "min", "time (min)"),
+        ("clip.mkv --fps 200", 1 / 200, "s", "time (s)"),
+        ("clip.mkv --no-seconds", 1, "frames", "frame"),
+    ],
+)
+def test_every_output_has_the_true_unit(run, clip, axis_titles, line, step, unit, axis):
+    shutil.copy("clip.mkv", "timed.mkv")
+    np.savetxt("timed.csv", 3 * np.arange(COUNT), header="time (min)", comments="")
+    law = first_law(run(f"discover {line} --out new --steps 1 --json"))
+    assert (law["input_unit"], law["period"]) == (unit, pytest.approx(PERIOD * step, rel=0.005))
+    with open("new/laws.csv", encoding="utf-8") as file:
+        row = next(csv.DictReader(file))
+    assert (row["unit"], row["input_unit"]) == ("px", unit)
+    page = Path("new/report.html").read_text("utf-8")
+    assert f" {unit}. " in page.partition("with period")[2][:40] and set(axis_titles) == {axis}
+    assert ("in seconds" in page) == (unit == "s")
+    # The run reads the clip in the same way again.
+    name, *flags = line.split()
+    flags = " ".join(flags) if unit == "min" else ""
+    assert f"with t in {unit}" in run(f"laws new {name} {flags}").out
+
+
+def test_a_model_warns_of_inputs_in_another_unit(run, clip):
+    np.savetxt("t.csv", np.arange(COUNT), header="minutes", comments="")
+    printed = run("laws m clip.mkv --csv t.csv")
+    assert "in min, but the model was trained on inputs in s" in printed.err
+
+
+def test_the_clip_is_decoded_once(run, clip, monkeypatch):
+    converted, convert = [], video._Display.pixels
+    monkeypatch.setattr(video._Display, "pixels", lambda *a: converted.append(0) or convert(*a))
+    assert run("discover clip.mkv --out new --steps 1").err.count("Read clip.mkv") == 1
+    assert len(converted) == COUNT
+
+
+@pytest.mark.parametrize(
+    ("victim", "flags", "message"),
+    [
+        ("mine/laws.csv", "--csv mine/laws.csv --out mine", "overwrite the input"),
+        ("mine/laws.csv", "--out mine", "not this run's"),
+        ("mine/report.html", "--out mine", "not this run's"),
+        ("m/report.html", "--out m --resume", "not this run's"),
+        ("m/laws.csv", "--out m --resume", "not this run's"),
+    ],
+)
+def test_it_writes_over_no_file_of_the_users(run, clip, victim, flags, message):
+    Path("mine").mkdir()
+    Path(victim).write_text(text := "\n".join(["time", *map(str, range(COUNT))]))
+    assert message in run(f"discover clip.mkv --steps 1 {flags}", status=2).err
+    assert Path(victim).read_text() == text and not Path("mine/run.json").exists()
+
+
+@pytest.fixture
+def named(run, clip):
+    rows = [f"{frame},{x / 4}" for frame, x in enumerate(places()[:12])]
+    Path("labels.csv").write_text("\n".join(["frame,reach (cm)", *rows]))
+    run("name m clip.mkv --labels labels.csv")
+
+
+def test_resuming_keeps_the_users_names(run, named):
+    law = first_law(run("discover clip.mkv --out m --steps 3 --resume --json"))
+    assert (law["name"], law["unit"]) == ("reach", "cm")
+    assert law["amplitude"] == pytest.approx(AMPLITUDE / 4, rel=0.02)
+    assert concept_names(clap_pyro.load("m"))[1].name == "y"
+
+
+def test_resuming_keeps_the_stretch(run, clip):
+    before = first_law(run("discover clip.mkv --out new --steps 1 --start 0.3 --json"))
+    assert first_law(run("discover clip.mkv --out new --steps 1 --resume --json")) == before
+
+
+def test_places_are_in_each_clips_own_pixels(run, clip, write_video):
+    Path("both").mkdir()
+    shutil.copy("clip.mkv", "both/a.mkv")
+    write_video("both/b.mkv", swing(zoom=3))
+    table = json.loads(run("laws m both --json").out)["sequences"]
+    found = [sequence["laws"][0]["constants"]["amplitude"]["mean"] for sequence in table]
+    assert found == pytest.approx([AMPLITUDE, 3 * AMPLITUDE], rel=0.02)
+    run("encode m both/b.mkv --out z.npz")
+    with np.load("z.npz") as file:
+        expected = 3 * np.c_[places(), np.full(COUNT, 8)]
+        np.testing.assert_allclose(file["values"][0, :, :2], expected, atol=0.6)
+
+
+@pytest.mark.parametrize(
+    "flags", ["", "--freeze networks --law oscillator", "--law line+oscillator"]
+)
+def test_a_new_training_keeps_the_unit(run, named, flags):
+    run(f"train clip.mkv --from m --out new --steps 1 {flags}")
+    law = first_law(run("laws new clip.mkv --json"))
+    amplitude = law["oscillator/amplitude" if "+" in flags else "amplitude"]
+    assert (law["unit"], amplitude) == ("cm", pytest.approx(AMPLITUDE / 4, rel=0.02))
+
+
+def test_a_plug_ins_constants_say_that_they_are_not_in_the_unit(run, named, monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "examples")
+    run("train clip.mkv --from m --out new --steps 1 --freeze networks --law oscillator:Oscillator")
+    law = first_law(run("laws new clip.mkv --json --allow-import"))
+    assert "unit" not in law
+    assert float(law["note"].split()[-2]) == pytest.approx(4, rel=0.02) and "cm" in law["note"]
+
+
+def test_an_export_keeps_the_names(named):
+    export("m", "small")
+    assert concept_names(clap_pyro.load("small")) == concept_names(clap_pyro.load("m"))
+
+
+def test_a_clip_that_is_too_short_leaves_no_folder(run, clip):
+    assert "at least 8" in run("discover clip.mkv --end 0.2 --out new", status=2).err
+    assert not Path("new").exists()
