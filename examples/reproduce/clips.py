@@ -46,6 +46,11 @@ def forecast(model, video, end):
     return ours / min(trivial)
 
 
+def first_law(found):
+    law = found.laws["sequences"][0]["laws"][0]
+    return {key: law[key] for key in ("form", "probability", "constants", "poor_fit")}
+
+
 def main(argument):
     video, *ends = argument.split(":")
     options = ReadOptions(
@@ -56,18 +61,18 @@ def main(argument):
         found = clap_pyro.discover(video, folder, read_options=options, progress_bar=False)
         seconds = round(time.process_time() - started)
         shutil.copy(found.report, Path(video).stem + ".html")
-    widths = []
-    clip = read(video, options, size=lambda n: widths.append(n[1]) or (96 * n[0] // n[1], 96))
-    law = found.laws["sequences"][0]["laws"][0]
-    kept = {key: law[key] for key in ("form", "probability", "constants", "poor_fit")}
+    with tempfile.TemporaryDirectory() as folder:
+        brief = clap_pyro.discover(video, folder, steps=1, read_options=options, progress_bar=False)
+    clip = read(video, options, size=lambda native: (96 * native[0] // native[1], 96))
     row = {
         "clip": Path(argument).name,
         "core_seconds": seconds,
-        "tracker": tracked(clip, widths[0]),
+        "tracker": tracked(clip, clip.native_sizes[0, 1]),
+        "one_step": first_law(brief),
     }
     if options.start == 0:
         row["forecast"] = forecast(found.model, video, options.end)
-    print(json.dumps(row | kept), flush=True)
+    print(json.dumps(row | first_law(found)), flush=True)
 
 
 if __name__ == "__main__":

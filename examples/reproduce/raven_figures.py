@@ -5,6 +5,8 @@ The true rules and levels serve only here, to score.
 
 import json
 import sys
+import tempfile
+import warnings
 from dataclasses import replace
 
 import numpy as np
@@ -44,11 +46,20 @@ def blanked(puzzles: RavenPuzzles) -> RavenPuzzles:
     return replace(puzzles, images=images)
 
 
-def figures(model: clap_pyro.TrainedModel, puzzles: RavenPuzzles) -> dict:
+def untrained(layout: str) -> clap_pyro.TrainedModel:
+    config = {"training": {"learning_rate": 1e-12, "sequences": 500}}
+    with tempfile.TemporaryDirectory() as folder:
+        return clap_pyro.train(layout, folder, config=config, steps=1, progress_bar=False)
+
+
+def figures(
+    model: clap_pyro.TrainedModel, control: clap_pyro.TrainedModel, puzzles: RavenPuzzles
+) -> dict:
     solutions = clap_pyro.solve(model, puzzles)
     return {
         "accuracy": solutions.accuracy,
         "blanked": clap_pyro.solve(model, blanked(solutions.puzzles)).accuracy,
+        "untrained": clap_pyro.solve(control, puzzles).accuracy,
         **drawing(solutions),
         "concepts": list(solutions.rules),
         **({"explained": explained(solutions)} if puzzles.rules else {}),
@@ -58,4 +69,6 @@ def figures(model: clap_pyro.TrainedModel, puzzles: RavenPuzzles) -> dict:
 if __name__ == "__main__":
     name, layout, *files = sys.argv[1:]
     sets = {"fresh": raven_puzzles(layout, 500), **{file: read_raven(file) for file in files}}
-    print(json.dumps({key: figures(clap_pyro.load(name), own) for key, own in sets.items()}))
+    warnings.simplefilter("ignore", clap_pyro.ClapWarning)  # The controls are meant to fail.
+    models = clap_pyro.load(name), untrained(layout)
+    print(json.dumps({key: figures(*models, own) for key, own in sets.items()}))

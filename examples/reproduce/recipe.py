@@ -22,8 +22,18 @@ from clap_pyro.data.generators.worlds import WORLDS
 RESULTS = Path(__file__).parents[2] / "docs" / "results" / "recipe.json"
 HELD_OUT_VIEWS = [view for view in range(72) if view % 12 in (5, 6)]
 WORLD_STEPS, PAPER_STEPS, PAPER_SEQUENCES = 300, 4000, 2000
-PAPER_SETS = ("boba-1", "boba-2", "crpm-triangle", "crpm-double-triangle", "crpm-circle")
-PAPER_SETS += ("crpm-double-circle", "room", "coil20")
+PAPER_SETS = {
+    "boba-1": "scene",
+    "boba-2": "scene",
+    "crpm-triangle": "whole-frames",
+    "crpm-double-triangle": "whole-frames",
+    "crpm-circle": "scene",
+    "crpm-double-circle": "scene",
+    "room": "surfaces",
+    "coil20": "views",
+}
+"""Each with the winner of its race, which an untrained model cannot run."""
+UNTRAINED = {"steps": 1, "config": {"training": {"learning_rate": 1e-12}}}
 NP_STEPS = {"room": 3600, "coil20": 6000}
 """As many as the NP takes in the time that the recipe needs, with its survey and race."""
 ABLATIONS = {
@@ -41,13 +51,10 @@ def jobs():
     for name in WORLDS:  # Their swaps fail, which tests the verdict.
         yield f"{name}/patch", name, {"steps": WORLD_STEPS, "preset": "few-sequences"}
     for name in WORLDS:
-        yield (
-            f"{name}/untrained",
-            name,
-            {"steps": 1, "config": {"training": {"learning_rate": 1e-12}}},
-        )
-    for name in PAPER_SETS:
+        yield f"{name}/untrained", name, UNTRAINED
+    for name, winner in PAPER_SETS.items():
         yield f"{name}/seed0", name, {"steps": PAPER_STEPS}
+        yield f"{name}/untrained", name, UNTRAINED | {"preset": winner}
     for name, steps in NP_STEPS.items():
         yield f"{name}/np", name, {"steps": steps, "preset": name, "model": "np"}
     for variant, config in ABLATIONS.items():
