@@ -32,6 +32,7 @@ def test_a_released_run_predicts_as_it_did(name):
         np.testing.assert_allclose(value.astype(float), before[key], atol=slack, err_msg=key)
 
 
+@pytest.mark.filterwarnings("ignore:The model is not for")  # It has had twelve steps.
 def test_a_released_raven_run_weighs_candidates_as_it_did():
     puzzles = raven_puzzles("raven-center", 4, seed=1)
     found = clap_pyro.solve(clap_pyro.load(FIXTURES / "raven"), puzzles).probabilities
