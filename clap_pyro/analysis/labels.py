@@ -91,7 +91,10 @@ def _label(table: Table, index: int) -> Label | str:
     is_numeric = sum(map(cells.is_value, column)) > filled.sum() / 2
     values = column[filled]
     if is_numeric and len(values) >= LEAST_LABELS:
-        values = np.array(table.parse(index, ReadOptions())[0])[filled]
+        try:
+            values = np.array(table.parse(index, ReadOptions())[0])[filled]
+        except InputError as error:
+            return f"In {name}, {error}"
     if len(values) < LEAST_LABELS or len(set(values)) < 2:
         return (
             f"{name} needs at least {LEAST_LABELS} labels, and they must differ. Label about 20 "

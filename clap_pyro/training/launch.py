@@ -121,7 +121,7 @@ def launch(
     place, data = devices.choose_device(device), source.data
     with devices.process_group(place), ExitStack() as stack:
         folder = RunFolder(out or devices.on_leader(lambda: default_folder(data, resume)))
-        reads = (*source.paths, request.layers[0][0])
+        reads = (*source.paths, request.config_file)
         devices.on_leader(lambda: check_room(folder, reads))
         if resume:
             devices.on_leader(lambda: stack.enter_context(folder.claimed(resume)))

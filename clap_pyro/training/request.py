@@ -73,6 +73,11 @@ class Request:
         shaping = {"concepts", "concept_size", "networks", "network_options", "encoder", "decoder"}
         return bool(keys & shaping) or len(model.law) > 1 or model.kind != "clap"
 
+    @property
+    def config_file(self) -> str:
+        """Its path, if the configuration came from one."""
+        return self.layers[0][0]
+
     def asked(self, key: str) -> Any:
         """What the user set ``model.key`` to, if anything, apart from a whole Config's defaults."""
         value = getattr(self.applied_to(Config()).model, key)
@@ -96,6 +101,8 @@ class Request:
                     f"model.still has concept {concept}, but the list of laws gives it "
                     f"{laws[concept]}. Write still in that list, and drop model.still."
                 )
+        if self.asked("concepts") not in (None, len(laws)):
+            logger.info("model.concepts has no effect: the list of laws gives %d.", len(laws))
         idle = {"law": "a baseline has no laws"} if model.kind != "clap" else {}
         if model.kind == "gqn" or (model.encoder and model.decoder):
             idle["networks"] = "this model has its own encoder and decoder"

@@ -135,6 +135,14 @@ def test_a_column_of_remarks_is_left_out(tmp_path, title, remark):
     assert {a: name.name for a, name in concept_names(model).items()} == {1: "height"}
 
 
+def test_a_column_of_numbers_and_words_is_left_out(tmp_path):
+    data = generate("boba-1", 20)
+    notes = np.where(np.arange(20)[:, None] % 7, np.arange(12).astype(str), "see above")
+    labels = labelled(tmp_path / "l.csv", height=data.factors[..., 1], Remarks=notes)
+    with pytest.warns(ClapWarning, match="In Remarks, line 2"):
+        assert concept_names(name_concepts(load("boba-1"), data, labels, tmp_path / "m"))
+
+
 @pytest.mark.parametrize("written", [0, 2, 3])
 def test_a_copy_that_fails_can_be_tried_again(tmp_path, monkeypatch, written):
     data, outcomes = generate("boba-1", 20), iter([None] * written)

@@ -180,3 +180,8 @@ def test_an_export_keeps_the_names(named):
 def test_a_clip_that_is_too_short_leaves_no_folder(run, clip):
     assert "at least 8" in run("discover clip.mkv --end 0.2 --out new", status=2).err
     assert not Path("new").exists()
+
+
+def test_a_table_of_laws_beside_the_clip_is_not_its_clock(run, clip):
+    run("laws m clip.mkv --out clip.csv")
+    assert json.loads(run("inspect clip.mkv --json").out)["inputs"] == "the frame index"

@@ -1,6 +1,7 @@
 """When each frame was taken: by a file's stamps, its tags, a table, or --fps."""
 
 from fractions import Fraction
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from PIL import Image
 
 from clap_pyro import ClapWarning, InputError
 from clap_pyro.data import ReadOptions, Sequences, inspect_data, load_data, read
+from clap_pyro.data.readers import clock
 
 H264 = {"codec": "libx264", "pixel_format": "yuv420p", "qp": "4"}
 MPEG2 = {"codec": "mpeg2video", "pixel_format": "yuv420p", "bf": "2", "qmax": "2"}
@@ -232,3 +234,47 @@ def test_a_stretch_of_data_with_no_clock_is_not_dropped_in_silence(rgb):
 def test_the_sample_clips(sample_data, name, options, count, first, last):
     times = seconds(sample_data / "video-forms" / name, **options)
     np.testing.assert_allclose(times, np.linspace(first, last, count), atol=1e-3)
+
+
+def test_a_stray_stamp_moves_no_frame():
+    stamps = [0, None, 20, 70, None, 50, 40, 70, None, 200, 210, 220]
+    frames = clock.without_strays([SimpleNamespace(pts=stamp) for stamp in stamps], 10)
+    found = [second for second, _ in clock.timed(frames, 0.1, 1)]
+    assert found == [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 21, 22]  # A true pause shows one stamp late.
+
+
+@pytest.mark.parametrize("form", ["mpegts", "mpeg"])
+@pytest.mark.parametrize("takes", [1, 2])
+def test_a_late_stretch_of_joined_takes(write_video, tmp_path, ramp, numbers, form, takes):
+    parts = [
+        write_video(tmp_path / "take", part, form=form, rate=2, g="5", **H264).read_bytes()
+        for part in np.split(ramp, takes)
+    ]
+    (path := tmp_path / "a.mts").write_bytes(b"".join(parts))
+    part = read(path, ReadOptions(seconds=True, start=27.5, end=29))
+    assert (numbers(part), part.inputs[:, 0].tolist()) == ([55, 56, 57], [27.5, 28, 28.5])
+
+
+def test_half_speed_is_pointed_out(write_video, tmp_path, ramp):
+    tags = {"com.android.capture.fps": "60"}
+    path = write_video(tmp_path / "a.mp4", ramp, rate=30, tags=tags, **H264)
+    with pytest.warns(ClapWarning, match="half speed.*--fps"):
+        assert seconds(path)[30] == 0.5
+
+
+@pytest.mark.parametrize(
+    ("header", "step"),
+    [("frame,angle (deg)", 0.04), ("time,angle", 1), ("time,flow per minute", 1), ("t,hours", 1)],
+)
+def test_only_a_column_of_times_replaces_a_clips_clock(write_video, tmp_path, ramp, header, step):
+    path = write_video(tmp_path / "a.mkv", ramp[:4])
+    (tmp_path / "a.csv").write_text("\n".join([header, *(f"{n},{n * 7}" for n in range(4))]))
+    found = read(path, ReadOptions(seconds="auto")).inputs[:, 0]
+    np.testing.assert_allclose(found, step * np.arange(4))
+
+
+def test_a_table_of_some_frames_leaves_a_clip_its_clock(write_video, tmp_path, ramp):
+    path = write_video(tmp_path / "a.mkv", ramp[:4])
+    (tmp_path / "a.csv").write_text("t,x,y\n0.5,1,2\n0.6,3,4")
+    with pytest.warns(ClapWarning, match="passed over.*2 rows for 4 frames"):
+        assert seconds(path, seconds="auto").tolist() == [0, 0.04, 0.08, 0.12]

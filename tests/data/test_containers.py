@@ -1,6 +1,8 @@
 """A video is read as a player shows it, whatever holds it."""
 
+import shutil
 import struct
+import zipfile
 from fractions import Fraction
 
 import av
@@ -50,6 +52,12 @@ def test_a_cover_is_not_the_video(tmp_path, ramp, numbers, is_marked):
             for pixels in frames:
                 container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels.copy())))
             container.mux(stream.encode())
+    if is_marked:  # The muxer writes the cover after the track. Other tools put it before.
+        content = path.read_bytes()
+        track, tags = (content.rindex(name) - 4 for name in (b"trak", b"udta"))
+        path.write_bytes(content[:track] + content[tags:] + content[track:tags])
+    with av.open(str(path)) as container:
+        assert container.streams.video[0].codec_context.name == "mjpeg"
     data = read(path)
     assert data.shape[1:4] == (60, 32, 48) and numbers(data)[::59] == [0, 59]
 
@@ -171,3 +179,19 @@ def test_the_sample_clips(sample_data):
     assert read(sample_data / "video-forms/wide_pixels.mts").shape[2:4] == (128, 256)
     deep = read(sample_data / "video-forms/twelve_bit.mkv", ReadOptions(pixel_range=(0, 4095)))
     assert deep.images.mean() == pytest.approx(166.9, abs=0.05)
+
+
+def test_an_archive_of_pictures_is_no_video(write_folder, rgb, tmp_path):
+    folder = write_folder(rgb, "s{s}_{n}.jpg")
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        for file in folder.iterdir():
+            archive.write(file, file.name)
+    for path in (tmp_path / "a.zip", shutil.make_archive(tmp_path / "a", "tar", folder)):
+        with pytest.raises(InputError, match="unpack an archive"):
+            read(path)
+
+
+def test_a_cameras_previews_are_no_sequences(write_video, tmp_path, ramp):
+    write_video(tmp_path / "GX01.MP4", ramp, **H264)
+    write_video(tmp_path / "GL01.LRV", ramp[:, :16, :24], form="mp4", **H264)
+    assert read(tmp_path).shape[:4] == (1, 60, 32, 48)

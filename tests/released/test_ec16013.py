@@ -28,7 +28,7 @@ def test_a_released_run_predicts_as_it_did(name):
     model = clap_pyro.load(FIXTURES / name, allow=[MAKER["Drift"]])
     data, before = clap_pyro.load_data(FIXTURES / f"{name}-data.npz"), released(name)
     for key, value in MAKER["outputs"](model, data).items():
-        slack = 1 if value.dtype == np.uint8 else 1e-3
+        slack = 1 if value.dtype == np.uint8 else 1e-2  # A spin differs by 0.005 under torch 2.6.
         np.testing.assert_allclose(value.astype(float), before[key], atol=slack, err_msg=key)
 
 

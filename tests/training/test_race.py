@@ -1,6 +1,8 @@
 """The race of networks, when something goes wrong in it."""
 
+import errno
 import logging
+import os
 import signal
 
 import pytest
@@ -25,13 +27,12 @@ def test_a_full_disk_does_not_choose_the_winner(race, tmp_path, monkeypatch):
     winner = race(tmp_path / "roomy").config.model.law
     assert winner == ["gp"]  # The second candidate, which a tie would not give.
 
-    def full(*_):
-        raise clap_pyro.InputError("Cannot write: No space left on device.")
+    def elsewhere_full(descriptor):
+        if not any(tmp_path.glob("full/.*.partial*")):
+            raise OSError(errno.ENOSPC, "No space left on device")
 
-    with monkeypatch.context() as patch, pytest.raises(clap_pyro.InputError, match="No space"):
-        patch.setattr(loop.Checkpoint, "write", full)
-        race(tmp_path / "full")
-    assert race(tmp_path / "full", resume=True).config.model.law == winner
+    monkeypatch.setattr(os, "fsync", elsewhere_full)
+    assert race(tmp_path / "full").config.model.law == winner
 
 
 def test_an_interrupted_race_does_not_claim_to_have_saved(race, tmp_path, monkeypatch, caplog):

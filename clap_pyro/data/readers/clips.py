@@ -14,13 +14,15 @@ import numpy as np
 from clap_pyro.data import pixels, stores
 from clap_pyro.data.readers import pictures, tiff, video
 from clap_pyro.data.readers.account import Account, Found
-from clap_pyro.data.readers.failures import damaged, naming
+from clap_pyro.data.readers.failures import FileError, damaged, naming
 from clap_pyro.data.readers.options import ReadOptions, SizeRule, wanted_size
 from clap_pyro.data.readers.pictures import Clip, open_picture
 from clap_pyro.data.sequences import Sequences, log_resizing
-from clap_pyro.errors import InputError
+from clap_pyro.errors import InputError, warn
 
 _SUFFIXES = pictures.SUFFIXES | video.SUFFIXES | {".apng"}
+_COPIES = (".lrv", ".lrf", ".bak", ".part", ".crdownload", ".tmp")  # cameras' previews, and scraps
+_DOUBTFUL_SPEED = 0.45  # Dim light alone can halve a camera's rate.
 _TRIED = 3  # files of an unknown suffix, before the rest of them are passed over
 
 
@@ -44,7 +46,7 @@ def media_among(files: Sequence[Path]) -> list[Path]:
     """The pictures, and the videos under any suffix."""
     others = defaultdict(list)
     for file in files:
-        if file.suffix.lower() not in _SUFFIXES and file.is_file():
+        if file.suffix.lower() not in (*_SUFFIXES, *_COPIES) and file.is_file():
             others[file.suffix.lower()].append(file)
     promising = [group for group in others.values() if any(map(video.is_video, group[:_TRIED]))]
     videos = {file for group in promising for file in group if video.is_video(file)}
@@ -56,7 +58,7 @@ def read_clips(rows: Sequence[dict[int, Clip]], options: ReadOptions, size: Size
     firsts = [next(iter(row.values())) for row in rows]
     usual = mode(_first_frame(clip).shape[:2] for clip in firsts) if firsts[0].is_still else None
     deep_range = _deep_range([clip for row in rows for clip in row.values()], options)
-    account = Account("as in the file", _source_of_times(firsts))
+    account = Account("as in the file", _source_of_times(firsts, bool(options.seconds)))
     spool, seconds, wanted = _Spool(), [], (0, 0)
     for sequence, row in enumerate(rows):
         for start, clip in row.items():
@@ -108,9 +110,7 @@ class _Stretch:
         is_empty = True
         for self.counted, (second, frame) in enumerate(clip.frames(), 1):
             if second is None and options.is_trimmed and not (options.fps or clip.is_still):
-                raise InputError(
-                    f"{clip.path.name} keeps no time for --start or --end. Give --fps."
-                )
+                raise FileError(f"{clip.path} keeps no time for --start or --end. Give --fps.")
             shown = (self.counted - 1) / (options.fps or 1) if second is None else second
             shown = round(shown, 12)
             if shown < start:
@@ -121,11 +121,16 @@ class _Stretch:
             elif options.csv is False:  # A table may need the count of all frames.
                 break
         if is_empty:
-            raise InputError(f"{clip.path.name} has no frame from --start to --end. Widen them.")
+            raise FileError(f"{clip.path} has no frame from --start to --end. Widen them.")
 
 
-def _source_of_times(clips: Sequence[Clip]) -> str:
+def _source_of_times(clips: Sequence[Clip], uses_clock: bool) -> str:
     if speeds := sorted({clip.speed for clip in clips} - {1}):
+        if uses_clock and any(_DOUBTFUL_SPEED < speed < 1 for speed in speeds):
+            warn(
+                "The camera's tag says that this is slow motion, at about half speed, so it is "
+                "timed as such. If it plays at its true speed, give its rate with --fps."
+            )
         factors = " or ".join(f"{speed:.4g}" for speed in speeds)
         return f"its timestamps × {factors}, by the camera's tag of slow motion or time lapse"
     return "its timestamps"
@@ -135,7 +140,9 @@ def _deep_range(clips: Sequence[Clip], options: ReadOptions) -> pixels.PixelRang
     """One black and white for all deep pictures, so that they stay comparable."""
     if not (deep := [clip for clip in clips if clip.is_deep]):
         return None
-    if any(clip.fills_range for clip in deep):
+    if any(
+        clip.depth < 16 for clip in deep
+    ):  # A camera may fill part of 16 bits, but not of fewer.
         return options.pixel_range or (0, 65535)
     scanned = (frame[..., :3] for clip in deep for _, frame in _Stretch(clip, options))
     return pixels.find_range(_first_frame(deep[0]).dtype, scanned, options.pixel_range)

@@ -48,15 +48,32 @@ def mark_restarts(packets: Iterable[Any], tick: float, is_joinable: bool) -> Ite
         if packet.dts is not None and last is not None:
             gap = (packet.dts - last) * tick
             is_even = 0 < gap <= max(_LEAP_SECONDS, _LEAP_STEPS * usual)
-            if (not is_even) if is_joinable else gap < 0 and packet.is_keyframe:
+            # A recording starts with a key frame. Any other odd stamp is a glitch of the muxer's.
+            if packet.is_keyframe and (not is_even if is_joinable else gap < 0):
                 logger.info("The video's clock restarts. Its parts are joined with no pause.")
                 part += 1
-            else:
+            elif gap > 0:
                 usual = gap
         last = last if packet.dts is None else packet.dts
         if packet.pts is not None:
             packet.pts += part * _PART
         yield packet
+
+
+def without_strays(frames: Iterable[Any], ticks: float) -> Iterator[Any]:
+    """A program stream stamps its packets, and now and then a stamp reaches the wrong frame. So
+    one that breaks a steady step of ``ticks`` counts only if the one before it did too."""
+    expected, was_steady = None, True
+    for frame in frames:
+        if frame.pts is not None:
+            is_steady = expected is None or abs(frame.pts - expected) < ticks / 2
+            if was_steady and not is_steady:
+                frame.pts = None
+            else:
+                expected = frame.pts
+            was_steady = is_steady
+        expected = None if expected is None else expected + ticks
+        yield frame
 
 
 def timed(

@@ -8,11 +8,15 @@ from clap_pyro.data.readers.names import natural_key
 from clap_pyro.data.readers.options import ReadOptions
 from clap_pyro.errors import InputError
 
-_INPUT = frozenset(
-    {"input", "t", "time", "timestamp", "datetime", "date", "second", "sec", "elapsed"}
-    | {"millisecond", "minute", "hour"}
-    | {"angle", "degree", "deg", "radian", "theta", "azimuth", "elevation", "rotation"}
-)
+_TIME = frozenset({"t", "time", "timestamp", "datetime", "date", "second", "sec", "elapsed"})
+_INPUT = _TIME | {"input", "angle", "degree", "deg", "radian", "theta"}
+_INPUT |= {"azimuth", "elevation", "rotation"}
+_DURATIONS = (
+    ["milliseconds"],
+    ["ms"],
+    ["minutes"],
+    ["hours"],
+)  # as a whole title, and a last resort
 _KEYS = {
     "frame": ("file", "filename", "path", "filepath", "frame", "view", "image", "img"),
     "counter": ("index", "idx"),
@@ -28,11 +32,24 @@ def words(title: str) -> list[str]:
 
 def role(title: str) -> str | None:
     head, *rest = words(title) or [""]
+    if rest[-1:] == ["unit"]:  # as in the table that laws writes
+        return None
     if any(word.removesuffix("s") in _INPUT for word in (head, *rest)):
         return "input"
     return next(
         (key for key, heads in _KEYS.items() if head in heads and set(rest) <= _FILLERS), None
     )
+
+
+def time_column(header: list[str]) -> int | None:
+    """The one column that is titled like a time, if there is just one."""
+    timed = [
+        index
+        for index, title in enumerate(header)
+        if role(title) and any(word.removesuffix("s") in _TIME for word in words(title))
+    ]
+    timed = timed or [index for index, title in enumerate(header) if words(title) in _DURATIONS]
+    return timed[0] if len(timed) == 1 else None
 
 
 def choose_columns(

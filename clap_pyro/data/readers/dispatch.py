@@ -17,7 +17,7 @@ from clap_pyro.data.readers.arrays import read_arrays
 from clap_pyro.data.readers.containers import held, open_arrays
 from clap_pyro.data.readers.failures import damaged, naming
 from clap_pyro.data.readers.folders import list_files, read_folder
-from clap_pyro.data.readers.inputs import find_tables, meant_tables, with_inputs
+from clap_pyro.data.readers.inputs import column_of_times, find_tables, meant_tables, with_inputs
 from clap_pyro.data.readers.options import ReadOptions, SizeRule, wanted_size
 from clap_pyro.data.sequences import Sequences
 from clap_pyro.errors import InputError, warn
@@ -111,16 +111,27 @@ def _read_path(path: Path, split: str, options: ReadOptions, size: SizeRule) -> 
         return grids
     found = find_tables(path, files, options)
     tables, is_asked = meant_tables(found, options), options.csv or options.csv_columns
-    is_overruled = options.fps or (tables and (is_asked or options.seconds == "auto"))
-    own = replace(options, seconds=None) if is_overruled else options
-    own = own if tables else replace(own, csv=False)
+    # Only a table's column of times may replace a clip's own clock unasked.
+    may_replace = options.seconds == "auto" and tables and not is_asked
+    times = column_of_times(tables[0]) if may_replace else ()
+    own = (
+        replace(options, seconds=None) if options.fps or times or (tables and is_asked) else options
+    )
+    if not tables:  # Knowing that, a video's reader need not count the frames that it skips.
+        own = replace(own, csv=False)
     if path.is_dir():
         data, account = read_folder(path, files, own, size)
     else:
         data, account = _read_file(path, own, size)
-    tables = tables if data.inputs is None or is_asked else []
-    if tables:
-        data = with_inputs(data, account, path, tables, options)
+    if tables := tables if data.inputs is None or is_asked else []:
+        try:
+            columns = replace(options, csv_columns=options.csv_columns or times)
+            data = with_inputs(data, account, path, tables, columns)
+        except InputError as error:
+            if not times:
+                raise
+            warn(f"The table does not give the frames' times, so it is passed over. {error}")
+            return _read_path(path, split, replace(options, csv=False), size)
     account.ignored += [f"{file} (--csv reads it)" for file in found if file not in tables]
     if data.inputs is None and own.seconds:
         warn(f"{path} has no timestamps, so the inputs are the frame index. --fps gives a rate.")

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from clap_pyro.data.readers.account import Account, some
-from clap_pyro.data.readers.columns import choose_columns, role, titles, words
+from clap_pyro.data.readers.columns import choose_columns, role, time_column, titles, words
 from clap_pyro.data.readers.failures import naming
 from clap_pyro.data.readers.matching import find_owners, places_by_frame, places_in_order
 from clap_pyro.data.readers.options import ReadOptions
@@ -34,12 +34,20 @@ def find_tables(path: Path, files: Sequence[Path], options: ReadOptions) -> list
 
 
 def meant_tables(found: list[Path], options: ReadOptions) -> list[Path]:
-    """Those that give the inputs. Unasked, a table yields to ``--seconds`` and ``--fps``."""
+    """Those that give the inputs, if the data have none. Unasked, a table yields to ``--fps``."""
     if options.csv_columns and not found and options.csv is not False:
         raise InputError("--csv-columns needs a table, and none was found. Give it with --csv.")
     if options.csv or options.csv_columns:
         return found
     return [] if options.fps else list(filter(_holds_inputs, found))
+
+
+def column_of_times(table: Path) -> tuple[str, ...]:
+    """As ``csv_columns`` names it. A table beside a clip may hold measurements of it instead."""
+    with suppress(InputError):
+        if (index := time_column(header := read_table(table).header)) is not None:
+            return (header[index],)
+    return ()
 
 
 def with_inputs(
@@ -92,7 +100,10 @@ def _table_inputs(
 def _holds_inputs(file: Path) -> bool:
     """Unasked, a table counts only if it says what it holds: it may be a stray list of labels."""
     with suppress(InputError):
-        return role(file.stem) == "input" or "input" in map(role, read_table(file).header)
+        if role(file.stem) == "input":
+            return True
+        header = read_table(file).header
+        return "input" in map(role, header) or time_column(header) is not None
     return False
 
 

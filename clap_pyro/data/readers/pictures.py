@@ -38,7 +38,7 @@ class Clip:
     is_still: bool
     is_deep: bool  # has more than 8 bits
     speed: float = 1.0  # true seconds in one that a player shows
-    fills_range: bool = False  # white is its type's greatest value, however dark the frames are
+    depth: int = 16  # the bits that a video states. Fewer are scaled up, unless a range is given
 
 
 def is_picture(path: Path) -> bool:

@@ -1,11 +1,13 @@
 """Decoding video with PyAV: the frames that are there, as a player shows them."""
 
+import tarfile
+import zipfile
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +17,7 @@ from clap_pyro.data import pixels
 from clap_pyro.data.readers import clock
 from clap_pyro.data.readers.failures import damaged, naming
 from clap_pyro.data.readers.options import ReadOptions
-from clap_pyro.data.readers.pictures import Clip, Frames
+from clap_pyro.data.readers.pictures import Clip, Frames, is_picture
 from clap_pyro.errors import InputError
 
 SUFFIXES = frozenset(
@@ -23,6 +25,11 @@ SUFFIXES = frozenset(
 )
 """A file so named that does not open is damaged. Under any other name, its content decides."""
 
+_JOINABLE = ("mpeg", "mpegts")  # containers whose files may be concatenated
+_UNKNOWN = (
+    "unknown file type, or a damaged file. Give arrays (.npz, .npy, HDF5, .mat, .nc), a video, a "
+    "GIF, a TIFF, or a folder of numbered images; unpack an archive first."
+)
 _RUN_UP = 10  # seconds decoded before --start: in some containers a seek lands late
 _SURVEYED_PACKETS = 200
 _GUESS_STAMPS = 1  # AVFMT_FLAG_GENPTS
@@ -71,8 +78,7 @@ def open_video(path: Path, options: ReadOptions) -> Clip:
             raise damaged("it has no whole frame")
         width = max(round(first.width * float(stream.sample_aspect_ratio or 1)), 1)
         pixels.check_limits(1, first.height, width)
-        # After a seek, only stamps that never restart say where in the file a frame lies.
-        may_seek = not (options.counts_frames or _has(container, "ts_discont", "no_timestamps"))
+        may_skip = not (options.counts_frames or _is_bare(container) or first.pts is None)
     bits, is_grey = first.format.components[0].bits, first.format.name.startswith(("gray", "ya"))
     # Scientific cameras write deep grey or RGB. Deep YUV is ordinary video, unless it has a range.
     is_deep = bits > 8 and bool(is_grey or first.format.is_rgb or options.pixel_range)
@@ -81,10 +87,9 @@ def open_video(path: Path, options: ReadOptions) -> Clip:
     matrix = first.side_data.get("DISPLAYMATRIX")
     turn = np.frombuffer(bytes(matrix), np.int32).reshape(3, 3)[:2, :2] if matrix else np.eye(2)
     display = _Display(form, width, first.height, shift, turn)
-    skip = options.stretch[0] - _RUN_UP if may_seek and first.pts is not None else 0
-    frames = partial(_frames, path, index, display, first.pts, skip)
-    # A camera often fills only part of 16 bits, but a file that states fewer means them.
-    return Clip(path, frames, False, is_deep, speed, fills_range=bits < 16)
+    skip = options.stretch[0] - _RUN_UP if may_skip else 0
+    frames = partial(_frames, path, index, display, first.pts or 0, skip)
+    return Clip(path, frames, False, is_deep, speed, min(bits, 16))
 
 
 def is_video(path: Path) -> bool:
@@ -101,6 +106,12 @@ def _film(path: Path) -> int:
     from av.stream import Disposition
 
     with _opened(path) as container:
+        # FFmpeg would find the pictures inside an archive or a document, and play them.
+        is_wrapped = container.format.name == "mjpeg" and not is_picture(path)
+        if path.suffix.lower() not in SUFFIXES and (
+            is_wrapped or zipfile.is_zipfile(path) or tarfile.is_tarfile(path)
+        ):
+            raise InputError(_UNKNOWN)
         covers = Disposition.attached_pic | Disposition.timed_thumbnails
         streams = [stream for stream in container.streams.video if not stream.disposition & covers]
         if not streams:
@@ -129,26 +140,44 @@ def _long_length(path: Path, container: Any, stream: Any) -> int:
     return 0
 
 
-def _frames(path: Path, index: int, display: _Display, origin: int | None, skip: float) -> Frames:
+def _frames(path: Path, index: int, display: _Display, origin: int, skip: float) -> Frames:
+    """:param skip: the seconds that need no decoding, from the stamp ``origin`` on."""
     with _opened(path) as container:
-        stream = container.streams[index]
+        stream, name = container.streams[index], container.format.name
         codec, tick = stream.codec_context, float(stream.time_base)
         codec.thread_type = "AUTO"
-        if skip > 0:
-            container.seek(round(((origin or 0) * tick + min(skip, 1e9)) * 1e6))
-        if is_joinable := _has(container, "ts_discont"):
+        if is_joinable := name in _JOINABLE:
             container.flags &= ~_GUESS_STAMPS  # It guesses from later packets, even across a joint.
+        elif skip > 0:
+            container.seek(round((origin * tick + min(skip, 1e9)) * 1e6))
         packets = clock.mark_restarts(_whole(container, stream, is_joinable), tick, is_joinable)
-        frames: Iterator[Any] = (frame for packet in packets for frame in packet.decode())
+        if is_joinable and skip > 0:  # A seek goes astray where stamps may restart.
+            packets = _from_key_frame(packets, origin + min(skip, 1e9) / tick)
+        # None makes the decoder give up the frames that it holds back.
+        frames: Iterator[Any] = chain.from_iterable(map(codec.decode, chain(packets, [None])))
         # FFmpeg makes up a rate for a row of pictures, and stamps for any bare stream.
-        is_timed = not container.format.name.endswith(("_pipe", "mjpeg"))
-        if _has(container, "no_timestamps"):
+        is_timed = not (name.endswith("_pipe") or name in ("mjpeg", "mpjpeg"))
+        if _is_bare(container):
             frames, is_timed = map(_unstamped, frames), is_timed and bool(codec.framerate)
-        step, origin = 1 / clock.stated_rate(stream), origin if skip > 0 else None
-        for second, frame in clock.timed(frames, tick, step, origin):
-            if frame.is_corrupt:
+        step = 1 / clock.stated_rate(stream)
+        if name == "mpeg":
+            frames = clock.without_strays(frames, step / tick)
+        for second, frame in clock.timed(frames, tick, step, origin if skip > 0 else None):
+            if frame.is_corrupt and second >= skip:
                 raise damaged(f"a frame near {second:g} s is broken")
             yield second if is_timed else None, _Picture(frame, display)
+
+
+def _from_key_frame(packets: Iterator[Any], stamp: float) -> Iterator[Any]:
+    """From the last key frame before ``stamp``, or before a restart if that comes first."""
+    kept: list[Any] = []
+    for packet in packets:
+        if packet.pts is not None and packet.pts > stamp:
+            return chain(kept, [packet], packets)
+        if packet.is_keyframe and packet.pts is not None:
+            kept.clear()
+        kept.append(packet)
+    return iter(kept)
 
 
 def _unstamped(frame: Any) -> Any:
@@ -172,17 +201,18 @@ def _whole(container: Any, stream: Any, is_joinable: bool) -> Iterator[Any]:
                 since_break = None if packet.is_keyframe else since_break + 1
             if since_break is not None and (since_break > 1 or not is_joinable or not packet.size):
                 raise damaged(f"a frame near {reached:g} s is broken")
-            yield packet
+            if packet.size:  # An empty one repeats a frame, or marks the end.
+                yield packet
     # The other containers state no length: FFmpeg estimates theirs.
-    states_length = not (is_joinable or _has(container, "no_timestamps"))
+    states_length = not (is_joinable or _is_bare(container))
     if states_length and reached + slack < (stated := (container.duration or 0) / 1e6):
         raise damaged(f"it ends after {reached:g} of {stated:g} s")
 
 
-def _has(container: Any, *flags: str) -> bool:
+def _is_bare(container: Any) -> bool:
     from av.format import Flags
 
-    return any(container.format.flags & Flags[flag].value for flag in flags)
+    return bool(container.format.flags & Flags.no_timestamps.value)
 
 
 @contextmanager
@@ -203,9 +233,5 @@ def _opened(path: Path) -> Iterator[Any]:
             if isinstance(error, MemoryError):
                 raise
             if container is None and path.suffix.lower() not in SUFFIXES:
-                raise InputError(
-                    "unknown file type, or a damaged file. Give arrays (.npz, .npy, HDF5, .mat, "
-                    ".nc), a video, a GIF, a TIFF, or a folder of numbered images; unpack an "
-                    "archive first."
-                ) from error
+                raise InputError(_UNKNOWN) from error
             raise damaged(error.strerror or type(error).__name__) from error
