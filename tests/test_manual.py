@@ -101,6 +101,23 @@ def test_demo(briefly, monkeypatch, capsys):
     assert "oscillator" in printed
 
 
+def test_the_readmes_law_reads_a_throw(briefly):
+    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL)
+    exec(code, page := {"__name__": "readme"})
+    throws = clap_pyro.generate("thrown", 4, seed=1)
+    found = []
+    for sequence in clap_pyro.read_laws(page["model"], throws)["sequences"]:
+        (y,) = (law for law in sequence["laws"] if law["concept"] == 1)
+        found.append(y["constants"]["a"]["mean"])
+    heights = zip(throws.inputs[..., 0], throws.factors[..., -1] / 32, strict=True)
+    np.testing.assert_allclose(found, [2 * np.polyfit(t, y, 2)[0] for t, y in heights], atol=0.05)
+
+
+def test_the_examples_page_lists_every_script():
+    page = (DOCS / "examples.md").read_text("utf-8")
+    assert [s.name for s in (ROOT / "examples").glob("[!_]*.py") if s.name not in page] == []
+
+
 @pytest.mark.parametrize("name", tutorials["PAGES"])
 def test_a_notebook_has_the_pages_python_and_no_other_code(name):
     cells = json.loads(tutorials["notebook"](name))["cells"]

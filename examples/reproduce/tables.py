@@ -28,6 +28,7 @@ PAPER = {
 }
 PAPER_NP_RATIO = dict(zip(jobs.SYNTHETIC, (9.0, 1.7, 3.6, 4.3, 2.0, 2.6), strict=True))
 BUILT_FOR = ("boba-1", "boba-2", "crpm-circle", "crpm-double-circle", "room")
+MADE_FOR_ONE_SET = ("surfaces", "views")
 EDITED = ("boba-1", "crpm-triangle", "crpm-double-triangle")
 WINNERS = {
     ("patch", "auto"): "whole-frames",
@@ -47,7 +48,7 @@ CLIPS = {
     "wander.mp4": ("drawn random walk", "none"),
     "shuffled.mp4": ("drawn pendulum, shuffled", "none"),
 }
-# Published CLAP's accuracy on I-RAVEN, and the best published without labels.
+# Published CLAP's accuracy on I-RAVEN, and the best without labels in the same paper.
 RAVEN = {
     "raven-center": (42.9, 99.2),
     "raven-left-right": (35.1, 91.1),
@@ -114,7 +115,7 @@ def readings() -> Rows:
 
 def no_preset() -> Rows:
     others = "Its own preset", "NP", "Mean image", "Paper × 512"
-    yield ["Data set", "Race's winner", "Core-seconds", "No preset", *others]
+    yield ["Data set", "Race's winner", "Core-seconds", "No preset", "Untrained", *others]
     results = read("recipe")
     own = {job.data: job for job in (*jobs.DEFAULTS, jobs.ROOM) if job.bundled}
     rivals = {job.data: job for job in jobs.COMPARISON if job.model == "np"}
@@ -123,7 +124,9 @@ def no_preset() -> Rows:
         rival = results.get(f"{data}/np") or two_hidden(rivals[data])
         winner = "scene" if row["networks"] == "scene" else WINNERS[row["networks"], row["laws"][0]]
         ours, preset, np = (f"{sampled(each):.1f}" for each in (row, two_hidden(job), rival))
-        cells = ours, preset + " †" * (data in BUILT_FOR), np, f"{row['mean_image']:.0f}"
+        ours += " †" * (winner in MADE_FOR_ONE_SET)
+        untrained = f"{sampled(results[f'{data}/untrained']):.0f}"
+        cells = ours, untrained, preset + " †" * (data in BUILT_FOR), np, f"{row['mean_image']:.0f}"
         yield [data, f"`{winner}`", row["core_seconds"], *cells, PAPER.get(data, [""])[0]]
 
 
@@ -132,27 +135,31 @@ def summary() -> Rows:
 
 
 def clips() -> Rows:
-    yield ["Clip", "Reference", "`discover`", "90% interval", "Tracker", "Forecast", "Core-seconds"]
+    ours = "`discover`", "90% interval", "After one step"
+    yield ["Clip", "Reference", *ours, "Tracker", "Forecast", "Core-seconds"]
     for row in read("clips")["rows"]:
         label, reference = CLIPS[row["clip"]]
         key = "acceleration" if row["form"] == "parabola" else "period"
-        found, form = row["constants"].get(key), row["form"] + " (poor fit)" * row["poor_fit"]
+        found, brief = (each["constants"].get(key) for each in (row, row["one_step"]))
+        form = row["form"] + " (poor fit)" * row["poor_fit"]
         if found:
             figures = f"{form}, {found['mean']:.5g}", f"{found['low']:.5g} to {found['high']:.5g}"
         else:
             figures = row["form"], ""
+        one_step = f"{brief['mean']:.5g}" if brief else row["one_step"]["form"]
         forecast = f"{row['forecast']:.2f}" if "forecast" in row else ""
         tracker = f"{row['tracker'][key]:.5g}"
-        yield [label, reference, *figures, tracker, forecast, row["core_seconds"]]
+        yield [label, reference, *figures, one_step, tracker, forecast, row["core_seconds"]]
 
 
 def i_raven() -> Rows:
-    published = "Published CLAP", "Best published without labels"
-    yield ["Layout", "Core-seconds", "I-RAVEN", "Context blanked", *published]
+    published = "Published CLAP", "Best of that paper without labels"
+    yield ["Layout", "Core-seconds", "I-RAVEN", "Untrained", "Context blanked", *published]
     for layout, figures in RAVEN.items():
         row = read("raven")[f"{layout}/bundled"]
-        solved, blanked = (f"{100 * row['i-raven'][key]:.1f}" for key in ("accuracy", "blanked"))
-        yield [f"`{layout}`", row["core_seconds"], f"**{solved}**", blanked, *figures]
+        keys = "accuracy", "untrained", "blanked"
+        solved, *controls = (f"{100 * row['i-raven'][key]:.1f}" for key in keys)
+        yield [f"`{layout}`", row["core_seconds"], f"**{solved}**", *controls, *figures]
 
 
 def fresh_puzzles() -> Rows:
