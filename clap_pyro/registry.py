@@ -55,6 +55,11 @@ class Kind:
         if ":" not in name:
             raise InputError(f"Unknown {self.key} {name!r}. --{self.key} takes {self.choices}.")
         part = _match(name, allowed)
+        if part is None and name.startswith("__main__:"):
+            raise InputError(
+                f"This run uses the {self.key} {name!r}, from the script that trained it. Move "
+                "it to a module and pass --allow module:Class, or in Python allow=[Class]."
+            )
         if part is None:
             flag = "--law" if self is LAWS else "--allow"
             raise InputError(

@@ -25,6 +25,7 @@ from clap_pyro.scores import sse
 
 LawTable = dict[str, list[dict[str, Any]]]
 
+_ANGLE = "It is an angle, in half turns (1 is 180°), times the shape's symmetry if it has one."
 _UNSEEN = 0.002  # Shares of the picture's change in a sequence.
 _JITTER = 0.1
 _STEADY = 0.03  # The share of a number's deviation that may lie within a sequence.
@@ -82,7 +83,7 @@ def read_laws(model: TrainedModel, data: Data, *, seed: int = 0) -> LawTable:
         own = read_own_law(network, feed, codes)
         for a in range(network.concepts):
             values, change, label = codes[:, :, a].double().cpu().numpy(), changes[:, a], {}
-            family, caveat = model.config.model.concept_laws[a], ""
+            family, caveat = model.config.model.concept_laws[a], _ANGLE * (a in angles)
             if name := names.get(a):
                 label = {"name": name.name}
                 # A plug-in's priors are written for the concept as it is, and an angle wraps.
@@ -134,7 +135,7 @@ def describe_laws(table: LawTable) -> Iterator[str]:
             yield f"  {title}: {law['form']}, probability {law['probability']:.2f}"
             yield from (f"    {law[key]}" for key in ("equation", "note") if law[key])
             for name, c in law["constants"].items():
-                yield f"    {name:<13}{c['mean']:>11.5g}   90%: {c['low']:.5g} to {c['high']:.5g}"
+                yield f"    {name:<12} {c['mean']:>11.5g}   90%: {c['low']:.5g} to {c['high']:.5g}"
         if still:
             still.sort(key=lambda law: law["concept"])
             yield f"  constant: {', '.join(str(law.get('name', law['concept'])) for law in still)}"

@@ -11,6 +11,7 @@ from clap_pyro.cli.data_options import add_data_options, read_options
 from clap_pyro.cli.values import Listed, Names
 from clap_pyro.data import BUILTIN_NAMES
 from clap_pyro.data.pixels import MAX_FRAMES
+from clap_pyro.errors import warn
 from clap_pyro.files import protect
 
 if TYPE_CHECKING:
@@ -90,9 +91,15 @@ def add_allow(parser: argparse.ArgumentParser, *aliases: str) -> None:
 def load_model(args: argparse.Namespace) -> "TrainedModel":
     from clap_pyro.training import load
 
-    return load(
-        args.model, allow=args.allow_import or args.allow, laws=args.law, device=args.device
-    )
+    allowed = args.allow_import or args.allow
+    model = load(args.model, allow=allowed, laws=args.law, device=args.device)
+    for name in args.law.split(","):
+        if name and ":" not in name and name not in model.config.model.concept_laws:
+            warn(
+                f"--law {name} has no effect: here it only allows outside code. To change the "
+                f"laws, run train DATA --from {args.model} --freeze networks --law {name}."
+            )
+    return model
 
 
 def load_sequences(args: argparse.Namespace, source: str, model: "TrainedModel") -> "Sequences":

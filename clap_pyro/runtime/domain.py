@@ -85,7 +85,13 @@ class Domain(Section):
 
     def warn_of_unit(self, data: Sequences) -> None:
         given, trained = self.unit_for(data), FRAMES if self.indexed else self.input_unit
-        if given and trained and given != trained:
+        if data.inputs is None and self.input_unit and not (self.indexed or self.source):
+            if len(self.inputs or ()) == data.shape[1]:
+                warn(
+                    "These frames have no times, so they are given those of the training data, in "
+                    f"{trained}. If they were taken at another rate, give --fps or --csv."
+                )
+        elif given and trained and given != trained:
             warn(
                 f"These inputs are in {given}, but the model was trained on inputs in {trained}. "
                 "They are not converted, so its own laws may not suit them."

@@ -185,3 +185,9 @@ def test_a_clip_that_is_too_short_leaves_no_folder(run, clip):
 def test_a_table_of_laws_beside_the_clip_is_not_its_clock(run, clip):
     run("laws m clip.mkv --out clip.csv")
     assert json.loads(run("inspect clip.mkv --json").out)["inputs"] == "the frame index"
+
+
+def test_borrowed_times_and_an_idle_law_are_pointed_out(run, clip):
+    messages = run("laws m clip.mkv --no-seconds --law line").err
+    assert "given those of the training data, in s" in messages
+    assert "--law line has no effect" in messages

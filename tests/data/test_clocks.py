@@ -3,6 +3,7 @@
 from fractions import Fraction
 from types import SimpleNamespace
 
+import av
 import numpy as np
 import pytest
 import tifffile
@@ -183,6 +184,7 @@ def test_a_table_keeps_to_its_frames_in_a_stretch(write_video, tmp_path, ramp, r
         ("time (generations)", "{}", "generations"),
         ("angle_deg", "{}", "°"),
         ("time", "0:0{}", "s"),
+        ("time (mm:ss)", "0:0{}", "s"),
         ("time", "{}", ""),
     ],
 )
@@ -278,3 +280,38 @@ def test_a_table_of_some_frames_leaves_a_clip_its_clock(write_video, tmp_path, r
     (tmp_path / "a.csv").write_text("t,x,y\n0.5,1,2\n0.6,3,4")
     with pytest.warns(ClapWarning, match="passed over.*2 rows for 4 frames"):
         assert seconds(path, seconds="auto").tolist() == [0, 0.04, 0.08, 0.12]
+
+
+@pytest.mark.parametrize("title", ["time (h:min)", "Time [hh:mm]"])
+def test_a_title_can_say_that_a_clock_has_hours(write_video, tmp_path, ramp, title):
+    path = write_video(tmp_path / "a.mkv", ramp[:3])
+    (tmp_path / "a.csv").write_text(f"{title}\n0:58\n1:00\n1:02")
+    assert seconds(path, seconds=None).tolist() == [3480, 3600, 3720]
+
+
+def test_an_exposure_or_a_column_that_does_not_rise_is_no_clock(write_video, tmp_path, ramp):
+    path = write_video(tmp_path / "a.mkv", ramp[:3])
+    (tmp_path / "a.csv").write_text("frame,exposure time (ms)\n0,5\n1,6\n2,7")
+    assert seconds(path, seconds="auto").tolist() == [0, 0.04, 0.08]
+    (tmp_path / "a.csv").write_text("frame,lamp time\n0,5\n1,7\n2,6")
+    with pytest.warns(ClapWarning, match="does not rise"):
+        assert seconds(path, seconds="auto").tolist() == [0, 0.04, 0.08]
+
+
+def test_an_avi_whose_clock_is_finer_than_its_frames(write_video, tmp_path, ramp):
+    first, path = write_video(tmp_path / "a.ts", ramp[:20], **H264), tmp_path / "a.avi"
+    with av.open(str(first)) as source, av.open(str(path), "w") as copy:
+        stream = copy.add_stream_from_template(source.streams.video[0])
+        stream.time_base = Fraction(1, 50)
+        for packet in filter(lambda packet: packet.size, source.demux()):
+            packet.stream = stream
+            copy.mux(packet)
+    np.testing.assert_allclose(seconds(path), np.arange(20) / 25)
+
+
+def test_a_file_with_no_clock_among_others_is_named(write_video, tmp_path, ramp):
+    write_video(tmp_path / "a.mkv", ramp[:3])
+    write_video(tmp_path / "b.mjpeg", ramp[:3], None, "mjpeg", "yuvj420p")
+    with pytest.warns(ClapWarning) as caught:
+        assert read(tmp_path, ReadOptions(seconds=True)).inputs is None
+    assert "b.mjpeg keeps no time" in str(caught[0].message)

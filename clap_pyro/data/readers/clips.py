@@ -90,6 +90,9 @@ def read_clips(rows: Sequence[dict[int, Clip]], options: ReadOptions, size: Size
         inputs = np.full((*observed.shape, 1), np.nan)
         inputs[observed, 0] = seconds
         inputs = inputs[0] if len(rows) == 1 else inputs
+    elif options.seconds and any(seconds):
+        untimed = firsts[np.nonzero(observed)[0][seconds.index(None)]].path
+        warn(f"{untimed} keeps no time, so the other files' timestamps are not used either.")
     stays = options.streams(math.prod(spool.shape))
     images = spool if stays else stores.materialise(spool, observed)
     return Sequences(images, inputs, observed, lengths=lengths, input_unit="s"), account
@@ -107,7 +110,7 @@ class _Stretch:
     def __iter__(self) -> Iterator[tuple[float | None, np.ndarray]]:
         clip, options = self.clip, self.options
         start, end = (0, math.inf) if clip.is_still else options.stretch
-        is_empty = True
+        is_empty, shown = True, 0.0
         for self.counted, (second, frame) in enumerate(clip.frames(), 1):
             if second is None and options.is_trimmed and not (options.fps or clip.is_still):
                 raise FileError(f"{clip.path} keeps no time for --start or --end. Give --fps.")
@@ -121,7 +124,8 @@ class _Stretch:
             elif options.csv is False:  # A table may need the count of all frames.
                 break
         if is_empty:
-            raise FileError(f"{clip.path} has no frame from --start to --end. Widen them.")
+            last = f" Its last is at {shown:g} s." if 0 < shown < start else ""
+            raise FileError(f"{clip.path} has no frame from --start to --end.{last} Widen them.")
 
 
 def _source_of_times(clips: Sequence[Clip], uses_clock: bool) -> str:
@@ -132,7 +136,7 @@ def _source_of_times(clips: Sequence[Clip], uses_clock: bool) -> str:
                 "timed as such. If it plays at its true speed, give its rate with --fps."
             )
         factors = " or ".join(f"{speed:.4g}" for speed in speeds)
-        return f"its timestamps × {factors}, by the camera's tag of slow motion or time lapse"
+        return f"its timestamps, × {factors} where a camera's tag says slow motion or time lapse"
     return "its timestamps"
 
 

@@ -17,6 +17,7 @@ _DURATIONS = (
     ["minutes"],
     ["hours"],
 )  # as a whole title, and a last resort
+_SPANS = frozenset({"exposure", "shutter", "duration", "delay", "interval", "step"})
 _KEYS = {
     "frame": ("file", "filename", "path", "filepath", "frame", "view", "image", "img"),
     "counter": ("index", "idx"),
@@ -42,11 +43,12 @@ def role(title: str) -> str | None:
 
 
 def time_column(header: list[str]) -> int | None:
-    """The one column that is titled like a time, if there is just one."""
+    """The only column that is titled like a moment, and not like a span of time."""
     timed = [
         index
         for index, title in enumerate(header)
-        if role(title) and any(word.removesuffix("s") in _TIME for word in words(title))
+        if role(title) and _TIME & (own := {word.removesuffix("s") for word in words(title)})
+        if not own & _SPANS
     ]
     timed = timed or [index for index, title in enumerate(header) if words(title) in _DURATIONS]
     return timed[0] if len(timed) == 1 else None

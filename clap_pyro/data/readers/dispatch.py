@@ -127,6 +127,8 @@ def _read_path(path: Path, split: str, options: ReadOptions, size: SizeRule) -> 
         try:
             columns = replace(options, csv_columns=options.csv_columns or times)
             data = with_inputs(data, account, path, tables, columns)
+            if times and not _rises(data):
+                raise InputError(f"Its column {times[0]} does not rise from frame to frame.")
         except InputError as error:
             if not times:
                 raise
@@ -138,6 +140,12 @@ def _read_path(path: Path, split: str, options: ReadOptions, size: SizeRule) -> 
     elif data.inputs is not None and data.shape[1] > 1 and not np.ptp(data.inputs, axis=-2).any():
         warn(f"In {path} every frame of a sequence has the same input. Give each its own time.")
     return data, account
+
+
+def _rises(data: Sequences) -> bool:
+    times = np.broadcast_to(np.asarray(data.inputs)[..., 0], data.observed.shape)
+    steps = [np.diff(row[seen]) for row, seen in zip(times, data.observed, strict=True)]
+    return all((each >= 0).all() and each.any() for each in steps)
 
 
 def _read_file(path: Path, options: ReadOptions, size: SizeRule) -> Found:

@@ -30,6 +30,8 @@ class Table:
 
     def parse(self, index: int, options: ReadOptions) -> tuple[list[float], str]:
         column = dict(zip(self.lines, self.columns[index], strict=True))
+        if re.search(r"\bh+:m+(in)?\b(?!:)", self.header[index].lower()):  # Else 2:03 is m:ss.
+            column = {k: re.sub(r"^\d+:\d\d$", r"\g<0>:00", cell) for k, cell in column.items()}
         return cells.parse_column(column, options, self.delimiter)
 
     def unit(self, index: int) -> str:

@@ -78,6 +78,7 @@ def open_video(path: Path, options: ReadOptions) -> Clip:
             raise damaged("it has no whole frame")
         width = max(round(first.width * float(stream.sample_aspect_ratio or 1)), 1)
         pixels.check_limits(1, first.height, width)
+        origin = stream.start_time if container.format.name == "avi" else first.pts
         may_skip = not (options.counts_frames or _is_bare(container) or first.pts is None)
     bits, is_grey = first.format.components[0].bits, first.format.name.startswith(("gray", "ya"))
     # Scientific cameras write deep grey or RGB. Deep YUV is ordinary video, unless it has a range.
@@ -88,7 +89,7 @@ def open_video(path: Path, options: ReadOptions) -> Clip:
     turn = np.frombuffer(bytes(matrix), np.int32).reshape(3, 3)[:2, :2] if matrix else np.eye(2)
     display = _Display(form, width, first.height, shift, turn)
     skip = options.stretch[0] - _RUN_UP if may_skip else 0
-    frames = partial(_frames, path, index, display, first.pts or 0, skip)
+    frames = partial(_frames, path, index, display, origin or 0, skip)
     return Clip(path, frames, False, is_deep, speed, min(bits, 16))
 
 
@@ -153,6 +154,8 @@ def _frames(path: Path, index: int, display: _Display, origin: int, skip: float)
         packets = clock.mark_restarts(_whole(container, stream, is_joinable), tick, is_joinable)
         if is_joinable and skip > 0:  # A seek goes astray where stamps may restart.
             packets = _from_key_frame(packets, origin + min(skip, 1e9) / tick)
+        if name == "avi":
+            packets = map(_stamped_by_place, packets)
         # None makes the decoder give up the frames that it holds back.
         frames: Iterator[Any] = chain.from_iterable(map(codec.decode, chain(packets, [None])))
         # FFmpeg makes up a rate for a row of pictures, and stamps for any bare stream.
@@ -178,6 +181,12 @@ def _from_key_frame(packets: Iterator[Any], stamp: float) -> Iterator[Any]:
             kept.clear()
         kept.append(packet)
     return iter(kept)
+
+
+def _stamped_by_place(packet: Any) -> Any:
+    """AVI stores no times of showing, and FFmpeg's guess at the last one can be off."""
+    packet.pts = packet.dts
+    return packet
 
 
 def _unstamped(frame: Any) -> Any:
