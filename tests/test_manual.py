@@ -76,7 +76,6 @@ def test_own_data(briefly):
     assert np.flatnonzero(~clap_pyro.analysis.still_concepts(model)).tolist() == [0, 1]
 
 
-@pytest.mark.filterwarnings(r"ignore:\s*ArviZ is undergoing:FutureWarning")
 def test_own_law(briefly):
     source = (ROOT / "examples" / "oscillator.py").read_text()
     assert source[source.index("import math") :] in tutorials["PAGES"]["own-law"].read_text("utf-8")

@@ -14,7 +14,6 @@ from clap_pyro.analysis import (
 )
 from tests.laws import user_laws
 
-pytestmark = pytest.mark.filterwarnings(r"ignore:\s*ArviZ is undergoing:FutureWarning")
 
 
 @pytest.fixture(scope="module")
