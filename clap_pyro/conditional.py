@@ -16,8 +16,9 @@ from torch import Tensor, nn
 
 from clap_pyro.data.episodes import Episode, FrameSet
 from clap_pyro.laws.values import centre
-from clap_pyro.nets.base import Autoencoder, ImageShape, MeasuringEncoder, as_float
+from clap_pyro.nets.base import Autoencoder, MeasuringEncoder
 from clap_pyro.nets.likelihoods import NormalLikelihood, PixelLikelihood
+from clap_pyro.vision.frames import ImageShape, as_float
 
 _instances = count()
 

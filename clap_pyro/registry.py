@@ -132,7 +132,7 @@ NETWORKS = Kind(
     "clap_pyro.nets:Autoencoder",
     "shape, code_size",
     {
-        "scene": "clap_pyro.nets.scene.networks:SceneAutoencoder",
+        "scene": "clap_pyro.nets.scene:SceneAutoencoder",
         "patch": "clap_pyro.nets.patch:PatchAutoencoder",
         "sprite": "clap_pyro.nets.sprite:SpriteAutoencoder",
         "dial": "clap_pyro.nets.dial:DialAutoencoder",

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from clap_pyro.data.episodes import Episode
-from clap_pyro.nets.base import as_float
+from clap_pyro.vision.frames import as_float
 
 __all__ = ["Predictor", "mean_image", "nearest_frame", "sse"]
 

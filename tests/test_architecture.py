@@ -7,6 +7,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 PACKAGE = ROOT / "clap_pyro"
 SOURCES = {path: ast.parse(path.read_text("utf-8")) for path in sorted(PACKAGE.rglob("*.py"))}
+RE_EXPORTING = [PACKAGE / "__init__.py", PACKAGE / "analysis" / "__init__.py"]
 
 
 def floors():
@@ -34,7 +35,7 @@ def test_imports_point_down_the_table():
         f"{path.relative_to(ROOT)} imports {other}"
         for path, tree in SOURCES.items()
         for other in imported_rooms(tree)
-        if floor.get(other, -1) < floor[rooms[path]]
+        if floor.get(other, -1) < floor[rooms[path]] and path not in RE_EXPORTING
     ]
     assert not upward
 

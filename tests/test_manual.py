@@ -60,7 +60,7 @@ def briefly(stand_ins, tmp_path, monkeypatch):
         monkeypatch.setattr(clap_pyro, name, stand_in, False)
     monkeypatch.setattr("clap_pyro.training.search._GROUPS", 8)
     monkeypatch.setattr("clap_pyro.training.search._SINGLES", 32)
-    monkeypatch.setattr("clap_pyro.analysis.discovery._LARGEST_SIDE", 64)
+    monkeypatch.setattr("clap_pyro.workflows.discovery._LARGEST_SIDE", 64)
     monkeypatch.setattr("draw_clip.RATE", 5)
 
 

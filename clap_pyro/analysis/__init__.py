@@ -1,7 +1,9 @@
 """What to do with a trained model: score it, edit its laws, and look at it."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from clap_pyro.analysis.concepts import concept_kinds, concept_names, find_concepts, still_concepts
-from clap_pyro.analysis.discovery import Discovery, discover
 from clap_pyro.analysis.editing import (
     Curves,
     edit,
@@ -11,24 +13,27 @@ from clap_pyro.analysis.editing import (
     swap_laws,
     traverse,
 )
-from clap_pyro.analysis.evaluation import evaluate
-from clap_pyro.analysis.factors import concept_usage
-from clap_pyro.analysis.held_out import evaluate_held_out
 from clap_pyro.analysis.law_table import describe_laws, read_laws, save_laws
 from clap_pyro.analysis.naming import name_concepts, named_values
-from clap_pyro.analysis.outputs import save_edit, save_encoding, save_prediction
-from clap_pyro.analysis.pictures import Strip, save_picture
 from clap_pyro.analysis.posterior import law_posterior
-from clap_pyro.analysis.report import write_report
-from clap_pyro.analysis.surprises import save_surprise, surprise
+from clap_pyro.analysis.surprises import surprise
 from clap_pyro.analysis.tables import (
     concepts_to_pandas,
     concepts_to_xarray,
     curves_to_pandas,
     curves_to_xarray,
 )
-from clap_pyro.analysis.verdict import Verdict, judge
-from clap_pyro.analysis.world_scores import score_world
+
+if TYPE_CHECKING:
+    from clap_pyro.reports.outputs import save_edit, save_encoding, save_prediction, save_surprise
+    from clap_pyro.reports.pictures import Strip, save_picture
+    from clap_pyro.reports.report import write_report
+    from clap_pyro.scoring.evaluation import evaluate
+    from clap_pyro.scoring.factors import concept_usage
+    from clap_pyro.scoring.held_out import evaluate_held_out
+    from clap_pyro.scoring.verdict import Verdict, judge
+    from clap_pyro.scoring.world_scores import score_world
+    from clap_pyro.workflows.discovery import Discovery, discover
 
 __all__ = [
     "Curves",
@@ -69,3 +74,27 @@ __all__ = [
     "traverse",
     "write_report",
 ]
+
+_ELSEWHERE = {
+    "workflows.discovery": ("Discovery", "discover"),
+    "scoring.evaluation": ("evaluate",),
+    "scoring.factors": ("concept_usage",),
+    "scoring.held_out": ("evaluate_held_out",),
+    "reports.outputs": ("save_edit", "save_encoding", "save_prediction", "save_surprise"),
+    "reports.pictures": ("Strip", "save_picture"),
+    "reports.report": ("write_report",),
+    "scoring.verdict": ("Verdict", "judge"),
+    "scoring.world_scores": ("score_world",),
+}
+"""Public names whose code is in a higher room, so is imported on first use."""
+
+
+def __getattr__(name: str) -> Any:
+    for home, names in _ELSEWHERE.items():
+        if name in names:
+            return getattr(import_module(f"clap_pyro.{home}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

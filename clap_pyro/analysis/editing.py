@@ -13,13 +13,13 @@ from clap_pyro.errors import InputError
 from clap_pyro.laws import Law
 from clap_pyro.laws.law import stack_points
 from clap_pyro.laws.values import centre
-from clap_pyro.nets.base import to_uint8
 from clap_pyro.runtime.abilities import HasLaws, too_sure
 from clap_pyro.runtime.devices import private_randomness
 from clap_pyro.runtime.domain import within_length
 from clap_pyro.runtime.pieces import canvas, law_pieces, paint
 from clap_pyro.runtime.trained import Data, TrainedModel
 from clap_pyro.runtime.windows import chunks
+from clap_pyro.vision.frames import to_uint8
 
 
 @torch.no_grad()

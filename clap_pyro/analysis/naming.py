@@ -15,8 +15,8 @@ from clap_pyro.analysis.concepts import (
     in_own_unit,
     notes_of,
 )
+from clap_pyro.analysis.correlation import own_concepts
 from clap_pyro.analysis.labels import Label, read_labels
-from clap_pyro.analysis.tracking import own_concepts
 from clap_pyro.errors import ClapWarning, InputError
 from clap_pyro.files import PathLike, new_files, write_atomically
 from clap_pyro.runtime.folder import RunFolder

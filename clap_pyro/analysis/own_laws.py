@@ -62,7 +62,7 @@ def _read_program(group: ProgramGroup, points: Points) -> list[list[Reading]]:
     ):
         drawn = group.model("law", points, no_targets, None)
     sites: dict[str, Any] = {
-        name: tracer.trace.nodes[f"law/{name}"] for name in group.outline.event_dims
+        name: tracer.trace.nodes[f"law/{name}"] for name in group.structure.event_dims
     }
     summary = summarise(
         {

@@ -12,10 +12,8 @@ from scipy.ndimage import maximum_filter1d
 from torch import Tensor
 
 from clap_pyro.analysis.concepts import clap_of
-from clap_pyro.analysis.outputs import save_arrays
 from clap_pyro.analysis.own_laws import all_points
 from clap_pyro.data.episodes import ranks
-from clap_pyro.files import PathLike, check_output
 from clap_pyro.laws import Points
 from clap_pyro.laws.group import LawGroup
 from clap_pyro.laws.program import ProgramGroup
@@ -57,12 +55,6 @@ def surprise(model: TrainedModel, data: Data, *, seed: int = 0) -> dict[str, np.
             nats = (miss**2 / variance + np.log(math.tau * variance)).sum(-1) / 2
             by_concept[..., group.concepts] = nats
     return {"surprise": by_concept.sum(-1), "by_concept": by_concept}
-
-
-def save_surprise(model: TrainedModel, data: Data, out: PathLike, *, seed: int = 0) -> None:
-    """Write :func:`surprise` as an ``.npz``."""
-    out = check_output(out, (".npz",), [data])
-    save_arrays(out, **surprise(model, data, seed=seed))
 
 
 def _robustly(

@@ -12,9 +12,10 @@ from torch.nn import functional as F
 
 from clap_pyro.conditional import ConditionalModel
 from clap_pyro.data.episodes import Episode
-from clap_pyro.nets.base import ImageShape, from_patches, to_patches
+from clap_pyro.nets.base import from_patches, to_patches
 from clap_pyro.nets.convlstm import ConvLSTMCell
 from clap_pyro.nets.layers import mlp, standardised_linear, with_waves
+from clap_pyro.vision.frames import ImageShape
 
 _LATENT_CHANNELS = 3
 _DENSE = 128

@@ -82,7 +82,7 @@ def _law_lines(result: dict[str, Any]) -> Iterator[str]:
 
 
 def _concept_lines(result: dict[str, Any]) -> Iterator[str]:
-    from clap_pyro.analysis.factors import match_score
+    from clap_pyro.scoring.factors import match_score
 
     for name, match in result.get("factors", {}).items():
         measure, score = match_score(match)

@@ -35,7 +35,7 @@ class LawGroup(nn.Module):
         points = _example(function, max(self.concepts) + 1)
         self.columns = self.columns.to(points.x.device)
         with self.call.discovering(), poutine.block():
-            self._rehearse(points)
+            self._check(points)
 
     @property
     def sampled(self) -> bool:
@@ -126,7 +126,7 @@ class LawGroup(nn.Module):
         with plate, Tag(role="function", law=name, sampled=self.sampled):
             return pyro.sample(name, law, obs=held)
 
-    def _rehearse(self, points: Points) -> None:
+    def _check(self, points: Points) -> None:
         """Run the law once, to find its params and its mistakes."""
         if not defines(self.function, "predict"):
             raise self._mistake("write either model(x), or predict(latent, context, x_target)")

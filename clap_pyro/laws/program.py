@@ -18,8 +18,8 @@ from clap_pyro.laws.default_guide import DefaultGuide
 from clap_pyro.laws.group import LawGroup
 from clap_pyro.laws.joint import Joint
 from clap_pyro.laws.law import Law
-from clap_pyro.laws.rehearsal import rehearse
 from clap_pyro.laws.sites import Scope, Tag
+from clap_pyro.laws.structure import structure_of
 from clap_pyro.laws.values import Values
 
 
@@ -43,7 +43,7 @@ class ProgramGroup(LawGroup):
 
     @property
     def site_names(self) -> list[str]:
-        return list(self.outline.event_dims)
+        return list(self.structure.event_dims)
 
     def model(
         self, name: str, context: Points, target: Points, laws: Sequence[Law] | None
@@ -51,7 +51,7 @@ class ProgramGroup(LawGroup):
         """Each site takes its value from the context's posterior, unless a handler gives one."""
         points = context
         # A site may have a value for each point, targets included.
-        if self.outline.has_plates or self.function.latent_at_targets:
+        if self.structure.has_plates or self.function.latent_at_targets:
             points = context.join(replace(target, mask=torch.zeros_like(target.mask)))
         plate = self.plate(name)
         with plate:
@@ -149,9 +149,9 @@ class ProgramGroup(LawGroup):
         with Scope(f"{name}/guide") as scope:
             self._guide(points, predicting=True)
             values = dict(scope.drawn)
-            if self.outline.discrete <= values.keys():
+            if self.structure.discrete <= values.keys():
                 return values
-            ranks = self.outline.event_dims
+            ranks = self.structure.event_dims
             shapes = [v.shape[: v.dim() - ranks[k]][:-2] for k, v in values.items() if k in ranks]
             points = points.expand(torch.broadcast_shapes(points.z.shape[:-3], *shapes))
             joint = Joint(self.program, points, values)
@@ -167,7 +167,7 @@ class ProgramGroup(LawGroup):
         shape = (*leading, target.z.shape[-3], len(self.concepts), self.function.spec.concept_size)
         return Values(fn, shape, context.z, scored)
 
-    def _rehearse(self, points: Points) -> None:
+    def _check(self, points: Points) -> None:
         self._default_guide = DefaultGuide()
         with pyro.plate("batch", len(points.z), dim=-3), self.plate("law"):
-            self.outline = rehearse(self.call, self.program, self.own_points(points))
+            self.structure = structure_of(self.call, self.program, self.own_points(points))

@@ -11,9 +11,9 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from clap_pyro.nets.base import ImageShape, as_float
 from clap_pyro.nets.layers import mlp
 from clap_pyro.nets.patch import MixingAutoencoder, PatchDecoder
+from clap_pyro.vision.frames import ImageShape, as_float
 
 
 def _circular_harmonics(height: int, width: int, rings: int, harmonics: int) -> Tensor:

@@ -10,7 +10,7 @@ from pyro.distributions.torch_distribution import TorchDistributionMixin
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from clap_pyro.nets.base import ImageShape
+from clap_pyro.vision.frames import ImageShape
 
 
 class PixelLikelihood(nn.Module, ABC):

@@ -9,8 +9,9 @@ from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from clap_pyro.errors import InputError
-from clap_pyro.nets.base import ImageShape, as_float, to_patches
+from clap_pyro.nets.base import to_patches
 from clap_pyro.nets.patch import PATCH, MixingAutoencoder, PatchDecoder, PatchEncoder
+from clap_pyro.vision.frames import ImageShape, as_float
 
 
 def _brightness(images: Tensor) -> Tensor:

@@ -4,8 +4,9 @@ import torch
 from torch import Tensor, nn
 
 from clap_pyro.errors import InputError
-from clap_pyro.nets.base import Autoencoder, ImageShape, as_float
+from clap_pyro.nets.base import Autoencoder
 from clap_pyro.nets.convlstm import ConvLSTMDecoder
+from clap_pyro.vision.frames import ImageShape, as_float
 
 
 def _normalised(layer: nn.Conv2d | nn.ConvTranspose2d) -> list[nn.Module]:

@@ -9,8 +9,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from clap_pyro.errors import InputError
-from clap_pyro.nets.base import Autoencoder, ImageShape, as_float
+from clap_pyro.nets.base import Autoencoder
 from clap_pyro.nets.layers import mlp, with_waves
+from clap_pyro.vision.frames import ImageShape, as_float
 
 Box = tuple[float, float, float, float]
 """Top, left, bottom and right, as shares of the frame."""

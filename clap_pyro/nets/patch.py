@@ -5,8 +5,9 @@ from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from clap_pyro.nets.base import Autoencoder, ImageShape, from_patches, to_patches
+from clap_pyro.nets.base import Autoencoder, from_patches, to_patches
 from clap_pyro.nets.layers import follow_range, mlp, standardised_linear
+from clap_pyro.vision.frames import ImageShape
 
 PATCH = 8
 

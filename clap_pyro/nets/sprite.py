@@ -11,8 +11,9 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from clap_pyro.nets.base import Autoencoder, ImageShape, as_float
+from clap_pyro.nets.base import Autoencoder
 from clap_pyro.nets.layers import mlp
+from clap_pyro.vision.frames import ImageShape, as_float
 
 CELL = 4
 

@@ -20,14 +20,14 @@ from clap_pyro.data.grids import FactorGrid, load_grid
 from clap_pyro.errors import InputError
 from clap_pyro.files import check_folder, write_atomically
 from clap_pyro.reasoning.clap import train_clap, train_clap_rules
-from clap_pyro.reasoning.config import StudyConfig
+from clap_pyro.reasoning.config import FORMAT_VERSION, StudyConfig
 from clap_pyro.reasoning.embeddings import PanelCNN, PanelEmbedding, PanelTable
 from clap_pyro.reasoning.encoders import Encoder, train_vae
 from clap_pyro.reasoning.reasoner import train_wren
 from clap_pyro.reasoning.rule_reasoner import rules_accuracy
 from clap_pyro.reasoning.vae import Method
-from clap_pyro.runtime.checkpoints import FORMAT_VERSION, check_version
 from clap_pyro.runtime.devices import choose_device, private_randomness
+from clap_pyro.runtime.migrations import check_version
 
 BASELINES = ("cnn", "one-hot", "integer")
 CLAP_RULES = "clap-rules"
@@ -99,7 +99,8 @@ def read_json(path: Path) -> dict[str, Any] | None:
         return None
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot read {path}: {error}. Delete it to have it made anew.") from error
-    check_version(content.get("format_version") if isinstance(content, dict) else None, path)
+    version = content.get("format_version") if isinstance(content, dict) else None
+    check_version(version, path, FORMAT_VERSION)
     return content
 
 

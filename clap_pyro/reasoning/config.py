@@ -27,6 +27,9 @@ from clap_pyro.runtime.config import Section, Share, merged, read_toml
 
 Baseline = Literal["cnn", "one-hot", "integer"]
 
+FORMAT_VERSION = 1
+"""Of a study's files."""
+
 _PRESETS = Path(__file__).with_name("presets")
 
 

@@ -10,7 +10,6 @@ import torch
 from torch import Tensor, nn
 
 from clap_pyro.data.grids import FactorGrid
-from clap_pyro.nets.base import as_float
 from clap_pyro.reasoning.config import StudyConfig
 from clap_pyro.reasoning.networks import discriminator, networks_for
 from clap_pyro.reasoning.vae import VAE, Method, VaeELBO
@@ -19,6 +18,7 @@ from clap_pyro.runtime.devices import private_randomness
 from clap_pyro.runtime.folder import RunFolder
 from clap_pyro.training.loop import fit
 from clap_pyro.training.task import Task
+from clap_pyro.vision.frames import as_float
 
 _ANNEALING_SHARE = 1 / 3  # 100,000 of the published 300,000 steps
 

@@ -8,9 +8,10 @@ which latent stands for what is still left to the objective.
 import torch
 from torch import Tensor, nn
 
-from clap_pyro.nets.base import as_float, from_patches
+from clap_pyro.nets.base import from_patches
 from clap_pyro.nets.layers import mlp
 from clap_pyro.nets.patch import PatchEncoder
+from clap_pyro.vision.frames import as_float
 
 _CELLS = 8  # along each side
 
@@ -20,15 +21,15 @@ class FigureGroundEncoder(nn.Module):
 
     def __init__(self, image_size: int, code_size: int) -> None:
         super().__init__()
-        self.outline = PatchEncoder((image_size, image_size, 1), code_size)
+        self.structure = PatchEncoder((image_size, image_size, 1), code_size)
         self.colours = mlp([6, 32, code_size])
 
     def calibrate(self, images: Tensor) -> None:
-        self.outline.calibrate(_separate(images)[0])
+        self.structure.calibrate(_separate(images)[0])
 
     def forward(self, images: Tensor) -> Tensor:
         contrast, colours = _separate(images)
-        return self.outline(contrast) + self.colours(colours)
+        return self.structure(contrast) + self.colours(colours)
 
 
 class FigureGroundDecoder(nn.Module):

@@ -6,9 +6,10 @@ from torch import Tensor, nn
 
 from clap_pyro.data.grids import FactorGrid
 from clap_pyro.errors import InputError
-from clap_pyro.nets.base import Autoencoder, as_float
+from clap_pyro.nets.base import Autoencoder
 from clap_pyro.nets.patch import PatchDecoder, PatchEncoder
 from clap_pyro.reasoning.figure_ground import FigureGroundDecoder, FigureGroundEncoder
+from clap_pyro.vision.frames import as_float
 
 Networks = Literal["paper", "patch", "figure-ground"]
 

@@ -4,12 +4,12 @@ import io
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from clap_pyro.analysis import pages
 from clap_pyro.data.grids import FactorGrid
 from clap_pyro.files import write_atomically
+from clap_pyro.reasoning.config import FORMAT_VERSION
 from clap_pyro.reasoning.results import METRIC_LABELS, StudyResults
 from clap_pyro.reasoning.statistics import RESAMPLES
-from clap_pyro.runtime.checkpoints import FORMAT_VERSION
+from clap_pyro.reports import pages
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -11,9 +11,8 @@ import numpy as np
 
 from clap_pyro.files import write_atomically
 from clap_pyro.reasoning.cells import BASELINES, CLAP_RULES, Cell
-from clap_pyro.reasoning.config import StudyConfig
+from clap_pyro.reasoning.config import FORMAT_VERSION, StudyConfig
 from clap_pyro.reasoning.statistics import extremes, rank_correlation
-from clap_pyro.runtime.checkpoints import FORMAT_VERSION
 
 METRIC_LABELS = {
     "beta_vae_score": "BetaVAE score",

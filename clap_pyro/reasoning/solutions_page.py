@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw
 
-from clap_pyro.analysis.outputs import FORMAT_VERSION
-from clap_pyro.analysis.pages import write_page
 from clap_pyro.data.raven import CONTEXT
 from clap_pyro.files import PathLike, atomic_path, check_output, write_atomically
 from clap_pyro.reasoning.solving import Solutions
+from clap_pyro.reports.outputs import FORMAT_VERSION
+from clap_pyro.reports.pages import write_page
 
 SOLUTION_FILES = (".html", ".htm", ".png", ".npz")
 

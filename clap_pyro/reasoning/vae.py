@@ -14,8 +14,8 @@ from torch.func import functional_call
 
 from clap_pyro.elbo import total_correlation
 from clap_pyro.errors import InputError
-from clap_pyro.nets.base import as_float
 from clap_pyro.reasoning.networks import Networks, image_networks
+from clap_pyro.vision.frames import as_float
 
 Method = Literal["beta-vae", "annealed-vae", "factor-vae", "beta-tcvae", "dip-vae-i", "dip-vae-ii"]
 

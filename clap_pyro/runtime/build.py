@@ -15,12 +15,12 @@ from clap_pyro.errors import ClapWarning, InputError
 from clap_pyro.laws import LawSpec
 from clap_pyro.model import Clap
 from clap_pyro.nets import Autoencoder
-from clap_pyro.nets.base import ImageShape
 from clap_pyro.registry import DECODERS, ENCODERS, KINDS, LAWS, LIKELIHOODS, NETWORKS, Allowed, Kind
 from clap_pyro.runtime.config import ModelConfig
 from clap_pyro.runtime.instances import options_of, outline
 from clap_pyro.runtime.limits import check_shape, within_limits
 from clap_pyro.runtime.options import spelled_out
+from clap_pyro.vision.frames import ImageShape
 
 _BASELINES: dict[str, type[ConditionalModel]] = {"np": ImageNP, "gqn": GQN}
 

@@ -14,19 +14,9 @@ from torch import Tensor, nn
 
 from clap_pyro.errors import InputError
 from clap_pyro.files import write_atomically
+from clap_pyro.runtime.migrations import RUN_VERSION, check_version, migrated_tensors
 
-FORMAT_VERSION = 1
 _NOTE_KEY = "clap_pyro"
-
-
-def check_version(version: object, path: Path) -> None:
-    if not isinstance(version, int) or version < 1:
-        raise InputError(f"{path} has no format version, so it is damaged or not from clap-pyro.")
-    if version > FORMAT_VERSION:
-        raise InputError(
-            f"{path} has format version {version}, which is newer than this release's "
-            f"{FORMAT_VERSION}. Upgrade clap_pyro."
-        )
 
 
 @dataclass(frozen=True)
@@ -60,10 +50,10 @@ class Checkpoint:
             raise InputError(f"The checkpoint {path} is damaged: {error}. {damaged}") from error
         if note.get("checksum") != _checksum(tensors):
             raise InputError(f"The checkpoint {path} is damaged: wrong checksum. {damaged}")
-        return cls(tensors, note)
+        return cls(migrated_tensors(tensors, note["format_version"]), note)
 
     def write(self, path: Path) -> None:
-        note = {**self.note, "format_version": FORMAT_VERSION, "checksum": _checksum(self.tensors)}
+        note = {**self.note, "format_version": RUN_VERSION, "checksum": _checksum(self.tensors)}
         write_atomically(path, safetensors.torch.save(self.tensors, {_NOTE_KEY: json.dumps(note)}))
 
     def section(self, section: str) -> dict[str, Tensor]:

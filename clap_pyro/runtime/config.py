@@ -76,6 +76,8 @@ class ModelConfig(Section):
     period: list[NonNegativeFloat] = []
     sigma_z: PositiveFloat = 0.03
     sigma_x: PositiveFloat = 0.1
+    version: Literal[1, 2] = 2
+    """1 for a run from an earlier release, whose built-in parts may be those in ``legacy``."""
 
     @field_validator("law", mode="before")
     @classmethod

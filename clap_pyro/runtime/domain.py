@@ -17,7 +17,7 @@ from clap_pyro.data.scaling import InputScaling
 from clap_pyro.data.sequences import FRAMES
 from clap_pyro.errors import ClapWarning, InputError, warn
 from clap_pyro.runtime.config import Config, Section
-from clap_pyro.runtime.reading import Reading
+from clap_pyro.runtime.reading import ReadRecord
 
 logger = logging.getLogger(__name__)
 
@@ -39,7 +39,7 @@ class Domain(Section):
     fingerprint: int
     from_start: list[int] = Field(default_factory=list)
     """The inputs that are counted from each sequence's own start, as Unix times must be."""
-    reading: Reading | None = None
+    reading: ReadRecord | None = None
     input_unit: str = ""
 
     @classmethod
@@ -65,7 +65,7 @@ class Domain(Section):
 
     def read_from(self, data: object, options: ReadOptions) -> Self:
         """This domain, remembering how its data were read."""
-        reading = Reading.of(data, options)
+        reading = ReadRecord.of(data, options)
         return self.model_copy(update={"reading": reading, "mpi3d_split": options.mpi3d_split})
 
     def options_for(

@@ -10,7 +10,8 @@ from filelock import FileLock, Timeout
 
 from clap_pyro.errors import InputError
 from clap_pyro.files import PathLike, check_folder, write_atomically
-from clap_pyro.runtime.checkpoints import FORMAT_VERSION, Checkpoint, check_version
+from clap_pyro.runtime.checkpoints import Checkpoint
+from clap_pyro.runtime.migrations import RUN_VERSION, check_version, migrated_description
 
 
 class RunFolder:
@@ -47,7 +48,7 @@ class RunFolder:
         return self.best.exists() or self.latest.exists()
 
     def describe(self, description: Mapping[str, Any]) -> None:
-        content = {"format_version": FORMAT_VERSION, **description}
+        content = {"format_version": RUN_VERSION, **description}
         write_atomically(self.description_file, json.dumps(content, indent=2) + "\n")
 
     def description(self) -> dict[str, Any]:
@@ -62,7 +63,7 @@ class RunFolder:
         except ValueError as error:
             raise InputError(f"{file} is damaged: {error}. Restore it from a copy.") from error
         check_version(content.get("format_version") if isinstance(content, dict) else None, file)
-        return content
+        return migrated_description(content)
 
     def checkpoint(self, latest: bool = False) -> Checkpoint:
         """The best checkpoint, or the latest, whichever is asked for if both are there."""

@@ -13,11 +13,11 @@ from clap_pyro.data.episodes import Episode, gather
 from clap_pyro.errors import InputError
 from clap_pyro.files import MOST_BYTES
 from clap_pyro.laws import Law
-from clap_pyro.nets.base import to_uint8
 from clap_pyro.runtime.abilities import HasLaws, context_points
 from clap_pyro.runtime.devices import private_randomness
 from clap_pyro.runtime.windows import Picked, in_chunks, windows
 from clap_pyro.scores import Predictor
+from clap_pyro.vision.frames import to_uint8
 
 
 @dataclass(frozen=True)

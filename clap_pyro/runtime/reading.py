@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 _OPTIONS = TypeAdapter(ReadOptions)
 
 
-class Reading(Section):
+class ReadRecord(Section):
     form: str
     flags: dict[str, Any]
     version: Literal[1, 2] = 1

@@ -9,9 +9,9 @@ from pyro.distributions.torch_distribution import TorchDistributionMixin
 from torch import Tensor, nn
 
 from clap_pyro.nets import Autoencoder, PixelLikelihood
-from clap_pyro.nets.base import ImageShape
 from clap_pyro.runtime.checkpoints import Checkpoint
 from clap_pyro.testing.laws import ContractError
+from clap_pyro.vision.frames import ImageShape
 
 _FRAMES = 5
 

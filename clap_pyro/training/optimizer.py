@@ -47,7 +47,8 @@ class JointAdam(PyroOptim):
     def restore(self, tensors: Mapping[str, Tensor]) -> None:
         for path, value in tensors.items():
             name, _, key = path.rpartition("/")
-            parameter = self.named[name]
+            if (parameter := self.named.get(name)) is None:  # It was one in an earlier release.
+                continue
             # The fused kernel needs each moment laid out in memory as its parameter is.
             like = value.to(parameter.device) if key == "step" else parameter
             self.adam.state[parameter][key] = torch.empty_like(like).copy_(value)

@@ -83,7 +83,7 @@ class Request:
         value = getattr(self.applied_to(Config()).model, key)
         for _, changes in self.layers:
             given = changes.get("model", {})
-            is_whole = given.keys() == ModelConfig.model_fields.keys()
+            is_whole = given.keys() == ModelConfig.model_fields.keys() - {"version"}
             if key in given and not (is_whole and value == getattr(ModelConfig(), key)):
                 return value
         return None
@@ -136,7 +136,7 @@ class Request:
 
 def _layer(config: Config | Mapping[str, Any] | PathLike | None) -> tuple[str, Mapping]:
     if isinstance(config, Config):
-        return "config", config.model_dump()
+        return "config", config.model_dump(exclude={"model": {"version"}})
     if config is None or isinstance(config, Mapping):
         return "config", config or {}
     return str(config), read_toml(config)

@@ -10,7 +10,6 @@ import torch
 
 from clap_pyro.data.episodes import choose
 from clap_pyro.errors import InputError
-from clap_pyro.nets.scene.survey import survey
 from clap_pyro.runtime import devices
 from clap_pyro.runtime.config import Config
 from clap_pyro.training.assembly import new_task
@@ -19,6 +18,7 @@ from clap_pyro.training.loop import try_out
 from clap_pyro.training.request import Request
 from clap_pyro.training.start import Start
 from clap_pyro.training.validation import hold_out
+from clap_pyro.vision.survey import survey
 
 logger = logging.getLogger(__name__)
 

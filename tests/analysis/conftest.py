@@ -7,8 +7,8 @@ from torch import nn
 from clap_pyro import Clap, Config, LawSpec, RandomFunction, TrainedModel
 from clap_pyro.data import WORLDS
 from clap_pyro.nets import Autoencoder
-from clap_pyro.nets.base import to_uint8
 from clap_pyro.runtime.domain import Domain
+from clap_pyro.vision.frames import to_uint8
 
 
 class Oracle(Autoencoder):

@@ -4,8 +4,8 @@ import torch
 
 from clap_pyro import InputError, Sequences, evaluate
 from clap_pyro.analysis import concept_usage, evaluate_held_out
-from clap_pyro.analysis.evaluation import selection_accuracy
-from clap_pyro.analysis.factors import match_concepts
+from clap_pyro.scoring.evaluation import selection_accuracy
+from clap_pyro.scoring.factors import match_concepts
 
 
 def ramp(count=3):

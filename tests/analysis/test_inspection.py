@@ -15,7 +15,6 @@ from clap_pyro.analysis import (
 from tests.laws import user_laws
 
 
-
 @pytest.fixture(scope="module")
 def model(tmp_path_factory, quick_train, dots):
     laws = [user_laws.Line, user_laws.Line, user_laws.SampledEither, "np"]

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from clap_pyro import Sequences, write_report
-from clap_pyro.analysis.clip_report import plus_minus
-from clap_pyro.analysis.report_concepts import most_unlike
+from clap_pyro.reports.clip_report import plus_minus
+from clap_pyro.reports.report_concepts import most_unlike
 
 MARKUP = "<img src=x onerror=alert(1)>"
 

@@ -3,8 +3,8 @@ import pytest
 
 from clap_pyro import InputError, generate, load
 from clap_pyro.analysis import score_world
-from clap_pyro.analysis.factors import factor_matches, with_edit_errors
-from clap_pyro.analysis.tracking import tracking
+from clap_pyro.analysis.correlation import tracking
+from clap_pyro.scoring.factors import factor_matches, with_edit_errors
 
 
 def test_a_perfect_model_scores_perfectly_and_its_controls_do_not(oracle):

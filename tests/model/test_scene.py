@@ -17,13 +17,13 @@ from clap_pyro.conditional import UseMeans
 from clap_pyro.data.episodes import Episode
 from clap_pyro.laws.course import Course
 from clap_pyro.laws.still import Still
-from clap_pyro.nets.scene.background import Foreground
-from clap_pyro.nets.scene.chart import Chart, axes_needed
-from clap_pyro.nets.scene.layout import Layout
-from clap_pyro.nets.scene.networks import SceneAutoencoder
-from clap_pyro.nets.scene.pose import Pose, moments
-from clap_pyro.nets.scene.survey import survey
+from clap_pyro.nets.scene import SceneAutoencoder
 from clap_pyro.testing import check_law
+from clap_pyro.vision.background import Foreground
+from clap_pyro.vision.embedding import Embedding, axes_needed
+from clap_pyro.vision.layout import Layout
+from clap_pyro.vision.pose import Pose, moments
+from clap_pyro.vision.survey import survey
 
 
 def surveyed(name):
@@ -115,9 +115,9 @@ def test_a_chart_gives_each_way_of_changing_one_axis():
     turn, height = torch.rand(2, 500)
     roll = torch.stack([(5 * turn).cos(), (5 * turn).sin(), 2 * height], 1)
     assert (axes_needed(roll), axes_needed(roll[:, :2])) == (2, 1)
-    chart = Chart(3, 2)
-    chart.calibrate(roll[:400])
-    places = torch.cat([turn[400:, None], height[400:, None], chart(roll[400:])], 1)
+    embedding = Embedding(3, 2)
+    embedding.calibrate(roll[:400])
+    places = torch.cat([turn[400:, None], height[400:, None], embedding(roll[400:])], 1)
     weaker, stronger = places.T.corrcoef()[:2, 2:].abs().sort(1).values.T
     assert stronger.min() > 0.98 and weaker.max() < 0.25
 

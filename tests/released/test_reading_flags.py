@@ -5,11 +5,13 @@ import pytest
 import tifffile
 
 from clap_pyro.data import ReadOptions, read
-from clap_pyro.runtime.reading import Reading
+from clap_pyro.runtime.reading import ReadRecord
 
 
 def as_before(path, form, **flags):
-    return read(path, Reading(form=form, flags=flags).applied(path, ReadOptions(), resuming=True))
+    return read(
+        path, ReadRecord(form=form, flags=flags).applied(path, ReadOptions(), resuming=True)
+    )
 
 
 @pytest.mark.parametrize(

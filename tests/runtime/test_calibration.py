@@ -6,9 +6,9 @@ from scipy import stats
 
 from clap_pyro import Clap, Config, LawSpec, RandomFunction, Sequences, evaluate
 from clap_pyro.analysis import evaluate_held_out
-from clap_pyro.analysis.calibration import law_scores
 from clap_pyro.runtime.domain import Domain
 from clap_pyro.runtime.feed import Feed
+from clap_pyro.scoring.calibration import law_scores
 
 
 class Wide(RandomFunction):

@@ -5,12 +5,12 @@ import pytest
 from clap_pyro import Config, InputError
 from clap_pyro.data import BUILTIN_NAMES
 from clap_pyro.laws import NP
-from clap_pyro.nets.scene.layout import Layout
 from clap_pyro.runtime.build import build, resolved
 from clap_pyro.runtime.config import read_toml, scheduled
 from clap_pyro.training import preset, preset_names
 from clap_pyro.training.presets import fitting_size
 from clap_pyro.training.request import Request
+from clap_pyro.vision.layout import Layout
 
 
 def test_every_built_in_name_is_a_preset():

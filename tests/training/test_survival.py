@@ -138,10 +138,10 @@ def flip_last_bit(content):
         ("best.safetensors", lambda content: content[:2000], "damaged"),
         ("best.safetensors", lambda content: b"", "damaged"),
         ("best.safetensors", flip_last_bit, "checksum"),
-        ("best.safetensors", lambda c: c.replace(b'version\\": 1', b'version\\": 9'), "newer"),
+        ("best.safetensors", lambda c: c.replace(b'version\\": 2', b'version\\": 9'), "newer"),
         ("run.json", lambda content: content[:50], "damaged"),
         ("run.json", lambda content: content.replace(b'"domain"', b'"other"'), "damaged"),
-        ("run.json", lambda c: c.replace(b'version": 1', b'version": 2'), "newer"),
+        ("run.json", lambda c: c.replace(b'format_version": 2', b'format_version": 3'), "newer"),
         ("run.json", lambda c: c.replace(b'"concepts": 2', b'"concepts": 3'), "do not fit"),
     ],
 )

@@ -8,15 +8,15 @@ import torch
 
 from clap_pyro.analysis.concepts import angle_concepts, clap_of, concept_names
 from clap_pyro.analysis.editing import law_curves, parse_laws
-from clap_pyro.analysis.law_plots import as_png, in_unit, input_title, panels_of
 from clap_pyro.analysis.law_table import LawTable
-from clap_pyro.analysis.pages import write_page
-from clap_pyro.analysis.pictures import Strip, side_by_side
 from clap_pyro.data import Sequences
-from clap_pyro.nets.base import to_uint8
+from clap_pyro.reports.law_plots import as_png, in_unit, input_title, panels_of
+from clap_pyro.reports.pages import write_page
+from clap_pyro.reports.pictures import Strip, side_by_side
 from clap_pyro.runtime.domain import beyond_the_range
 from clap_pyro.runtime.trained import TrainedModel
 from clap_pyro.scores import sse
+from clap_pyro.vision.frames import to_uint8
 
 _SHOWN_FRAMES, _CURVE_POINTS, _DRAWS, _MOST_CHARTS = 72, 256, 16, 4
 _MOST_FRAMES = 256

@@ -6,17 +6,17 @@ from typing import Any
 import numpy as np
 import torch
 
-from clap_pyro.analysis import pictures
 from clap_pyro.analysis.concepts import clap_of, concept_list, concept_names, concept_titles
 from clap_pyro.analysis.editing import parse_laws, render_laws, swap_laws, traversal
-from clap_pyro.analysis.factors import factor_matches, match_score, with_edit_errors
-from clap_pyro.analysis.law_plots import law_chart
-from clap_pyro.analysis.pictures import Strip
-from clap_pyro.analysis.trial import Trial
 from clap_pyro.data import Sequences
-from clap_pyro.nets.base import to_uint8
+from clap_pyro.reports import pictures
+from clap_pyro.reports.law_plots import law_chart
+from clap_pyro.reports.pictures import Strip
 from clap_pyro.runtime.kinds import ConceptKind
 from clap_pyro.runtime.trained import TrainedModel
+from clap_pyro.scoring.factors import factor_matches, match_score, with_edit_errors
+from clap_pyro.scoring.trial import Trial
+from clap_pyro.vision.frames import to_uint8
 
 _TRACKS_FROM = 0.9
 _MOST_SHOWN, _MOST_STILL, _MOST_SWAPS = 12, 3, 4

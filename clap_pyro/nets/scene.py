@@ -8,11 +8,12 @@ from pydantic import ValidationError
 from torch import Tensor, nn
 
 from clap_pyro.errors import InputError
-from clap_pyro.nets.base import Autoencoder, ImageShape, MeasuringEncoder, as_float
-from clap_pyro.nets.scene.background import Foreground, View
-from clap_pyro.nets.scene.figure import PIXEL_STEP, Figure
-from clap_pyro.nets.scene.grouping import in_order, separate
-from clap_pyro.nets.scene.layout import Layout
+from clap_pyro.nets.base import Autoencoder, MeasuringEncoder
+from clap_pyro.nets.thing import PIXEL_STEP, ThingAutoencoder
+from clap_pyro.vision.background import Foreground, View
+from clap_pyro.vision.frames import ImageShape, as_float
+from clap_pyro.vision.grouping import in_order, separate
+from clap_pyro.vision.layout import Layout
 
 
 def _split(values: Tensor, sizes: list[int]) -> tuple[Tensor, ...]:
@@ -30,47 +31,47 @@ class _Scene(nn.Module):
         super().__init__()
         self.layout = layout
         self.foreground = Foreground(shape, layout)
-        figures = nn.ModuleList(Figure(shape, thing) for thing in layout.things)
-        self.figures = cast(Sequence[Figure], figures)
-        self.retouch = nn.Parameter(torch.zeros(shape[2], shape[0], shape[1]))
+        things = nn.ModuleList(ThingAutoencoder(shape, thing) for thing in layout.things)
+        self.things = cast(Sequence[ThingAutoencoder], things)
+        self.residual = nn.Parameter(torch.zeros(shape[2], shape[0], shape[1]))
 
     def calibrate(self, images: Tensor) -> None:
         self.foreground.calibrate(images.movedim(-1, 1))
-        covers, view = self._things(images)
-        for figure, cover in zip(self.figures, covers, strict=True):
-            figure.calibrate(cover, view)
+        masks, view = self._masks(images)
+        for network, mask in zip(self.things, masks, strict=True):
+            network.calibrate(mask, view)
 
     @torch.no_grad()
     def measure(self, images: Tensor) -> Tensor:
-        covers, view = self._things(images)
-        found = [f.measure(cover, view) for f, cover in zip(self.figures, covers, strict=True)]
+        masks, view = self._masks(images)
+        found = [f.measure(mask, view) for f, mask in zip(self.things, masks, strict=True)]
         return torch.cat([*found, view.tint], 1)
 
     def encode(self, measures: Tensor) -> Tensor:
-        *things, tint = _split(measures, [sum(f.measures.values()) for f in self.figures])
-        codes = [figure.encode(own) for figure, own in zip(self.figures, things, strict=True)]
+        *things, tint = _split(measures, [sum(f.measures.values()) for f in self.things])
+        codes = [network.encode(own) for network, own in zip(self.things, things, strict=True)]
         return torch.cat([*codes, tint], 1)
 
     def decode(self, codes: Tensor) -> Tensor:
-        *things, tint = _split(codes, [sum(f.parts.values()) for f in self.figures])
-        background = (self.foreground.background + PIXEL_STEP * self.retouch).flatten(1)
+        *things, tint = _split(codes, [sum(f.parts.values()) for f in self.things])
+        background = (self.foreground.background + PIXEL_STEP * self.residual).flatten(1)
         canvas = background + tint.unsqueeze(2) if tint.shape[1] else background.unsqueeze(0)
         frames = _nearly_clamped(canvas).expand(len(codes), -1, -1).clone()
         # A thing covers a small part of the frame, so only that part is worked on.
-        for figure, own in zip(self.figures, things, strict=True):
-            pixels, drawn = figure.draw(own)
+        for network, own in zip(self.things, things, strict=True):
+            pixels, drawn = network.draw(own)
             pixels = pixels.unsqueeze(1).expand(-1, len(background), -1)
             behind = frames.gather(2, pixels)
             mixed = torch.addcmul(drawn[:, 1:], behind, 1 - drawn[:, :1])
             frames = frames.scatter_add(2, pixels, _nearly_clamped(mixed) - behind)
-        return frames.unflatten(2, self.retouch.shape[1:]).movedim(1, -1)
+        return frames.unflatten(2, self.residual.shape[1:]).movedim(1, -1)
 
     @torch.no_grad()
-    def _things(self, images: Tensor) -> tuple[tuple[Tensor, ...], View]:
+    def _masks(self, images: Tensor) -> tuple[tuple[Tensor, ...], View]:
         frames = as_float(images.movedim(-1, 1).contiguous())
-        cover, view = self.foreground(frames)
-        covers = separate(cover, view.difference, len(self.figures))
-        return in_order(covers, frames, self.layout.order).unbind(1), view
+        mask, view = self.foreground(frames)
+        masks = separate(mask, view.difference, len(self.things))
+        return in_order(masks, frames, self.layout.order).unbind(1), view
 
 
 class _Half(nn.Module):

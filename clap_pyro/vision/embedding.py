@@ -31,7 +31,7 @@ def axes_needed(features: Tensor) -> int:
     return max(int((variances > _LEAST_SHARE * variances[0]).sum()), 1)
 
 
-class Chart(nn.Module):
+class Embedding(nn.Module):
     """From a picture's features to its coordinates, by kernel regression on a few pictures."""
 
     landmarks: Tensor

@@ -4,15 +4,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from clap_pyro.analysis.blending import blends
 from clap_pyro.analysis.concepts import angle_concepts, clap_of
 from clap_pyro.data import Sequences
 from clap_pyro.data.episodes import choose
-from clap_pyro.nets.base import as_float
 from clap_pyro.runtime.abilities import HasLaws
 from clap_pyro.runtime.trained import TrainedModel
 from clap_pyro.runtime.windows import in_chunks
 from clap_pyro.scores import nearest_frame, sse
+from clap_pyro.scoring.blending import blends
+from clap_pyro.vision.frames import as_float
 
 MOST_SEQUENCES = 40
 _ENCODED_FRAMES = 640

@@ -9,10 +9,10 @@ import numpy as np
 
 from clap_pyro.analysis.concepts import angle_concepts, concept_names, in_own_unit
 from clap_pyro.analysis.editing import law_curves, parse_laws
-from clap_pyro.analysis.pictures import input_titles
 from clap_pyro.data import Sequences
 from clap_pyro.data.readers.units import SECONDS
 from clap_pyro.data.sequences import FRAMES
+from clap_pyro.reports.pictures import input_titles
 from clap_pyro.runtime.notes import ConceptName
 from clap_pyro.runtime.trained import TrainedModel
 

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from clap_pyro.nets.scene.pose import Pose, centres
+from clap_pyro.vision.pose import Pose, centres
 
 _SIDE, _RINGS, _HARMONICS, _TURNS = 40, 6, 8, 96
 _REACH = 2.2
 """Of the rings, in units of the thing's root-mean-square radius."""
 
 
-class Compass(nn.Module):
+class Orientation(nn.Module):
     """Turning a shape by θ multiplies its kth circular harmonic by exp(ikθ)."""
 
     basis: Tensor
@@ -34,12 +34,12 @@ class Compass(nn.Module):
         self.register_buffer("orders", orders, persistent=False)
         self.register_buffer("templates", torch.zeros(len(symmetries), _RINGS, _HARMONICS, 2))
 
-    def harmonics(self, cover: Tensor, middle: Tensor, covariance: Tensor) -> Tensor:
+    def harmonics(self, mask: Tensor, middle: Tensor, covariance: Tensor) -> Tensor:
         """Complex ``(frame, ring, harmonic)``, whatever the thing's place and size."""
         radius = covariance.diagonal(dim1=1, dim2=2).sum(1, keepdim=True).clamp(min=1).sqrt()
         pose = Pose(middle, 0 * middle[:, 0], radius.expand(-1, 2))
         window = (-_REACH, -_REACH, _REACH, _REACH)
-        values = pose.upright(cover.unsqueeze(1), window, (_SIDE, _SIDE)).flatten(1) @ self.basis
+        values = pose.upright(mask.unsqueeze(1), window, (_SIDE, _SIDE)).flatten(1) @ self.basis
         return torch.view_as_complex(values.view(-1, _RINGS, _HARMONICS, 2))
 
     def symmetry(self, harmonics: Tensor) -> Tensor:

@@ -5,13 +5,13 @@ from collections.abc import Iterable
 import numpy as np
 import torch
 
-from clap_pyro.analysis.blending import blends
-from clap_pyro.analysis.evaluation import default_data
 from clap_pyro.data.episodes import choose
 from clap_pyro.errors import InputError
 from clap_pyro.runtime.feed import Feed
 from clap_pyro.runtime.trained import Data, TrainedModel
 from clap_pyro.scores import mean_image, nearest_frame, sse
+from clap_pyro.scoring.blending import blends
+from clap_pyro.scoring.evaluation import default_data
 
 
 @torch.no_grad()

@@ -17,7 +17,7 @@ _MOST_CHOICES = 1024
 
 
 @dataclass(frozen=True)
-class Outline:
+class Structure:
     """A program's latent sites.
 
     :param discrete: those that can be summed out.
@@ -29,7 +29,7 @@ class Outline:
     has_plates: bool
 
 
-def rehearse(call: Caller, program: Program, points: Points) -> Outline:
+def structure_of(call: Caller, program: Program, points: Points) -> Structure:
     """Call it inside the batch and concept plates."""
     law = call.law
     with _Latents(law, points) as model:
@@ -64,7 +64,7 @@ def rehearse(call: Caller, program: Program, points: Points) -> Outline:
             f"its discrete sites have {choices} combinations, and at most {_MOST_CHOICES} can be "
             "summed out. Sample some of them in a guide(points)",
         )
-    return Outline(
+    return Structure(
         {name: site["fn"].event_dim for name, site in model.sites.items()},
         discrete,
         any(site["has_plate"] for site in model.sites.values()),

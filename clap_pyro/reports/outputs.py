@@ -15,16 +15,17 @@ from clap_pyro.analysis.concepts import (
 )
 from clap_pyro.analysis.editing import edit
 from clap_pyro.analysis.naming import named_values
-from clap_pyro.analysis.pictures import (
+from clap_pyro.analysis.surprises import surprise
+from clap_pyro.data import Sequences
+from clap_pyro.errors import InputError
+from clap_pyro.files import PathLike, atomic_path, check_output
+from clap_pyro.reports.pictures import (
     MOST_SEQUENCES,
     Strip,
     input_titles,
     prediction_blocks,
     save_picture,
 )
-from clap_pyro.data import Sequences
-from clap_pyro.errors import InputError
-from clap_pyro.files import PathLike, atomic_path, check_output
 from clap_pyro.runtime.abilities import HasLaws
 from clap_pyro.runtime.trained import Data, TrainedModel
 
@@ -122,6 +123,12 @@ def save_encoding(model: TrainedModel, data: Data, out: PathLike) -> None:
             "values": np.stack([values.get(name, blank) for name in names], -1).astype(np.float32),
         }
     save_arrays(out, **arrays)
+
+
+def save_surprise(model: TrainedModel, data: Data, out: PathLike, *, seed: int = 0) -> None:
+    """Write :func:`surprise` as an ``.npz``."""
+    out = check_output(out, (".npz",), [data])
+    save_arrays(out, **surprise(model, data, seed=seed))
 
 
 def _is_archive(path: Path) -> bool:

@@ -84,11 +84,11 @@ def _resample(images: Tensor, linear: Tensor, shift: Tensor, size: tuple[int, in
     return F.grid_sample(images, grid, align_corners=False)
 
 
-def moments(cover: Tensor) -> tuple[Tensor, Tensor]:
-    """The middle, ``(frame, 2)``, and covariance, ``(frame, 2, 2)``, of each frame's cover."""
-    down, across = (centres(n, -n / 2, n / 2, cover.device) for n in cover.shape[1:])
-    powers = torch.arange(3, device=cover.device)
-    raw = (down ** powers[:, None]) @ (cover @ across[:, None] ** powers)
+def moments(mask: Tensor) -> tuple[Tensor, Tensor]:
+    """The middle, ``(frame, 2)``, and covariance, ``(frame, 2, 2)``, of each frame's mask."""
+    down, across = (centres(n, -n / 2, n / 2, mask.device) for n in mask.shape[1:])
+    powers = torch.arange(3, device=mask.device)
+    raw = (down ** powers[:, None]) @ (mask @ across[:, None] ** powers)
     raw = raw / (raw[:, :1, :1] + 1e-3)
     middle = torch.stack([raw[:, 0, 1], raw[:, 1, 0]], -1)
     second = torch.stack([raw[:, 0, 2], raw[:, 1, 1], raw[:, 1, 1], raw[:, 2, 0]], -1)

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from clap_pyro.nets.base import ImageShape
-from clap_pyro.nets.scene.layout import Layout
+from clap_pyro.vision.frames import ImageShape
+from clap_pyro.vision.layout import Layout
 
 _CALIBRATION_FRAMES = 128
 _GUESSES = 16
@@ -58,7 +58,7 @@ class View(NamedTuple):
 
 
 class Foreground(nn.Module):
-    """From frames to each pixel's cover, from 0 to 1, and each frame's own background."""
+    """From frames to each pixel's mask, from 0 to 1, and each frame's own background."""
 
     background: Tensor
     noise: Tensor
@@ -93,8 +93,8 @@ class Foreground(nn.Module):
         peak = contrast.flatten(1).amax(1)[:, None, None]
         low = (self.layout.cut[0] * peak).clamp(min=self.noise)
         span = (self.layout.cut[1] * peak - low).maximum(self.noise / 2)
-        cover = contrast.sub_(low).div_(span).clamp_(0, 1)
-        return cover, View(
+        mask = contrast.sub_(low).div_(span).clamp_(0, 1)
+        return mask, View(
             difference, frames - difference if tint.numel() else self.background[None], tint
         )
 

@@ -14,16 +14,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from clap_pyro.nets.base import as_float
-from clap_pyro.nets.scene import estimates
-from clap_pyro.nets.scene.background import Foreground, View
-from clap_pyro.nets.scene.chart import axes_needed
-from clap_pyro.nets.scene.compass import Compass
-from clap_pyro.nets.scene.figure import upright_pictures
-from clap_pyro.nets.scene.gauge import Gauge, layers, painted
-from clap_pyro.nets.scene.grouping import in_order, separate, traits
-from clap_pyro.nets.scene.layout import Layout, Thing, Tint
-from clap_pyro.nets.scene.pose import moments
+from clap_pyro.vision import estimates
+from clap_pyro.vision.background import Foreground, View
+from clap_pyro.vision.embedding import axes_needed
+from clap_pyro.vision.frames import as_float
+from clap_pyro.vision.grouping import in_order, separate, traits
+from clap_pyro.vision.layout import Layout, Thing, Tint
+from clap_pyro.vision.measurement import PoseEstimator, layers, painted, upright_pictures
+from clap_pyro.vision.orientation import Orientation
+from clap_pyro.vision.pose import moments
 
 _MOST_THINGS = 3
 _CUTS = ((0.0, 1.0), (0.05, 0.6), (0.0, 0.25), (0.25, 0.6))
@@ -57,19 +56,19 @@ def survey(groups: Tensor, images: Tensor) -> Survey:
     :param images: frames from many sequences.
     """
     groups, frames = (as_float(x.movedim(-1, -3).contiguous()) for x in (groups, images))
-    judge = _Judge(groups, frames)
+    scorer = _LayoutScorer(groups, frames)
     found: list[Layout] = []
     for count in range(1, _MOST_THINGS + 1):
         start = found[-1] if found else Layout(tint=estimates.tint(groups, frames))
-        found.append(judge.improved(start.model_copy(update={"things": (Thing(),) * count})))
+        found.append(scorer.improved(start.model_copy(update={"things": (Thing(),) * count})))
         if (
-            judge.usually_unexplained(found[-1]) < _UNEXPLAINED
-            or min(found, key=judge.cost) is not found[-1]
+            scorer.usually_unexplained(found[-1]) < _UNEXPLAINED
+            or min(found, key=scorer.cost) is not found[-1]
         ):
             break
-    best = min(found, key=judge.cost)
-    unexplained = judge.usually_unexplained(best)
-    return Survey(judge.finished(best, 2 * (unexplained > _UNEXPLAINED)), unexplained)
+    best = min(found, key=scorer.cost)
+    unexplained = scorer.usually_unexplained(best)
+    return Survey(scorer.finished(best, 2 * (unexplained > _UNEXPLAINED)), unexplained)
 
 
 def _neighbours(layout: Layout) -> Iterator[list[dict]]:
@@ -89,7 +88,7 @@ def _changed(layout: Layout, change: dict) -> Layout:
     return layout.model_copy(update={"things": tuple(things), **change})
 
 
-class _Judge:
+class _LayoutScorer:
     def __init__(self, groups: Tensor, frames: Tensor) -> None:
         self.grid, self.frames, self.others = groups.shape[:2], groups.flatten(0, 1), frames
         self.shape = (frames.shape[2], frames.shape[3], frames.shape[1])
@@ -103,7 +102,7 @@ class _Judge:
         change = F.avg_pool2d(self.frames - self.frames[self.sources], 2).square()
         self.noise = float(change.median()) / 0.455 / 2  # A squared Gaussian's median.
         self.change = max(float(change.mean()) / 2 - self.noise, self.noise / 10, 1e-9)
-        for name in ("_background", "_foreground", "_things", "_carried", "_errors"):
+        for name in ("_background", "_foreground", "_masks", "_carried", "_errors"):
             setattr(self, name, cache(getattr(self, name)))
 
     def improved(self, layout: Layout) -> Layout:
@@ -125,7 +124,7 @@ class _Judge:
         """What a thing costs beyond its concepts. One that stays put must not pass for a swing."""
         if thing.turning != "swing":
             return 4 if thing.turning == "spin" else 2
-        middle, _ = moments(self._things(layout)[0][:, index])
+        middle, _ = moments(self._masks(layout)[0][:, index])
         return 2.5 if (middle - middle[self.sources]).norm(dim=1).median() > 0.5 else 4
 
     def unexplained(self, layout: Layout) -> float:
@@ -138,30 +137,28 @@ class _Judge:
     def _errors(self, layout: Layout) -> Tensor:
         plain = _plain(layout)
         drawn = sum(self._carried(plain, *pair) for pair in enumerate(layout.things))
-        error = (drawn - F.avg_pool2d(self._things(plain)[1].difference, 2)).square()
+        error = (drawn - F.avg_pool2d(self._masks(plain)[1].difference, 2)).square()
         return (error.mean((1, 2, 3)) - self.noise) / self.change
 
     def finished(self, layout: Layout, free: int) -> Layout:
         """With the numbers that follow from its choices."""
-        covers, own_view, order = self._things(_plain(layout))
-        cover, view = self._foreground(_plain(layout))(self.others)
-        others = in_order(separate(cover, view.difference, len(layout.things)), self.others, order)
+        masks, own_view, order = self._masks(_plain(layout))
+        mask, view = self._foreground(_plain(layout))(self.others)
+        others = in_order(separate(mask, view.difference, len(layout.things)), self.others, order)
         things = []
-        for thing, own, cover in zip(
-            layout.things, covers.unbind(1), others.unbind(1), strict=True
-        ):
+        for thing, own, mask in zip(layout.things, masks.unbind(1), others.unbind(1), strict=True):
             thing = self._measured(thing, own)
-            gauge = Gauge(self.shape, thing).to(cover.device)
-            reading = gauge(cover, view, calibrate=True)
-            window = estimates.window(cover, reading)
+            estimator = PoseEstimator(self.shape, thing).to(mask.device)
+            measured = estimator(mask, view, calibrate=True)
+            window = estimates.window(mask, measured)
             if thing.turning == "spin":  # Training's own calibration may choose another upright.
                 reach = max(map(abs, window))
                 window = (-reach, -reach, reach, reach)
             thing = thing.model_copy(update={"window": window, "free": free})
-            pictures = upright_pictures(thing, cover, view, reading)
+            pictures = upright_pictures(thing, mask, view, measured)
             found: dict = {"picture": estimates.components(pictures)}
             if free:
-                seen = upright_pictures(thing, own, own_view, gauge(own, own_view))
+                seen = upright_pictures(thing, own, own_view, estimator(own, own_view))
                 if (seen - seen[self.sources]).square().mean() > _ONE_LOOK * 2 * seen.var(0).mean():
                     found = {"picture": 0, "free": axes_needed(pictures), "charted": True}
             things.append(thing.model_copy(update=found))
@@ -177,35 +174,37 @@ class _Judge:
         foreground.calibrate(self.others, self._background(layout.hidden, layout.tint))
         return foreground
 
-    def _things(self, layout: Layout) -> tuple[Tensor, View, tuple[float, ...]]:
-        cover, view = self._foreground(layout)(self.frames)
-        covers, order = separate(cover, view.difference, len(layout.things)), layout.order
+    def _masks(self, layout: Layout) -> tuple[Tensor, View, tuple[float, ...]]:
+        mask, view = self._foreground(layout)(self.frames)
+        masks, order = separate(mask, view.difference, len(layout.things)), layout.order
         if len(layout.things) > 1:
-            order = estimates.order(traits(covers, self.frames), self.sources)
-        return in_order(covers, self.frames, order), view, order
+            order = estimates.order(traits(masks, self.frames), self.sources)
+        return in_order(masks, self.frames, order), view, order
 
     def _carried(self, layout: Layout, index: int, thing: Thing) -> Tensor:
         """What a thing adds to each frame's background, if it is taken from another frame."""
-        covers, view, _ = self._things(layout)
-        cover = covers[:, index]
-        gauge = Gauge(self.shape, self._measured(thing, cover)).to(cover.device)
-        reading = gauge(cover, view, calibrate=True)
-        parts = gauge.concepts(reading)
+        masks, view, _ = self._masks(layout)
+        mask = masks[:, index]
+        estimator = PoseEstimator(self.shape, self._measured(thing, mask)).to(mask.device)
+        measured = estimator(mask, view, calibrate=True)
+        parts = estimator.concepts(measured)
         if thing.lighting != "colour":
             parts["colour"] = parts["colour"][self.sources]
-        picture = painted(layers(cover, view, reading)[self.sources], gauge.reading(parts))
-        moved = reading.pose[self.sources].moved(picture, reading.pose)
+        picture = painted(
+            layers(mask, view, measured)[self.sources], estimator.from_concepts(parts)
+        )
+        moved = measured.pose[self.sources].moved(picture, measured.pose)
         return F.avg_pool2d(moved[:, 1:] - moved[:, :1] * view.background, 2)
 
-    def _measured(self, thing: Thing, cover: Tensor) -> Thing:
-        middle, covariance = moments(cover)
+    def _measured(self, thing: Thing, mask: Tensor) -> Thing:
+        middle, covariance = moments(mask)
         if thing.turning == "swing":
             pivot = estimates.pivot(middle, covariance, self.sources)
             across, down = (middle.mean(0) - middle.new_tensor(pivot)).tolist()
             return thing.model_copy(update={"pivot": pivot, "rest": math.atan2(down, across)})
         if thing.turning == "spin":
-            compass = Compass(range(1, 7)).to(cover.device)
-            kinds = 1 + compass.symmetry(compass.harmonics(cover, middle, covariance))
+            orientation = Orientation(range(1, 7)).to(mask.device)
+            kinds = 1 + orientation.symmetry(orientation.harmonics(mask, middle, covariance))
             return thing.model_copy(
                 update={"symmetries": estimates.symmetries(kinds, self.sources)}
             )

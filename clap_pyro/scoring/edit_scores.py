@@ -11,12 +11,12 @@ from clap_pyro.analysis.concepts import clap_of
 from clap_pyro.analysis.editing import parse_laws, render_laws, swap_laws
 from clap_pyro.data import Sequences
 from clap_pyro.laws import Law
-from clap_pyro.nets.base import to_uint8
 from clap_pyro.runtime.build import build
 from clap_pyro.runtime.devices import private_randomness
 from clap_pyro.runtime.trained import TrainedModel
 from clap_pyro.runtime.windows import in_chunks
 from clap_pyro.scores import sse
+from clap_pyro.vision.frames import to_uint8
 
 _CALIBRATION_SEQUENCES = 64
 

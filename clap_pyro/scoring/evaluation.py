@@ -8,8 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from clap_pyro.analysis.calibration import law_scores
-from clap_pyro.analysis.factors import factor_scores
 from clap_pyro.data import BUILTIN_NAMES, Sequences, builtin
 from clap_pyro.data.episodes import choose
 from clap_pyro.errors import InputError
@@ -17,6 +15,8 @@ from clap_pyro.runtime.abilities import HasLaws
 from clap_pyro.runtime.devices import private_randomness
 from clap_pyro.runtime.trained import Data, TrainedModel
 from clap_pyro.scores import mean_image, nearest_frame, sse
+from clap_pyro.scoring.calibration import law_scores
+from clap_pyro.scoring.factors import factor_scores
 
 _DISTRACTORS = (1, 2, 4, 8, 16)
 

@@ -12,7 +12,7 @@ def write_page(template: str, contents: Mapping[str, Any], out: Path) -> Path:
     from jinja2 import Environment, PackageLoader
 
     templates = Environment(
-        loader=PackageLoader("clap_pyro.analysis", "templates"),
+        loader=PackageLoader("clap_pyro.reports", "templates"),
         autoescape=True,
         finalize=lambda value: _embedded(value) if isinstance(value, bytes) else value,
     )

@@ -5,16 +5,16 @@ from typing import Any
 import numpy as np
 import torch
 
-from clap_pyro.analysis.blending import blends
 from clap_pyro.analysis.concepts import angle_concepts, still_concepts
-from clap_pyro.analysis.edit_scores import EditScorer
-from clap_pyro.analysis.tracking import own_concepts, tracking
+from clap_pyro.analysis.correlation import own_concepts, tracking
 from clap_pyro.data import WORLDS, Sequences, World
 from clap_pyro.errors import InputError
 from clap_pyro.runtime.abilities import HasLaws
 from clap_pyro.runtime.domain import beyond_the_range
 from clap_pyro.runtime.trained import Data, TrainedModel
 from clap_pyro.scores import sse
+from clap_pyro.scoring.blending import blends
+from clap_pyro.scoring.edit_scores import EditScorer
 
 _HIDDEN = {"gap": [6, 7, 8], "forecast": [12, 13, 14, 15]}
 

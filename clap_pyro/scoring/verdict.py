@@ -7,10 +7,10 @@ import numpy as np
 import torch
 
 from clap_pyro.analysis.concepts import concept_kinds, concept_list
-from clap_pyro.analysis.evaluation import default_data
-from clap_pyro.analysis.trial import MOST_SEQUENCES, Trial
 from clap_pyro.runtime.kinds import ConceptKind
 from clap_pyro.runtime.trained import Data, TrainedModel
+from clap_pyro.scoring.evaluation import default_data
+from clap_pyro.scoring.trial import MOST_SEQUENCES, Trial
 
 _LEARNT_BELOW = 0.9
 _DRAWS_BELOW = 0.3

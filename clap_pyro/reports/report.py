@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from clap_pyro.analysis import pictures, report_concepts
-from clap_pyro.analysis.evaluation import default_data, evaluate
-from clap_pyro.analysis.law_plots import loss_chart
-from clap_pyro.analysis.pages import write_page
-from clap_pyro.analysis.trial import MOST_SEQUENCES, Trial
-from clap_pyro.analysis.verdict import verdict_of
 from clap_pyro.data import Sequences
 from clap_pyro.files import PathLike, check_output
+from clap_pyro.reports import pictures, report_concepts
+from clap_pyro.reports.law_plots import loss_chart
+from clap_pyro.reports.pages import write_page
 from clap_pyro.runtime.domain import beyond_the_range, fingerprint
 from clap_pyro.runtime.trained import Data, TrainedModel
+from clap_pyro.scoring.evaluation import default_data, evaluate
+from clap_pyro.scoring.trial import MOST_SEQUENCES, Trial
+from clap_pyro.scoring.verdict import verdict_of
 
 logger = logging.getLogger(__name__)
 

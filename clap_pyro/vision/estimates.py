@@ -6,10 +6,10 @@
 import torch
 from torch import Tensor
 
-from clap_pyro.nets.scene.background import tint_of
-from clap_pyro.nets.scene.gauge import Reading
-from clap_pyro.nets.scene.layout import Tint
-from clap_pyro.nets.scene.pose import moments
+from clap_pyro.vision.background import tint_of
+from clap_pyro.vision.layout import Tint
+from clap_pyro.vision.measurement import Measurement
+from clap_pyro.vision.pose import moments
 
 _MOST_STILL = 96
 
@@ -94,13 +94,13 @@ def order(found: Tensor, sources: Tensor) -> tuple[float, ...]:
     return tuple(round(weight, 4) for weight in (best / best.abs().max()).tolist())
 
 
-def window(cover: Tensor, reading: Reading) -> tuple[int, int, int, int]:
-    """The box that holds all but a trace of the upright covers."""
-    pose, reach = reading.pose, 3 * max(cover.shape[1:]) // 4
-    arm = (moments(cover)[0] - pose.place).unsqueeze(1) @ pose.turn() / pose.scale.unsqueeze(1)
+def window(mask: Tensor, measured: Measurement) -> tuple[int, int, int, int]:
+    """The box that holds all but a trace of the upright masks."""
+    pose, reach = measured.pose, 3 * max(mask.shape[1:]) // 4
+    arm = (moments(mask)[0] - pose.place).unsqueeze(1) @ pose.turn() / pose.scale.unsqueeze(1)
     across, down = arm[:, 0].median(0).values.round().int().tolist()
     box = (across - reach, down - reach, across + reach, down + reach)
-    mean = pose.upright(cover.unsqueeze(1), box, (2 * reach, 2 * reach)).mean((0, 1))
+    mean = pose.upright(mask.unsqueeze(1), box, (2 * reach, 2 * reach)).mean((0, 1))
     ends = []
     for profile, start in zip((mean.sum(0), mean.sum(1)), box[:2], strict=True):
         shares = profile.cumsum(0) / (profile.sum() + 1e-9)

@@ -4,19 +4,19 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from clap_pyro.nets.scene.pose import centres, moments
+from clap_pyro.vision.pose import centres, moments
 
 _ROUNDS = 4
 _COLOUR_PIXELS = 10.0
 """Opposite colours are twice this many pixels apart."""
 
 
-def separate(cover: Tensor, difference: Tensor, count: int) -> Tensor:
-    """Each thing's cover, ``(frame, thing, height, width)``, by k-means on place and colour."""
+def separate(mask: Tensor, difference: Tensor, count: int) -> Tensor:
+    """Each thing's mask, ``(frame, thing, height, width)``, by k-means on place and colour."""
     if count == 1:
-        return cover.unsqueeze(1)
-    width = cover.shape[-1]
-    weight, pixels = cover.flatten(1).topk(cover[0].numel() // 4, sorted=False)
+        return mask.unsqueeze(1)
+    width = mask.shape[-1]
+    weight, pixels = mask.flatten(1).topk(mask[0].numel() // 4, sorted=False)
     colour = difference.flatten(2).take_along_dim(pixels.unsqueeze(1), 2)
     colour = colour * (_COLOUR_PIXELS * (colour.square().sum(1, keepdim=True) + 1e-8).rsqrt())
     points = torch.cat([torch.stack([pixels % width, pixels // width], 1), colour], 1)
@@ -38,20 +38,20 @@ def separate(cover: Tensor, difference: Tensor, count: int) -> Tensor:
         gaps = distances(centres)
         owned = (gaps == gaps.amin(1, keepdim=True)) * weight
         centres = middles(owned)
-    covers = cover.new_zeros(len(cover), count, cover[0].numel())
-    return covers.scatter_(2, pixels.unsqueeze(1).expand_as(owned), owned).unflatten(2, (-1, width))
+    masks = mask.new_zeros(len(mask), count, mask[0].numel())
+    return masks.scatter_(2, pixels.unsqueeze(1).expand_as(owned), owned).unflatten(2, (-1, width))
 
 
-def traits(covers: Tensor, frames: Tensor) -> Tensor:
+def traits(masks: Tensor, frames: Tensor) -> Tensor:
     """What may tell things apart, on a last axis: x, y, size, outline and then colour."""
-    middle, _ = moments(covers.flatten(0, 1))
-    down, across = (centres(n, -n / 2, n / 2, covers.device) for n in covers.shape[2:])
+    middle, _ = moments(masks.flatten(0, 1))
+    down, across = (centres(n, -n / 2, n / 2, masks.device) for n in masks.shape[2:])
     x, y = (
         torch.linalg.vander(line - at.unsqueeze(1), N=5)
         for line, at in zip((across, down), middle.unbind(1), strict=True)
     )
     # m[i, j] is the mean of xⁱ yʲ about the middle.
-    m = (y.mT @ covers.flatten(0, 1) @ x).permute(2, 1, 0)
+    m = (y.mT @ masks.flatten(0, 1) @ x).permute(2, 1, 0)
     mass = m[0, 0] + 1
     m = m / mass
     radius = (m[2, 0] + m[0, 2]).clamp(min=1).sqrt()
@@ -66,15 +66,15 @@ def traits(covers: Tensor, frames: Tensor) -> Tensor:
     )
     size = torch.stack([mass.sqrt(), mass / radius**2], -1).log()
     outline = torch.cat([corners.real, corners.imag, corners.abs()], -1).tanh()
-    geometry = torch.cat([2 * middle / max(covers.shape[2:]), size, outline], -1)
-    solid = covers.flatten(2).square()
+    geometry = torch.cat([2 * middle / max(masks.shape[2:]), size, outline], -1)
+    solid = masks.flatten(2).square()
     colour = solid @ frames.flatten(2).mT / (solid.sum(-1, keepdim=True) + 1e-3)
-    return torch.cat([geometry.unflatten(0, covers.shape[:2]), colour], -1)
+    return torch.cat([geometry.unflatten(0, masks.shape[:2]), colour], -1)
 
 
-def in_order(covers: Tensor, frames: Tensor, order: tuple[float, ...]) -> Tensor:
-    if covers.shape[1] == 1:
-        return covers
-    found = traits(covers, frames)
+def in_order(masks: Tensor, frames: Tensor, order: tuple[float, ...]) -> Tensor:
+    if masks.shape[1] == 1:
+        return masks
+    found = traits(masks, frames)
     ranks = (found @ F.pad(found.new_tensor(order), (0, found.shape[-1] - len(order)))).argsort(1)
-    return covers[torch.arange(len(covers), device=covers.device).unsqueeze(1), ranks]
+    return masks[torch.arange(len(masks), device=masks.device).unsqueeze(1), ranks]

@@ -12,13 +12,19 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from clap_pyro.nets.base import ImageShape
 from clap_pyro.nets.layers import follow_range, mlp
-from clap_pyro.nets.scene.background import View
-from clap_pyro.nets.scene.chart import Chart
-from clap_pyro.nets.scene.gauge import Gauge, Parts, Reading, layers, painted
-from clap_pyro.nets.scene.layout import Thing
-from clap_pyro.nets.scene.pose import Pose
+from clap_pyro.vision.background import View
+from clap_pyro.vision.embedding import Embedding
+from clap_pyro.vision.frames import ImageShape
+from clap_pyro.vision.layout import Thing
+from clap_pyro.vision.measurement import (
+    Parts,
+    PoseEstimator,
+    painted,
+    picture_size,
+    upright_pictures,
+)
+from clap_pyro.vision.pose import Pose
 
 _SPARE_FEATURES = 24
 _WIDTH = 96
@@ -28,20 +34,7 @@ PIXEL_STEP = 0.1
 """Scales what is learnt for each pixel, which Adam would otherwise shake too hard."""
 
 
-def picture_size(thing: Thing) -> tuple[int, int]:
-    """Small pictures are drawn finer than the frame, and very large ones coarser."""
-    left, top, right, bottom = thing.window
-    area = max((right - left) * (bottom - top), 1)
-    zoom = min(max(math.sqrt(1200 / area), 1), 1.5, math.sqrt(4096 / area))
-    return max(round((bottom - top) * zoom), 2), max(round((right - left) * zoom), 2)
-
-
-def upright_pictures(thing: Thing, cover: Tensor, view: View, reading: Reading) -> Tensor:
-    picture = layers(cover, view, reading)
-    return reading.pose.upright(picture, thing.window, picture_size(thing)).flatten(1)
-
-
-def _silent(network: nn.Sequential) -> nn.Sequential:
+def _starting_at_zero(network: nn.Sequential) -> nn.Sequential:
     for parameter in network[-1].parameters():
         nn.init.zeros_(parameter)
     return network
@@ -51,7 +44,7 @@ def _named(values: Tensor, sizes: dict[str, int]) -> Parts:
     return dict(zip(sizes, values.split(list(sizes.values()), 1), strict=True))
 
 
-class Figure(nn.Module):
+class ThingAutoencoder(nn.Module):
     mean: Tensor
     basis: Tensor
     spread: Tensor
@@ -63,22 +56,24 @@ class Figure(nn.Module):
         self.parts = {part: count for part, count in thing.parts(shape[2]).items() if count}
         self.picture_shape = (1 + shape[2], *picture_size(thing))
         pixels, features = math.prod(self.picture_shape), thing.picture + _SPARE_FEATURES
-        self.gauge = Gauge(shape, thing)
-        self.chart = Chart(features, thing.free) if thing.charted else None
+        self.estimator = PoseEstimator(shape, thing)
+        self.embedding = Embedding(features, thing.free) if thing.charted else None
         self.measures = {
             "features": features,
             "free": thing.free,
             **{"place": 2, "angle": 1, "size": 1 + (thing.sizing == "stretch"), "brightness": 1},
             **{"colour": shape[2], "symmetry": 1, "turn": 1, "scale": 2},
         }
-        self.describe = _silent(
+        self.encoder = _starting_at_zero(
             mlp([features + shape[2], _WIDTH, _WIDTH, thing.picture + thing.free + 2])
         )
-        self.imagine = mlp([thing.picture + thing.free + shape[2], _WIDTH, _WIDTH])
-        self.retouch = _silent(mlp([_WIDTH, pixels]))
+        self.decoder = mlp([thing.picture + thing.free + shape[2], _WIDTH, _WIDTH])
+        self.residual = _starting_at_zero(mlp([_WIDTH, pixels]))
         pivots = (thing.turning, thing.sizing) != ("none", "none")
         anchored = pivots and {"place", "picture"} <= self.parts.keys()
-        self.anchor = _silent(mlp([min(thing.picture, _ANCHOR_FEATURES), 2])) if anchored else None
+        self.anchor = (
+            _starting_at_zero(mlp([min(thing.picture, _ANCHOR_FEATURES), 2])) if anchored else None
+        )
         # Drawing undoes this matrix, so the laws can turn the free concepts without harm.
         self.mixing = nn.Parameter(torch.eye(thing.free)) if thing.free else None
         self.register_buffer("bounds", torch.zeros(2, thing.free))
@@ -86,48 +81,50 @@ class Figure(nn.Module):
         self.register_buffer("basis", torch.zeros(features, pixels))
         self.register_buffer("spread", torch.ones(()))
         if not thing.charted:
-            last = cast(nn.Linear, self.describe[-1])
+            last = cast(nn.Linear, self.encoder[-1])
             nn.init.normal_(last.weight[2 : 2 + thing.free], std=_WIDTH**-0.5)
 
-    def calibrate(self, cover: Tensor, view: View) -> None:
-        pictures = upright_pictures(self.thing, cover, view, self.gauge(cover, view, True))
+    def calibrate(self, mask: Tensor, view: View) -> None:
+        pictures = upright_pictures(self.thing, mask, view, self.estimator(mask, view, True))
         self.mean.copy_(pictures.mean(0))
         count = min(len(self.basis), *pictures.shape)
         _, strengths, directions = torch.svd_lowrank(pictures - self.mean, count, niter=3)
         self.basis[:count] = directions.T
         self.spread.copy_((2 * strengths[0] / len(pictures) ** 0.5).clamp(min=1))
-        if self.chart:
-            self.chart.calibrate(self._features(pictures))
+        if self.embedding:
+            self.embedding.calibrate(self._features(pictures))
 
-    def measure(self, cover: Tensor, view: View) -> Tensor:
+    def measure(self, mask: Tensor, view: View) -> Tensor:
         """All that encoding needs of the pixels. Training does not change it."""
-        reading = self.gauge(cover, view)
-        features = self._features(upright_pictures(self.thing, cover, view, reading))
-        found = self.gauge.concepts(reading) | {
+        measured = self.estimator(mask, view)
+        features = self._features(upright_pictures(self.thing, mask, view, measured))
+        found = self.estimator.concepts(measured) | {
             "features": features,
-            "free": self.chart(features) if self.chart else 0 * features[:, : self.thing.free],
-            "turn": reading.pose.angle.unsqueeze(1),
-            "scale": reading.pose.scale,
+            "free": self.embedding(features)
+            if self.embedding
+            else 0 * features[:, : self.thing.free],
+            "turn": measured.pose.angle.unsqueeze(1),
+            "scale": measured.pose.scale,
         }
         return torch.cat([found[name] for name in self.measures], 1)
 
     def encode(self, measures: Tensor) -> Tensor:
         parts = _named(measures, self.measures)
         pose = Pose(parts["place"], parts["turn"][:, 0], parts["scale"])
-        learnt = self.describe(torch.cat([4 * parts["features"], parts["colour"]], 1))
+        learnt = self.encoder(torch.cat([4 * parts["features"], parts["colour"]], 1))
         nudge, free, picture = learnt.tensor_split([2, 2 + self.thing.free], 1)
         parts["picture"] = parts["features"][:, : self.thing.picture] + picture / 4
         if self.mixing is not None:
-            free = parts["free"] + _STRAIGHTENING * free if self.chart else free
+            free = parts["free"] + _STRAIGHTENING * free if self.embedding else free
             parts["free"] = free @ self.mixing
             if self.training:
                 follow_range(self.bounds, parts["free"])
         nudge = _NUDGE * (pose.turn() @ nudge.unsqueeze(2)).squeeze(2)
-        parts["place"] = parts["place"] + nudge - self._lever(parts, pose) / self.gauge.reach
+        parts["place"] = parts["place"] + nudge - self._lever(parts, pose) / self.estimator.reach
         return torch.cat([parts[part] for part in self.parts], 1)
 
     def draw(self, codes: Tensor) -> tuple[Tensor, Tensor]:
-        """The flat indices of the pixels that it may touch, and its cover and ink at them."""
+        """The flat indices of the pixels that it may touch, and its mask and colour at them."""
         parts = {"picture": codes[:, :0]} | _named(codes, self.parts)
         if self.mixing is not None:
             # A forecast may carry them past all that the decoder has learnt to draw.
@@ -137,12 +134,12 @@ class Figure(nn.Module):
             [parts[part] for part in ("picture", "free", "colour") if part in parts], 1
         )
         picture = self.mean.addmm(self.spread * parts["picture"], self.basis[: self.thing.picture])
-        picture = picture.add(self.retouch(F.silu(self.imagine(4 * look))), alpha=PIXEL_STEP)
-        reading = self.gauge.reading(parts)
-        picture = painted(picture.unflatten(1, self.picture_shape), reading)
-        pose = replace(reading.pose, place=reading.pose.place + self._lever(parts, reading.pose))
+        picture = picture.add(self.residual(F.silu(self.decoder(4 * look))), alpha=PIXEL_STEP)
+        measured = self.estimator.from_concepts(parts)
+        picture = painted(picture.unflatten(1, self.picture_shape), measured)
+        pose = replace(measured.pose, place=measured.pose.place + self._lever(parts, measured.pose))
         corner, box = pose.footprint(self.thing.window, self.size)
-        shift = corner + (pose.place.new_tensor(box[::-1]) / 2 - self.gauge.reach)
+        shift = corner + (pose.place.new_tensor(box[::-1]) / 2 - self.estimator.reach)
         drawn = replace(pose, place=pose.place - shift).placed(picture, self.thing.window, box)
         down, across = (torch.arange(side, device=codes.device) for side in box)
         pixels = (corner[:, 1:] + down).unsqueeze(2) * self.size[1] + corner[:, :1, None] + across

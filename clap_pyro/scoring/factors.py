@@ -7,12 +7,12 @@ import numpy as np
 import torch
 
 from clap_pyro.analysis.concepts import angle_concepts, clap_of
-from clap_pyro.analysis.edit_scores import EditScorer
-from clap_pyro.analysis.tracking import own_concepts, tracking
-from clap_pyro.analysis.world_scores import score_world, world_of
+from clap_pyro.analysis.correlation import own_concepts, tracking
 from clap_pyro.data import BUILTIN_NAMES, GeneratorInfo, Sequences, generator_info
 from clap_pyro.runtime.trained import Data, TrainedModel
 from clap_pyro.scores import sse
+from clap_pyro.scoring.edit_scores import EditScorer
+from clap_pyro.scoring.world_scores import score_world, world_of
 
 _MOST_SEQUENCES = 500
 _LEAST_SEQUENCES = 4

@@ -1,16 +1,17 @@
 """Measuring one thing in each frame, and writing its pose and light as concepts."""
 
+import math
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from clap_pyro.nets.base import ImageShape
-from clap_pyro.nets.scene.background import View
-from clap_pyro.nets.scene.compass import Compass
-from clap_pyro.nets.scene.layout import Thing
-from clap_pyro.nets.scene.pose import Pose, centres, moments
+from clap_pyro.vision.background import View
+from clap_pyro.vision.frames import ImageShape
+from clap_pyro.vision.layout import Thing
+from clap_pyro.vision.orientation import Orientation
+from clap_pyro.vision.pose import Pose, centres, moments
 
 _SIDE, _REACH, _POWERS = 20, 2.6, 5
 
@@ -18,14 +19,14 @@ Parts = dict[str, Tensor]
 """Concepts, ``(frame, concept)``, under the names of :meth:`Thing.parts`."""
 
 
-class Reading(NamedTuple):
+class Measurement(NamedTuple):
     pose: Pose
     colour: Tensor
     brightness: Tensor
     symmetry: Tensor
 
 
-class _Usual(nn.Module):
+class _ExpectedValue(nn.Module):
     """The usual value of a measure for things that look like this, by ridge regression.
 
     A disc and a square of one width have different moments. Taking the usual value away leaves
@@ -53,7 +54,7 @@ class _Usual(nn.Module):
         self.bias.copy_(values.mean(0) - self.weight @ looks.mean(0))
 
 
-class Gauge(nn.Module):
+class PoseEstimator(nn.Module):
     """Every measure follows the thing exactly: move or turn it, and the measure moves with it."""
 
     dark: Tensor
@@ -62,20 +63,20 @@ class Gauge(nn.Module):
     def __init__(self, shape: ImageShape, thing: Thing) -> None:
         super().__init__()
         self.thing = thing
-        self.compass = Compass(thing.symmetries)
-        self.usual_size = _Usual(_POWERS**2, 2 if thing.sizing == "stretch" else 1)
-        self.usual_light = _Usual(shape[2] ** 2, 1)
+        self.orientation = Orientation(thing.symmetries)
+        self.usual_size = _ExpectedValue(_POWERS**2, 2 if thing.sizing == "stretch" else 1)
+        self.usual_light = _ExpectedValue(shape[2] ** 2, 1)
         self.register_buffer("dark", torch.zeros(shape[2]))
         self.register_buffer("reach", torch.tensor([shape[1], shape[0]]) / 2, persistent=False)
 
-    def forward(self, cover: Tensor, view: View, calibrate: bool = False) -> Reading:
-        place, covariance = moments(cover)
+    def forward(self, mask: Tensor, view: View, calibrate: bool = False) -> Measurement:
+        place, covariance = moments(mask)
         angle, symmetry = torch.zeros_like(place[:, 0]), torch.ones_like(place[:, 0])
         if self.thing.turning == "spin":
-            harmonics = self.compass.harmonics(cover, place, covariance)
+            harmonics = self.orientation.harmonics(mask, place, covariance)
             if calibrate:
-                self.compass.calibrate(harmonics)
-            angle, symmetry = self.compass(harmonics)
+                self.orientation.calibrate(harmonics)
+            angle, symmetry = self.orientation(harmonics)
         elif self.thing.turning == "swing":
             pivot = place.new_tensor(self.thing.pivot).expand_as(place)
             place, arm = pivot, place - pivot
@@ -83,12 +84,12 @@ class Gauge(nn.Module):
             angle = torch.atan2(arm[:, 1], arm[:, 0]) - self.thing.rest
         pose = Pose(place, angle, torch.ones_like(place))
         if self.thing.sizing != "none":
-            pose = self._sized(pose, covariance, cover, calibrate)
-        return Reading(pose, *self._light(cover, view, calibrate), symmetry.to(angle))
+            pose = self._sized(pose, covariance, mask, calibrate)
+        return Measurement(pose, *self._light(mask, view, calibrate), symmetry.to(angle))
 
-    def concepts(self, reading: Reading) -> Parts:
+    def concepts(self, measured: Measurement) -> Parts:
         """Places run from -1 to 1, and so does an angle, once for each step of its symmetry."""
-        pose, colour, brightness, symmetry = reading
+        pose, colour, brightness, symmetry = measured
         return {
             "place": pose.place / self.reach,
             "angle": wrapped(pose.angle * symmetry / torch.pi).unsqueeze(1),
@@ -98,7 +99,7 @@ class Gauge(nn.Module):
             "symmetry": symmetry.unsqueeze(1) / 4,
         }
 
-    def reading(self, parts: Parts) -> Reading:
+    def from_concepts(self, parts: Parts) -> Measurement:
         """The inverse of :meth:`concepts`, given only the parts that the thing has."""
         zero = torch.zeros_like(parts["colour"][:, :1])
         symmetry = zero[:, 0] + (self.thing.symmetries[0] if self.thing.turning == "spin" else 1)
@@ -112,32 +113,32 @@ class Gauge(nn.Module):
             (1 + parts.get("size", zero)).clamp(min=0.05).expand(-1, 2),
         )
         brightness = 1 + parts.get("brightness", zero)
-        return Reading(pose, self.dark + brightness * parts["colour"], brightness, symmetry)
+        return Measurement(pose, self.dark + brightness * parts["colour"], brightness, symmetry)
 
-    def _sized(self, pose: Pose, covariance: Tensor, cover: Tensor, calibrate: bool) -> Pose:
+    def _sized(self, pose: Pose, covariance: Tensor, mask: Tensor, calibrate: bool) -> Pose:
         variance = (pose.turn().mT @ covariance @ pose.turn()).diagonal(dim1=1, dim2=2)
         if self.thing.sizing == "zoom":
             variance = variance.mean(1, keepdim=True)
         size = variance.clamp(min=0.25).sqrt()
         standard = Pose(pose.place, pose.angle, size.expand(-1, 2))
         outline = standard.upright(
-            cover.unsqueeze(1), (-_REACH, -_REACH, _REACH, _REACH), (_SIDE, _SIDE)
+            mask.unsqueeze(1), (-_REACH, -_REACH, _REACH, _REACH), (_SIDE, _SIDE)
         )
-        line = centres(_SIDE, -1.5, 1.5, cover.device)
-        powers = line ** torch.arange(_POWERS, device=cover.device)[:, None] * (2 / _SIDE)
+        line = centres(_SIDE, -1.5, 1.5, mask.device)
+        powers = line ** torch.arange(_POWERS, device=mask.device)[:, None] * (2 / _SIDE)
         looks = (powers @ outline @ powers.T).flatten(1)
         looks = looks / (looks[:, :1] + 1e-3) + F.pad(looks[:, :1], (0, _POWERS**2 - 1))
         if calibrate:
             self.usual_size.calibrate(looks, size.log())
         return Pose(pose.place, pose.angle, (size / self.usual_size(looks).exp()).expand(-1, 2))
 
-    def _light(self, cover: Tensor, view: View, calibrate: bool) -> tuple[Tensor, Tensor]:
+    def _light(self, mask: Tensor, view: View, calibrate: bool) -> tuple[Tensor, Tensor]:
         """The colour that, laid over the background, best gives the thing's solid pixels."""
-        cover = cover.flatten(1).unsqueeze(2)
-        cubed = cover**3
-        solid = cubed * cover
-        ink = view.difference.flatten(2) @ cubed + view.background.flatten(2) @ solid
-        colour = ink.squeeze(2) / (solid.sum(1) + 1e-6)
+        mask = mask.flatten(1).unsqueeze(2)
+        cubed = mask**3
+        solid = cubed * mask
+        total = view.difference.flatten(2) @ cubed + view.background.flatten(2) @ solid
+        colour = total.squeeze(2) / (solid.sum(1) + 1e-6)
         if self.thing.lighting in ("none", "colour"):
             return colour, torch.ones_like(colour[:, :1])
         if calibrate and self.thing.lighting == "contrast":
@@ -154,18 +155,31 @@ def wrapped(half_turns: Tensor) -> Tensor:
     return (half_turns + 1) % 2 - 1
 
 
-def layers(cover: Tensor, view: View, reading: Reading) -> Tensor:
-    """A thing's cover, then what its one colour leaves unexplained."""
-    cover = cover.unsqueeze(1)
+def layers(mask: Tensor, view: View, measured: Measurement) -> Tensor:
+    """A thing's mask, then what its one colour leaves unexplained."""
+    mask = mask.unsqueeze(1)
     detail = torch.addcmul(
-        view.difference, cover, view.background - reading.colour[..., None, None]
+        view.difference, mask, view.background - measured.colour[..., None, None]
     )
-    detail *= (4 * cover).clamp_(max=1).div_(reading.brightness[..., None, None])
-    return torch.cat([cover, detail], 1)
+    detail *= (4 * mask).clamp_(max=1).div_(measured.brightness[..., None, None])
+    return torch.cat([mask, detail], 1)
 
 
-def painted(picture: Tensor, reading: Reading) -> Tensor:
-    """From :func:`layers` to the cover, then the ink that is laid over the background."""
-    cover, detail = picture[:, :1], picture[:, 1:]
-    ink = cover * reading.colour[..., None, None] + detail * reading.brightness[..., None, None]
-    return torch.cat([cover, ink], 1)
+def painted(picture: Tensor, measured: Measurement) -> Tensor:
+    """From :func:`layers` to the mask, then the colour that is laid over the background."""
+    mask, detail = picture[:, :1], picture[:, 1:]
+    colour = mask * measured.colour[..., None, None] + detail * measured.brightness[..., None, None]
+    return torch.cat([mask, colour], 1)
+
+
+def picture_size(thing: Thing) -> tuple[int, int]:
+    """Small pictures are drawn finer than the frame, and very large ones coarser."""
+    left, top, right, bottom = thing.window
+    area = max((right - left) * (bottom - top), 1)
+    zoom = min(max(math.sqrt(1200 / area), 1), 1.5, math.sqrt(4096 / area))
+    return max(round((bottom - top) * zoom), 2), max(round((right - left) * zoom), 2)
+
+
+def upright_pictures(thing: Thing, mask: Tensor, view: View, measured: Measurement) -> Tensor:
+    picture = layers(mask, view, measured)
+    return measured.pose.upright(picture, thing.window, picture_size(thing)).flatten(1)

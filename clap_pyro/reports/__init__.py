@@ -1,0 +1,1 @@
+"""Pages, pictures, charts and saved results."""

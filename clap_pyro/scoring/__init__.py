@@ -1,0 +1,1 @@
+"""How well a model predicts, edits and knows its own uncertainty, and the verdict on it."""

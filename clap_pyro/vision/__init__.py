@@ -1,0 +1,1 @@
+"""What measures pixels without learning: the background, the things, and their poses."""

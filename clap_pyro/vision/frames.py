@@ -1,0 +1,19 @@
+"""Frames as tensors: bytes, or floats from 0 to 1."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+ImageShape = tuple[int, int, int]
+"""Height, width and channels."""
+
+
+def as_float(images: Tensor) -> Tensor:
+    """Pixels from 0 to 1."""
+    if images.dtype == torch.uint8:
+        return images.to(torch.get_default_dtype()).mul_(1 / 255)
+    return images
+
+
+def to_uint8(images: Tensor) -> np.ndarray:
+    return (255 * images.detach().clamp(0, 1)).round().to(torch.uint8).cpu().numpy()

@@ -1,0 +1,1 @@
+"""Jobs that join reading, training and a page."""
