@@ -20,22 +20,29 @@ if TYPE_CHECKING:
         traverse,
         write_report,
     )
+    from clap_pyro.concepts import Concept, Concepts
     from clap_pyro.data import Sequences, generate, load_data
     from clap_pyro.elbo import ClapELBO
-    from clap_pyro.laws import Law, LawSpec, Points, RandomFunction
+    from clap_pyro.laws import Law, LawSpec, ParsedLaw, Points, ProgramLaw, RandomFunction
     from clap_pyro.model import Clap
     from clap_pyro.reasoning import solve
+    from clap_pyro.tracks import read_tracks, write_tracks
     from clap_pyro.training import Config, TrainedModel, load, train
+    from clap_pyro.updates import training_step
 
 __all__ = [
     "Clap",
     "ClapELBO",
     "ClapWarning",
+    "Concept",
+    "Concepts",
     "Config",
     "InputError",
     "Law",
     "LawSpec",
+    "ParsedLaw",
     "Points",
+    "ProgramLaw",
     "RandomFunction",
     "Sequences",
     "TrainedModel",
@@ -49,20 +56,27 @@ __all__ = [
     "load_data",
     "parse_laws",
     "read_laws",
+    "read_tracks",
     "render_laws",
     "solve",
     "surprise",
     "swap_laws",
     "train",
+    "training_step",
     "traverse",
     "write_report",
+    "write_tracks",
 ]
+_HOMES = (
+    *("data", "concepts", "tracks", "updates", "laws", "model", "elbo"),
+    *("training", "analysis", "reasoning"),
+)
 
 
 def __getattr__(name: str) -> Any:
     # Importing on first use lets the command answer --help without loading torch.
     if name in __all__:
-        for home in ("data", "laws", "model", "elbo", "training", "analysis", "reasoning"):
+        for home in _HOMES:
             module = import_module(f"{__name__}.{home}")
             if name in module.__all__:
                 return getattr(module, name)

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from itertools import count
+from itertools import accumulate, count
 from typing import Any
 
 import pyro
@@ -13,8 +13,9 @@ from pyro import poutine
 from pyro.params import param_with_module_name
 from pyro.poutine.messenger import Messenger
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
-from clap_pyro.data.episodes import Episode, FrameSet
+from clap_pyro.data.episodes import Episode, Evidence, FrameSet
 from clap_pyro.laws.values import centre
 from clap_pyro.nets.base import Autoencoder, MeasuringEncoder
 from clap_pyro.nets.likelihoods import NormalLikelihood, PixelLikelihood
@@ -40,9 +41,18 @@ class UseMeans(Messenger):
 
 
 def real_frames(frames: FrameSet) -> Messenger:
-    """A handler that masks out the padding, inside the batch and point plates."""
-    mask: Any = frames.mask.unsqueeze(-1)
+    """A handler that masks out the padding, and frames that lack a concept."""
+    mask: Any = frames.concept_mask.all(-1, keepdim=True)
     return poutine.mask(mask=mask)
+
+
+def shared_out(found: Evidence, sets: dict[str, FrameSet]) -> dict[str, FrameSet]:
+    """Give each set its own rows of the evidence, which has theirs one after another."""
+    ends = accumulate(len(frames.index) for frames in sets.values())
+    return {
+        name: frames.with_evidence(found[end - len(frames.index) : end])
+        for (name, frames), end in zip(sets.items(), ends, strict=True)
+    }
 
 
 class ConditionalModel(nn.Module, ABC):
@@ -70,13 +80,17 @@ class ConditionalModel(nn.Module, ABC):
     def encode(self, images: Tensor) -> Tensor:
         """``(..., height, width, channel)`` to ``(..., concept, dim)``."""
 
+    def evidence(self, images: Tensor) -> Evidence:
+        """:meth:`encode`'s values, with their deviations and presence where those are known."""
+        return Evidence(self.encode(images))
+
     @property
     def measuring_encoder(self) -> MeasuringEncoder | None:
         """The encoder, if :meth:`encoded` can start from the frames' ``measures``."""
         return None
 
     def encoded(self, episode: Episode) -> Episode:
-        """Add the encoder's means, in one pass.
+        """Add the encoder's evidence, in one pass.
 
         Give the result to both model and guide: they then build the same p(z_c | y_c), so the
         context term is exactly zero.
@@ -85,10 +99,9 @@ class ConditionalModel(nn.Module, ABC):
         pending = {name: s.y for name, s in sets.items() if s.y is not None and s.loc is None}
         if not pending:
             return episode
-        means = self.encode(torch.cat(list(pending.values())))
-        for name, part in zip(pending, means.split(list(map(len, pending.values()))), strict=True):
-            sets[name] = replace(sets[name], loc=sets[name].pad(part, 2))
-        return Episode(**sets)
+        with self._keeping_statistics():
+            found = self.evidence(torch.cat(list(pending.values())))
+        return replace(episode, **shared_out(found, {name: sets[name] for name in pending}))
 
     def calibrate(self, images: Tensor) -> None:
         """Before training, start from the statistics of these frames."""
@@ -134,15 +147,27 @@ class ConditionalModel(nn.Module, ABC):
                 pyro.param(name, parameter)
 
     @contextmanager
+    def _keeping_statistics(self) -> Iterator[None]:
+        """With no gradient the model is only being scored, so batch norms must not move."""
+        is_scoring = self.training and not torch.is_grad_enabled()
+        norms = [m for m in self.modules() if isinstance(m, _BatchNorm)] if is_scoring else []
+        saved = [(buffer, buffer.clone()) for norm in norms for buffer in norm.buffers()]
+        yield
+        for buffer, before in saved:
+            buffer.data.copy_(before)
+
+    @contextmanager
     def _each_target(self, target: FrameSet) -> Iterator[None]:
         """The target plate, without its padding."""
         plate = pyro.plate("target", target.mask.shape[1], dim=-2)
         with plate, real_frames(target):
             yield
 
-    def _sample_frames(self, packed_means: Tensor, target: FrameSet) -> Tensor:
-        """The ``y_target`` site. Call it inside the batch and target plates and the mask."""
+    def _sample_frames(
+        self, packed_means: Tensor, target: FrameSet, name: str = "y_target"
+    ) -> Tensor:
+        """The frames' site. Call it inside the batch and point plates and the mask."""
         means = target.pad(packed_means, 3)
         seen = None if target.y is None else as_float(target.pad(target.y, 3)).unsqueeze(-4)
-        pyro.sample("y_target", self.likelihood(means.unsqueeze(-4), self.sigma_x), obs=seen)
+        pyro.sample(name, self.likelihood(means.unsqueeze(-4), self.sigma_x), obs=seen)
         return means

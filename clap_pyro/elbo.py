@@ -14,6 +14,7 @@ from torch.distributions import Normal
 from clap_pyro.contrast import Contrast
 from clap_pyro.errors import InputError
 from clap_pyro.laws.costs import Site, sample_sites, totals_by_role
+from clap_pyro.updates import training_step
 
 __all__ = ["ClapELBO", "total_correlation"]
 
@@ -115,8 +116,9 @@ class ClapELBO(Trace_ELBO):
         return self.differentiable_loss(model, guide, *args, **kwargs).item()
 
     def loss_and_grads(self, model: Callable, guide: Callable, *args: Any, **kwargs: Any) -> float:
-        loss = self.differentiable_loss(model, guide, *args, **kwargs)
-        loss.backward()
+        with training_step():
+            loss = self.differentiable_loss(model, guide, *args, **kwargs)
+            loss.backward()
         return loss.item()
 
     def _terms(
@@ -162,11 +164,15 @@ class ClapELBO(Trace_ELBO):
     def _total_correlation(self, *sites: Site) -> Tensor:
         z = torch.cat([site["value"].flatten(0, 1) for site in sites])
         loc = torch.cat([site["fn"].mean.flatten(0, 1) for site in sites])
-        mask = torch.cat([site["mask"].flatten() for site in sites])
-        sigma_z = sites[0]["fn"].base_dist.scale.flatten()[0]
+        mask = torch.cat([site["mask"].all(-1).flatten() for site in sites])
+        scales = [site["fn"].base_dist.scale for site in sites]
+        scale = sigma_z = scales[0].flatten()[0]
+        if any(any(each.stride()) for each in scales):  # They are not one number, expanded.
+            scale = torch.cat([each.flatten(0, 1) for each in scales])
+            sigma_z = scale.min()
         if self.tc_width is None:
-            return total_correlation(z, loc, sigma_z, mask)
+            return total_correlation(z, loc, scale, mask)
         weight = (mask / mask.sum())[:, None, None]
         variance = (weight * (loc - (weight * loc).sum(0)).square()).sum(0).mean(-1, keepdim=True)
         width = self.tc_width * (variance + sigma_z**2).sqrt()
-        return total_correlation(loc / width + (z - loc) / sigma_z, loc / width, 1.0, mask)
+        return total_correlation(loc / width + (z - loc) / scale, loc / width, 1.0, mask)

@@ -3,68 +3,92 @@
 Plates: batch at dim -3, context or target at -2, concept at -1.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import pyro
 import torch
+from pyro import poutine
 from pyro.distributions import Normal
 from pyro.distributions.torch_distribution import TorchDistributionMixin
 from torch import Tensor, nn
 
-from clap_pyro.conditional import ConditionalModel, real_frames
-from clap_pyro.data.episodes import Episode, FrameSet
+from clap_pyro.concepts import Concept, default_name, numbers_of
+from clap_pyro.conditional import ConditionalModel, real_frames, shared_out
+from clap_pyro.data.episodes import Episode, Evidence, FrameSet
 from clap_pyro.errors import InputError
 from clap_pyro.laws import Law, Points, RandomFunction
 from clap_pyro.laws.group import LawGroup
 from clap_pyro.laws.law import stack_points
+from clap_pyro.laws.points import excess
 from clap_pyro.laws.program import law_group
 from clap_pyro.laws.sites import Tag
 from clap_pyro.laws.values import side_by_side
 from clap_pyro.nets import Autoencoder
 from clap_pyro.nets.base import MeasuringEncoder
+from clap_pyro.nets.residual_check import ResidualCheck
+from clap_pyro.updates import after_step
 
 __all__ = ["Clap"]
 
+_VAGUE = 10.0
+"""The prior deviation of a context concept that no law describes. Concepts lie within about 1."""
+
 
 class Clap(ConditionalModel):
-    """Compositional law parsing: an autoencoder, and a random function for each concept.
+    """Compositional law parsing: an autoencoder, and a random function for each group of concepts.
 
     :param autoencoder: its code is the concepts, one after another.
-    :param functions: the random functions. Function ``i`` has the site ``law_i`` or, if it is a
-        program, the sites ``law_i/name``.
-    :param concepts: the concept numbers that each function serves; by default, in order.
+    :param functions: the random functions, by the names of their groups. In a list, they are called
+        ``law_0``, ``law_1`` and so on. A group's name is its site, or its program's sites' prefix.
+    :param concepts: those that each function serves, by number, name or kind; by default, in order.
     :param sigma_x: the standard deviation of a pixel.
     """
 
     order: Tensor
     pooled: Tensor | None
+    conditioned: Tensor
 
     def __init__(
         self,
         autoencoder: Autoencoder,
-        functions: Sequence[RandomFunction],
-        concepts: Sequence[Sequence[int]] | None = None,
+        functions: Sequence[RandomFunction] | Mapping[str, RandomFunction],
+        concepts: Sequence[Sequence[int | str]] | None = None,
         sigma_x: float = 0.1,
     ) -> None:
         super().__init__(autoencoder.shape, sigma_x)
-        sizes = [function.spec.concepts for function in functions]
-        if concepts is None:
-            concepts = [part.tolist() for part in torch.arange(sum(sizes)).split(sizes)]
-        columns = [concept for group in concepts for concept in sorted(group)]
-        if sorted(columns) != list(range(sum(sizes))) or list(map(len, concepts)) != sizes:
+        if not isinstance(functions, Mapping):
+            functions = {f"law_{i}": function for i, function in enumerate(functions)}
+        specs = [function.spec for function in functions.values()]
+        sizes = [spec.concepts for spec in specs]
+        self.concepts, self.concept_size = sum(sizes), specs[0].concept_size
+        self.sigma_z = specs[0].sigma_z
+        described = autoencoder.described(self.concepts)
+        in_order = [part.tolist() for part in torch.arange(self.concepts).split(sizes)]
+        served = [numbers_of(described, group) for group in concepts or in_order]
+        columns = [concept for group in served for concept in group]
+        if sorted(columns) != list(range(self.concepts)) or list(map(len, served)) != sizes:
             raise InputError("Each concept needs one law, and each law its number of concepts.")
         self.autoencoder = autoencoder
-        self.groups = nn.ModuleList(map(law_group, functions, map(sorted, concepts)))
-        self.concepts = sum(sizes)
-        self.concept_size = functions[0].spec.concept_size
-        self.sigma_z = functions[0].spec.sigma_z
+        self.residual_check: ResidualCheck | None = None
+        self.groups = nn.ModuleList(map(law_group, functions.values(), served, functions))
         self.register_buffer("order", torch.tensor(columns).argsort(), persistent=False)
-        pooled = torch.tensor([f.pooled for f in functions for _ in range(f.spec.concepts)])
-        self.register_buffer("pooled", pooled[self.order] if pooled.any() else None, False)
-        sampled = {a for group in self.law_groups() if group.sampled for a in group.concepts}
-        self.sampled = tuple(a in sampled for a in range(self.concepts))
+
+        groups = [group for group in self.law_groups() for _ in group.concepts]
+        groups = [groups[column] for column in self.order.tolist()]
+        pooled = [group.function.pooled for group in groups]
+        self.register_buffer("pooled", torch.tensor(pooled) if any(pooled) else None, False)
+        self.register_buffer("conditioned", torch.tensor([g.is_conditional for g in groups]), False)
+        self.sampled = tuple(group.sampled for group in groups)
+        self.descriptions = tuple(map(_held_still, described, range(self.concepts), pooled))
+        """Each concept's name, kind and owner."""
+
+    @property
+    def is_conditional(self) -> bool:
+        """Whether the objective bounds p(y_T | y_C), as the paper's does, or else p(y_C, y_T)."""
+        return all(group.is_conditional for group in self.law_groups())
 
     def model(self, episode: Episode, laws: Sequence[Law] | None = None) -> Tensor:
         """p(y_T, z, f | y_C, x): Eq. 3 and 8. Returns the targets' mean frames.
@@ -72,68 +96,65 @@ class Clap(ConditionalModel):
         :param laws: one for each concept. They take the place of the episode's context.
         """
         self._register(episode)
-        target = episode.target
-        plates = batch_plate, target_plate, _ = self._plates(target)
-        z_target = self._sample_concepts(episode, laws, plates)
+        episode = self.encoded(episode) if laws is None else episode
+        target, plates = episode.target, self._plates(episode)
+        z_context, z_target = self._sample_concepts(episode, laws, plates)
         if target.y is None and target.loc is not None:
             return z_target  # Cached concepts train the laws alone, so no frame is drawn.
-        with batch_plate, target_plate, real_frames(target):
-            return self._sample_frames(self.decode(target.pack(z_target, 2)), target)
+        with plates["batch"], self._keeping_statistics():
+            if laws is None and self._explains_context(episode):
+                self._draw("context", episode.context, z_context, plates)
+            return self._draw("target", target, z_target, plates)
 
     def sample_concepts(self, episode: Episode, laws: Sequence[Law] | None = None) -> Tensor:
         """The model as far as ``z_target``, which it returns."""
-        return self._sample_concepts(episode, laws, self._plates(episode.target))
+        episode = self.encoded(episode) if laws is None else episode
+        return self._sample_concepts(episode, laws, self._plates(episode))[1]
 
     def _sample_concepts(
-        self, episode: Episode, laws: Sequence[Law] | None, plates: tuple[pyro.plate, ...]
-    ) -> Tensor:
-        batch_plate, target_plate, concept_plate = plates
-        with batch_plate:
-            if laws is None:
-                episode = self.encoded(episode)
-                context = self._sample_context(episode.context, concept_plate)
-            else:
-                context = stack_points(laws)
-            target = episode.target
-            # A program's priors are p(f), so it trains on p(f) p(z_C, z_T | f).
-            training = laws is None and target.loc is not None
+        self, episode: Episode, laws: Sequence[Law] | None, plates: Mapping[str, pyro.plate]
+    ) -> tuple[Tensor, Tensor]:
+        target, groups = episode.target, self.law_groups()
+        is_scored = laws is None and target.loc is not None
+        with plates["batch"]:
+            context = stack_points(laws) if laws else self._sample_context(episode, plates)
             asked = _points(target, self._known_concepts(target))
-            latents = [
-                group.prior(name, context, asked)
-                if training
-                else group.model(name, context, asked, laws)
-                for name, group in self._named_groups()
-            ]
-            with target_plate, concept_plate, real_frames(target), Tag(role="target"):
+            if is_scored:
+                latents = [group.prior(context, asked) for group in groups]
+            else:
+                latents = [group.model(context, asked, laws) for group in groups]
+            with plates["target"], plates["concept"], _present(target), Tag(role="target"):
                 z_target = pyro.sample("z_target", self.target_dist(latents, context, target.x))
-            for (name, group), latent in zip(self._named_groups(), latents, strict=True):
-                if training:
-                    group.observe(name, latent, context, _points(target, z_target))
-            return z_target
+            if is_scored:
+                for group, latent in zip(groups, latents, strict=True):
+                    group.observe(latent, context, _points(target, z_target))
+                after_step(partial(self._tune_priors, episode))
+        return context.z, z_target
 
     def guide(self, episode: Episode) -> None:
         """q(z, f | y, x): Eq. 3 and 9. The laws are parsed from context and targets together."""
         self._register(episode)
         episode = self.encoded(episode)
-        target = episode.target
+        target, plates = episode.target, self._plates(episode)
         if target.loc is None:
             raise InputError("The guide needs the targets' frames. To predict, run the model.")
-        batch_plate, target_plate, concept_plate = self._plates(target)
-        with batch_plate:
-            context = self._sample_context(episode.context, concept_plate, is_prior=True)
-            loc = self._pooled(target.loc, context)
+        with plates["batch"]:
+            context = self._sample_context(episode, plates, in_guide=True)
+            loc, deviation = self._pooled(target, context)
             for group in self.law_groups():
                 loc = group.guide_means(loc, context, target.x)
-            with target_plate, concept_plate, real_frames(target):
+            with plates["target"], plates["concept"], _present(target):
                 infer: Any = {"role": "target", "sampled_concepts": self.sampled}
-                z_target = pyro.sample("z_target", self.concept_dist(loc), infer=infer)
+                z_target = pyro.sample("z_target", self.concept_dist(loc, deviation), infer=infer)
             points = context.join(_points(target, z_target))
-            for name, group in self._named_groups():
-                group.guide(name, points, target.x)
+            for group in self.law_groups():
+                group.guide(points, target.x)
 
-    def concept_dist(self, loc: Tensor) -> TorchDistributionMixin:
-        """p(z | y) = q(z | y), Eq. 6, from the encoder's means."""
-        return Normal(loc, loc.new_full((), self.sigma_z)).to_event(1)
+    def concept_dist(self, loc: Tensor, deviation: Tensor | None = None) -> TorchDistributionMixin:
+        """p(z | y) = q(z | y), Eq. 6, from the encoder's evidence. It is no surer than σ_z."""
+        if deviation is None:
+            return Normal(loc, loc.new_full((), self.sigma_z)).to_event(1)
+        return Normal(loc, deviation.clamp(min=self.sigma_z)).to_event(1)
 
     def target_dist(
         self, latents: Sequence[Any], context: Points, x_target: Tensor
@@ -148,19 +169,27 @@ class Clap(ConditionalModel):
     def encode(self, images: Tensor) -> Tensor:
         return self.autoencoder.encode(images).unflatten(-1, (self.concepts, self.concept_size))
 
+    def evidence(self, images: Tensor) -> Evidence:
+        if type(self).encode is not Clap.encode:
+            return Evidence(self.encode(images))
+        found = self._by_concept(self.autoencoder.evidence(images))
+        if self.residual_check is None or self.training or found.deviation is not None:
+            return found
+        with torch.no_grad():
+            redrawn = self.decode(found.value)
+        return self.residual_check(found, images, redrawn, self.mean_image, self.sigma_z)
+
     @property
     def measuring_encoder(self) -> MeasuringEncoder | None:
         encoder = self.autoencoder.encoder
         return encoder if isinstance(encoder, MeasuringEncoder) else None
 
     def encoded(self, episode: Episode) -> Episode:
-        sets, encoder = (episode.context, episode.target), self.measuring_encoder
-        known = [s.measures for s in sets if s.measures is not None and s.loc is None]
+        sets, encoder = vars(episode), self.measuring_encoder
+        known = [s.measures for s in sets.values() if s.measures is not None and s.loc is None]
         if encoder is None or len(known) < len(sets):
             return super().encoded(episode)
-        means = encoder.describe(torch.cat(known)).unflatten(1, (self.concepts, -1))
-        parts = zip(sets, means.split(list(map(len, known))), strict=True)
-        return Episode(*(replace(s, loc=s.pad(part, 2)) for s, part in parts))
+        return Episode(**shared_out(self._by_concept(encoder.encode(torch.cat(known))), sets))
 
     def decode(self, z: Tensor) -> Tensor:
         """The mean of p(y | z), Eq. 7: ``(..., concept, dim)`` to frames."""
@@ -172,31 +201,61 @@ class Clap(ConditionalModel):
     @property
     def law_sites(self) -> dict[str, tuple[int, ...]]:
         """The concepts of each law's site or, for a program, of its sites' prefix."""
-        return {name: group.concepts for name, group in self._named_groups()}
+        return {group.name: group.concepts for group in self.law_groups()}
 
-    def _named_groups(self) -> list[tuple[str, LawGroup]]:
-        return [(f"law_{i}", group) for i, group in enumerate(self.law_groups())]
+    def _plates(self, episode: Episode) -> dict[str, pyro.plate]:
+        sizes = {"batch": (len(episode.target.mask), -3), "concept": (self.concepts, -1)}
+        sizes |= {name: (frames.mask.shape[1], -2) for name, frames in vars(episode).items()}
+        return {name: pyro.plate(name, size, dim=dim) for name, (size, dim) in sizes.items()}
 
-    def _plates(self, target: FrameSet) -> tuple[pyro.plate, pyro.plate, pyro.plate]:
-        batch, targets = target.mask.shape
-        return (
-            pyro.plate("batch", batch, dim=-3),
-            pyro.plate("target", targets, dim=-2),
-            pyro.plate("concept", self.concepts, dim=-1),
-        )
+    def _explains_context(self, episode: Episode) -> bool:
+        return episode.target.loc is not None and not self.is_conditional
 
-    def _sample_context(self, frames: FrameSet, concept_plate: pyro.plate, **tags: bool) -> Points:
+    def _sample_context(
+        self, episode: Episode, plates: Mapping[str, pyro.plate], in_guide: bool = False
+    ) -> Points:
+        frames, explained = episode.context, self._explains_context(episode)
         assert frames.loc is not None
-        context_plate = pyro.plate("context", frames.mask.shape[1], dim=-2)
-        with context_plate, concept_plate, real_frames(frames), Tag(role="target", **tags):
-            return _points(frames, pyro.sample("z_context", self.concept_dist(frames.loc)))
+        fn = self.concept_dist(frames.loc, frames.deviation)
+        if explained and not in_guide:  # A program scores its own concepts, with the targets'.
+            fn = Normal(torch.zeros_like(frames.loc), _VAGUE).to_event(1).mask(self.conditioned)
+        tags = Tag(role="target", is_prior=in_guide and not explained)
+        with plates["context"], plates["concept"], _present(frames), tags:
+            points = _points(frames, pyro.sample("z_context", fn))
+        # A model must not look at the frames that it explains, even for their deviations.
+        return points if explained else self._with_deviation(points, frames)
 
-    def _pooled(self, loc: Tensor, context: Points) -> Tensor:
-        """The targets' means, with the context's average where a law asks for it."""
+    def _draw(self, name: str, frames: FrameSet, z: Tensor, plates: Mapping[str, Any]) -> Tensor:
+        with plates[name], real_frames(frames):
+            packed = frames.pack(z, 2)
+            return self._sample_frames(self.decode(packed), frames, f"y_{name}")
+
+    def _pooled(self, target: FrameSet, context: Points) -> tuple[Tensor, Tensor | None]:
+        """The targets' evidence, or the context's weighted average where a law asks for it."""
+        loc, deviation = self._known_concepts(target), target.deviation
         if self.pooled is None:
-            return loc
-        chosen = self.pooled & context.mask.any(-2, keepdim=True)
-        return context.average(context.z).where(chosen.unsqueeze(-1), loc)
+            return loc, deviation
+        chosen = (self.pooled & context.mask.any(-2, keepdim=True)).unsqueeze(-1)
+        if context.deviation is None:
+            return context.average(context.z).where(chosen, loc), deviation
+        weight = 1 / (1 + (context.deviation / self.sigma_z).square())
+        mean = context.average(weight * context.z) / context.average(weight).clamp(min=1e-12)
+        return mean.where(chosen, loc), None if deviation is None else deviation * ~chosen
+
+    def _tune_priors(self, episode: Episode) -> None:
+        context, target = (
+            self._with_deviation(_points(frames, self._known_concepts(frames)), frames)
+            for frames in (episode.context, episode.target)
+        )
+        points = context.join(target).map(Tensor.detach)
+        for group in self.law_groups():
+            group.tune_priors(points, encoder_is_fixed=episode.target.y is None)
+
+    def _with_deviation(self, points: Points, frames: FrameSet) -> Points:
+        return replace(points, deviation=excess(frames.deviation, self.sigma_z))
+
+    def _by_concept(self, codes: Evidence) -> Evidence:
+        return codes.map(lambda part: part.unflatten(-1, (self.concepts, self.concept_size)))
 
     def _known_concepts(self, frames: FrameSet) -> Tensor:
         """The encoder's means, or zeros for frames that are unknown."""
@@ -206,6 +265,14 @@ class Clap(ConditionalModel):
 
 def _points(frames: FrameSet, z: Tensor) -> Points:
     shape = z.shape[:-1]
-    return Points(
-        frames.x.unsqueeze(-2).expand(*shape, -1), z, frames.mask[..., None].expand(shape)
-    )
+    return Points(frames.x.unsqueeze(-2).expand(*shape, -1), z, frames.concept_mask.expand(shape))
+
+
+def _present(frames: FrameSet) -> Any:
+    return poutine.mask(mask=frames.concept_mask)  # type: ignore[call-overload]
+
+
+def _held_still(concept: Concept, number: int, pooled: bool) -> Concept:
+    if pooled and concept.name == default_name(number, False):
+        concept = replace(concept, name=default_name(number, True), kind="look")
+    return replace(concept, still=pooled)

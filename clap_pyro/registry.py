@@ -159,6 +159,8 @@ LIKELIHOODS = Kind(
         "laplace": "clap_pyro.nets.likelihoods:LaplaceLikelihood",
     },
 )
+LEGACY = {("networks", "scene"): "clap_pyro.legacy.scene:CorrectedScene"}
+"""The classes that stand for these built-in parts in a run of version 1."""
 KINDS = (LAWS, NETWORKS, ENCODERS, DECODERS, LIKELIHOODS)
 _ANY = "*"
 

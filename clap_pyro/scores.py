@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from clap_pyro.data.episodes import Episode
-from clap_pyro.vision.frames import as_float
+from clap_pyro.vision.frames import as_float, sse
 
 __all__ = ["Predictor", "mean_image", "nearest_frame", "sse"]
 
@@ -16,11 +16,6 @@ class Predictor(Protocol):
     """Maps an episode to its targets' frames: ``(batch, target, height, width, channel)``, 0-1."""
 
     def __call__(self, episode: Episode, /) -> Tensor: ...
-
-
-def sse(predicted: Tensor, truth: Tensor) -> Tensor:
-    """Each frame's squared error, summed over pixels and channels that run from 0 to 1."""
-    return (as_float(predicted) - as_float(truth)).square_().sum((-3, -2, -1))
 
 
 def mean_image(image: Tensor) -> Callable[[Episode], Tensor]:

@@ -12,6 +12,7 @@ from clap_pyro.data.episodes import gather
 from clap_pyro.errors import InputError
 from clap_pyro.laws import Law
 from clap_pyro.laws.law import stack_points
+from clap_pyro.laws.points import excess
 from clap_pyro.laws.values import centre
 from clap_pyro.runtime.abilities import HasLaws, too_sure
 from clap_pyro.runtime.devices import private_randomness
@@ -26,11 +27,18 @@ from clap_pyro.vision.frames import to_uint8
 def parse_laws(model: TrainedModel, data: Data, hide: Iterable[int] = ()) -> list[Law]:
     """Each concept's law in each sequence, from its observed frames' mean concepts."""
     network, sequences = clap_of(model), model.prepare(data, hide)
-    means = torch.from_numpy(model.encode(sequences)).to(model.device)
+    evidence = model.feed(sequences).evidence(network)
     x = model.domain.scaling.features(model.domain.inputs_for(sequences))
-    seen = gather(x, sequences.observed, model.device, concepts=lambda *at: means[at])
+    seen = gather(x, sequences.observed, model.device, concepts=lambda *at: evidence[at])
     assert seen.loc is not None
-    laws = [Law(a, seen.x, z, seen.mask) for a, z in enumerate(seen.loc.unbind(2))]
+    masks, extra = (
+        seen.concept_mask.expand(seen.loc.shape[:3]),
+        excess(seen.deviation, network.sigma_z),
+    )
+    laws = [
+        Law(a, seen.x, z, masks[:, :, a], None, None if extra is None else extra[:, :, a])
+        for a, z in enumerate(seen.loc.unbind(2))
+    ]
     for group in network.law_groups():
         if group.function.latent_at_targets:
             continue

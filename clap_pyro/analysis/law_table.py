@@ -14,7 +14,7 @@ from clap_pyro.analysis.own_laws import read_own_law
 from clap_pyro.data.scaling import InputScaling
 from clap_pyro.files import PathLike, atomic_path, check_output
 from clap_pyro.laws import LawSpec, Points
-from clap_pyro.laws.readable.reading import Reading, read_with_auto
+from clap_pyro.laws.readable.summary import Summary, read_with_auto
 from clap_pyro.registry import LAWS
 from clap_pyro.runtime.abilities import HasLaws
 from clap_pyro.runtime.devices import private_randomness
@@ -60,20 +60,20 @@ def read_laws(model: TrainedModel, data: Data, *, seed: int = 0) -> LawTable:
     scaling = _round_origin(InputScaling.fit(feed.inputs[seen], feed.domain.scaling.period))
     x = torch.from_numpy(scaling.features(feed.inputs)).unsqueeze(-2)
 
-    def afresh(number: _Number, rows: list[int], is_angle: bool, family: str) -> list[Reading]:
+    def afresh(number: _Number, rows: list[int], is_angle: bool, family: str) -> list[Summary]:
         z = torch.from_numpy(number.values.filled(0)[rows])[..., None, None]
         points = Points(x[rows], z, torch.from_numpy(seen[rows]).unsqueeze(-1))
         spec = LawSpec(1, 1, x.shape[-1], 0, scaling, (is_angle,))
         return read_with_auto(points, spec, LAWS.find(family))
 
-    def with_auto(number: _Number, is_angle: bool) -> list[Reading]:
+    def with_auto(number: _Number, is_angle: bool) -> list[Summary]:
         readings = [_constant(row) for row in number.values]
         if rows := np.flatnonzero(~number.steady).tolist():
             for row, found in zip(rows, afresh(number, rows, is_angle, "auto"), strict=True):
                 if found.form != "constant":
                     readings[row] = found
                 elif number.change[row] > _JITTER:  # Noise that fills the picture is no constant.
-                    readings[row] = Reading("none", found.probability, unexplained=1.0)
+                    readings[row] = Summary("none", found.probability, unexplained=1.0)
                 else:
                     readings[row] = replace(readings[row], probability=found.probability)
         return readings
@@ -165,7 +165,7 @@ def _is_pooled(law: object) -> bool:
     return getattr(law, "pooled", False)
 
 
-def _entry(reading: Reading, caveat: str) -> dict[str, Any]:
+def _entry(reading: Summary, caveat: str) -> dict[str, Any]:
     note = ""
     if reading.form == "none":
         note = "No readable form fits: every fit is poor."
@@ -185,12 +185,12 @@ def _numbers(values: np.ndarray, change: np.ndarray, is_angle: bool, pooled: boo
     return numbers
 
 
-def _constant(values: np.ma.MaskedArray) -> Reading:
+def _constant(values: np.ma.MaskedArray) -> Summary:
     if not values.count():
-        return Reading("none", 1.0, unexplained=1.0)
+        return Summary("none", 1.0, unexplained=1.0)
     level, reach = float(values.mean()), 1.645 * float(values.std()) / values.count() ** 0.5
     ends = {"mean": level, "low": level - float(reach), "high": level + float(reach)}
-    return Reading("constant", 1.0, {"level": ends}, f"z = {level:.4g}")
+    return Summary("constant", 1.0, {"level": ends}, f"z = {level:.4g}")
 
 
 def _changes(network: HasLaws, codes: Tensor, pooled: list[int], shape: Any) -> np.ndarray:

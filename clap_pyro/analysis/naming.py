@@ -17,10 +17,11 @@ from clap_pyro.analysis.concepts import (
 )
 from clap_pyro.analysis.correlation import own_concepts
 from clap_pyro.analysis.labels import Label, read_labels
+from clap_pyro.concepts import Scale
 from clap_pyro.errors import ClapWarning, InputError
 from clap_pyro.files import PathLike, new_files, write_atomically
 from clap_pyro.runtime.folder import RunFolder
-from clap_pyro.runtime.notes import ConceptName, Scale
+from clap_pyro.runtime.notes import ConceptName
 from clap_pyro.runtime.trained import BUNDLED, Data, TrainedModel
 
 _TRACKS_FROM = 0.85

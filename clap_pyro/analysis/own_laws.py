@@ -1,4 +1,4 @@
-"""Reading the concepts whose own laws have named constants."""
+"""Summary the concepts whose own laws have named constants."""
 
 from typing import Any
 
@@ -11,8 +11,8 @@ from clap_pyro.laws import Points
 from clap_pyro.laws.program import ProgramGroup
 from clap_pyro.laws.readable import Auto
 from clap_pyro.laws.readable.mixture import FormMixture
-from clap_pyro.laws.readable.reading import DRAWS, Reading, intervals, read, shares_left, summarise
 from clap_pyro.laws.readable.series import Series
+from clap_pyro.laws.readable.summary import DRAWS, Summary, intervals, read, shares_left, summarise
 from clap_pyro.laws.values import centre
 from clap_pyro.runtime.abilities import HasLaws
 from clap_pyro.runtime.feed import Feed
@@ -26,18 +26,18 @@ def all_points(feed: Feed, codes: Tensor, rows: Any = slice(None)) -> Points:
     return Points(x.unsqueeze(-2), z.nan_to_num(0), z[..., :1, 0].isfinite())
 
 
-def read_own_law(network: HasLaws, feed: Feed, codes: Tensor) -> dict[int, list[list[Reading]]]:
+def read_own_law(network: HasLaws, feed: Feed, codes: Tensor) -> dict[int, list[list[Summary]]]:
     """For each such concept, each of its numbers' readings in each sequence.
 
     ``auto`` is not among them: it is tuned afresh on the sequences that are read.
     """
-    found: dict[int, list[list[Reading]]] = {}
+    found: dict[int, list[list[Summary]]] = {}
     for group in network.law_groups():
         law, size = group.function, network.concept_size
         skipped = isinstance(law, Auto) or law.whole_concepts or getattr(law, "pooled", False)
         if skipped or not isinstance(group, ProgramGroup):
             continue
-        rows: list[list[Reading]] = []
+        rows: list[list[Summary]] = []
         for part in chunks(len(codes), codes.shape[1]):
             points = all_points(feed, codes, part)
             if isinstance(law, FormMixture):
@@ -50,7 +50,7 @@ def read_own_law(network: HasLaws, feed: Feed, codes: Tensor) -> dict[int, list[
     return found
 
 
-def _read_program(group: ProgramGroup, points: Points) -> list[list[Reading]]:
+def _read_program(group: ProgramGroup, points: Points) -> list[list[Summary]]:
     """Any program's constants are those of its sites that hold one number for a sequence."""
     own = group.own_points(points)
     batch, _, numbers = own.mask.shape
@@ -60,9 +60,9 @@ def _read_program(group: ProgramGroup, points: Points) -> list[list[Reading]]:
         pyro.plate("draws", DRAWS, dim=-4),
         pyro.plate("batch", batch, dim=-3),
     ):
-        drawn = group.model("law", points, no_targets, None)
+        drawn = group.model(points, no_targets, None)
     sites: dict[str, Any] = {
-        name: tracer.trace.nodes[f"law/{name}"] for name in group.structure.event_dims
+        name: tracer.trace.nodes[f"{group.name}/{name}"] for name in group.structure.event_dims
     }
     summary = summarise(
         {
@@ -78,7 +78,7 @@ def _read_program(group: ProgramGroup, points: Points) -> list[list[Reading]]:
     name = type(group.function).__name__
     return [
         [
-            Reading(name, 1.0, intervals(summary, s, a), "", *left[s, a].tolist())
+            Summary(name, 1.0, intervals(summary, s, a), "", *left[s, a].tolist())
             for a in range(numbers)
         ]
         for s in range(batch)

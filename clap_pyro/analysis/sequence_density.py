@@ -13,9 +13,10 @@ from pyro import poutine
 from pyro.poutine.messenger import Messenger
 from torch import Tensor
 
-from clap_pyro.laws.base import Points, defines, mistake
+from clap_pyro.laws.base import defines, mistake
 from clap_pyro.laws.joint import Joint
 from clap_pyro.laws.modes import THOROUGH, find_modes
+from clap_pyro.laws.points import Points
 from clap_pyro.laws.program import ProgramGroup
 from clap_pyro.laws.sites import can_sum_out, is_latent
 
@@ -87,10 +88,10 @@ class SequenceDensity:
         stay at their likeliest, and so do the sites that they mask.
         """
         hold = _Likeliest(self.columns)
-        handler = hold if defines(self.group.function, "evidence") else nullcontext()
+        handler = hold if self.group.is_conditional else nullcontext()
         with self._plates(handler, pyro.plate("draw", _GUIDE_DRAWS, dim=-4)):
-            drawn = self.group.posterior("law", points)
-        names = (name.removeprefix("law/guide/") for name in hold.names)
+            drawn = self.group.posterior(points)
+        names = (name.removeprefix(f"{self.group.name}/guide/") for name in hold.names)
         return drawn, {name: drawn[name][0] for name in names}
 
     def _unconstrained(self, white: Tensor) -> Tensor:
@@ -106,7 +107,7 @@ class SequenceDensity:
             stack.enter_context(poutine.block())
             for context in outer:
                 stack.enter_context(context)
-            with pyro.plate("batch", 1, dim=-3), self.group.plate("law"):
+            with pyro.plate("batch", 1, dim=-3), self.group.plate():
                 yield
 
 

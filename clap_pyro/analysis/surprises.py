@@ -127,7 +127,7 @@ def _from_draws(
     for (seen,), target in windows([(x, known)], (x, wanted), law.context_points):
         context, asked = points(seen), points(target)
         with pyro.plate("draws", _LAW_DRAWS, dim=-4), pyro.plate("batch", len(seen.rows), dim=-3):
-            latent = group.model("law", context, asked, None)
+            latent = group.model(context, asked, None)
         values = side_by_side([group.predict(latent, context, asked.x[..., 0, :])], in_order)
         values = values.expand((_LAW_DRAWS, *values.batch_shape[-3:]))
         miss = asked.z[:, :, group.columns] - values.mean.mean(0)

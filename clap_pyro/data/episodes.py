@@ -2,17 +2,39 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-__all__ = ["Episode", "FrameSet"]
+__all__ = ["Episode", "Evidence", "FrameSet"]
 
 _CANDIDATES = 8
 
 Fetch = Callable[[np.ndarray, np.ndarray], Tensor]
 """Maps paired sequence and frame indices to one row for each pair."""
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What an encoder makes of some frames. All three tensors have one shape.
+
+    :param deviation: each value's standard deviation; None for the model's ``sigma_z``.
+    :param present: false where a frame says nothing of a value; None if all are present.
+    """
+
+    value: Tensor
+    deviation: Tensor | None = None
+    present: Tensor | None = None
+
+    def map(self, change: Callable[[Tensor], Tensor]) -> "Evidence":
+        """Change each tensor alike."""
+        rest = (None if part is None else change(part) for part in (self.deviation, self.present))
+        return Evidence(change(self.value), *rest)
+
+    def __getitem__(self, index: Any) -> "Evidence":
+        return self.map(lambda part: part[index])
 
 
 @dataclass(frozen=True)
@@ -25,6 +47,7 @@ class FrameSet:
     :param y: the real frames alone, uint8 ``(frame, height, width, channel)``, where known.
     :param loc: the encoder's means, ``(batch, point, concept, dim)``, once encoded.
     :param measures: what a measuring encoder found in the real frames, if that is known already.
+    :param deviation: with ``present``, the rest of the encoder's :class:`Evidence`, if it has any.
     """
 
     x: Tensor
@@ -33,6 +56,19 @@ class FrameSet:
     y: Tensor | None = None
     loc: Tensor | None = None
     measures: Tensor | None = None
+    deviation: Tensor | None = None
+    present: Tensor | None = None
+
+    def with_evidence(self, packed: Evidence) -> "FrameSet":
+        """These frames, encoded. ``packed`` has a row for each real one."""
+        padded = packed.map(lambda part: self.pad(part, 2))
+        return replace(self, loc=padded.value, deviation=padded.deviation, present=padded.present)
+
+    @property
+    def concept_mask(self) -> Tensor:
+        """``(batch, point, concept or 1)``: true where a real frame shows the concept."""
+        real = self.mask.unsqueeze(-1)
+        return real if self.present is None else real & self.present.all(-1)
 
     def pack(self, padded: Tensor, event_dim: int) -> Tensor:
         """``(..., batch, point, *event)`` to ``(..., frame, *event)``, without the padding."""
@@ -63,7 +99,7 @@ def gather(
     device: torch.device | str = "cpu",
     *,
     images: Fetch | None = None,
-    concepts: Fetch | None = None,
+    concepts: Callable[[np.ndarray, np.ndarray], Evidence] | None = None,
     measures: Fetch | None = None,
 ) -> FrameSet:
     """Collect the ``chosen`` frames, ``(batch, frame)``, in their order. No other is fetched."""
@@ -78,8 +114,8 @@ def gather(
         for array in (padded_x, mask, np.flatnonzero(mask))
     )
     y = images(rows, frames) if images else None
-    loc = FrameSet(x_, mask_, index).pad(concepts(rows, frames), 2) if concepts else None
-    return FrameSet(x_, mask_, index, y, loc, measures(rows, frames) if measures else None)
+    found = FrameSet(x_, mask_, index, y, measures=measures(rows, frames) if measures else None)
+    return found.with_evidence(concepts(rows, frames)) if concepts else found
 
 
 def blurred(episode: Episode, pixels: float) -> Episode:
@@ -119,7 +155,9 @@ def in_between(frames: FrameSet, count: int, rng: np.random.Generator) -> FrameS
     x = frames.x[rows, left].lerp(frames.x[rows, right], draws[1, ..., None])
     loc = frames.loc[rows, left].lerp(frames.loc[rows, right], draws[1, ..., None, None])
     mask = torch.ones(batch, count, dtype=torch.bool, device=device)
-    return FrameSet(x, mask, torch.arange(batch * count, device=device), loc=loc)
+    present = frames.present
+    present = None if present is None else present[rows, left] & present[rows, right]
+    return FrameSet(x, mask, torch.arange(batch * count, device=device), loc=loc, present=present)
 
 
 def _a_neighbour(frames: FrameSet, points: Tensor, rng: np.random.Generator) -> Tensor:

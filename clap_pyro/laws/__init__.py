@@ -1,12 +1,13 @@
 """Latent random functions: the interface, and the built-in families."""
 
 from clap_pyro.laws.anp import ANP
-from clap_pyro.laws.base import LawSpec, Points, RandomFunction
+from clap_pyro.laws.base import ParsedLaw, ProgramLaw, RandomFunction
 from clap_pyro.laws.cnp import CNP
 from clap_pyro.laws.discrete import RowStyle, Rule, Rules
 from clap_pyro.laws.gp import GP
 from clap_pyro.laws.law import Law
 from clap_pyro.laws.np import NP
+from clap_pyro.laws.points import LawSpec, Points
 
 __all__ = [
     "ANP",
@@ -15,7 +16,9 @@ __all__ = [
     "NP",
     "Law",
     "LawSpec",
+    "ParsedLaw",
     "Points",
+    "ProgramLaw",
     "RandomFunction",
     "RowStyle",
     "Rule",

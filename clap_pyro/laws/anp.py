@@ -10,15 +10,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from clap_pyro.errors import InputError
-from clap_pyro.laws.base import (
-    LawSpec,
-    Points,
-    RandomFunction,
-    beside,
-    latent_normal,
-    learned_scale,
-)
+from clap_pyro.laws.base import ParsedLaw, beside, latent_normal, learned_scale
 from clap_pyro.laws.family import NEURAL_NEEDS, remembers_options
+from clap_pyro.laws.points import LawSpec, Points
 from clap_pyro.nets import StackedLinear, StackedMLP
 
 
@@ -62,7 +56,7 @@ def _concept_first(value: Tensor) -> Tensor:
     return value.movedim(-2, 0).flatten(1, -3)
 
 
-class ANP(RandomFunction):
+class ANP(ParsedLaw):
     """z_t ~ N(μ(r_t, g), σ(r_t, g)²), from a deterministic path r_t and a latent path g.
 
     Context points attend to each other, and each target to the context, through shared layers

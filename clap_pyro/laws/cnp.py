@@ -7,14 +7,15 @@ from pydantic import PositiveFloat, PositiveInt
 from pyro.distributions import Normal
 from torch import Tensor
 
-from clap_pyro.laws.base import LawSpec, Points, RandomFunction, beside, learned_scale
+from clap_pyro.laws.base import ParsedLaw, beside, learned_scale
 from clap_pyro.laws.family import NEURAL_NEEDS, remembers_options
 from clap_pyro.laws.np import EMBEDDING, SetEncoder
+from clap_pyro.laws.points import LawSpec, Points
 from clap_pyro.nets import StackedMLP
 from clap_pyro.nets.layers import scale_weights
 
 
-class CNP(RandomFunction):
+class CNP(ParsedLaw):
     """r = mean T_a(z, x), and z_t ~ N(μ(r, x_t), σ(r, x_t)²).
 
     There is no latent, so the learned σ carries all the uncertainty, and targets are drawn

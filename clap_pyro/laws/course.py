@@ -3,13 +3,14 @@
 from pyro.distributions import Normal
 from torch import Tensor, nn
 
-from clap_pyro.laws.base import LawSpec, Points, RandomFunction
+from clap_pyro.laws.base import ParsedLaw
+from clap_pyro.laws.points import LawSpec, Points
 from clap_pyro.nets.layers import StackedLinear, with_waves
 
 _WAVES = 4
 
 
-class Course(RandomFunction):
+class Course(ParsedLaw):
     """z = m(x), with one smooth m learnt for all sequences, as when a camera repeats its path.
 
     It is the counterpart of :class:`Still`: the input alone sets the value, and no frame is read.

@@ -13,9 +13,9 @@ from pyro.poutine.messenger import Messenger
 from pyro.poutine.util import site_is_subsample
 from torch import Tensor
 
-from clap_pyro.laws.base import Points
 from clap_pyro.laws.joint import Joint, Program
 from clap_pyro.laws.modes import QUICK, THOROUGH, Effort, Modes, find_modes
+from clap_pyro.laws.points import Points
 from clap_pyro.laws.sites import is_latent
 
 _effort_to_predict = ContextVar("effort_to_predict", default=THOROUGH)
@@ -41,10 +41,10 @@ class DefaultGuide:
         self._last: tuple[Effort, list[Tensor], Modes] | None = None
 
     def __call__(self, program: Program, points: Points, predicting: bool) -> None:
-        plain = (detach_provenance(value).detach() for value in (points.x, points.z, points.mask))
+        plain = points.map(lambda value: detach_provenance(value).detach())
         effort = _effort_to_predict.get() if predicting else QUICK
         with pyro.validation_enabled(False):
-            joint = Joint(program, Points(*plain), draws=effort.draws)
+            joint = Joint(program, plain, draws=effort.draws)
         if not joint.size:
             return
         infer: Any = {"is_auxiliary": True}
@@ -68,7 +68,7 @@ class DefaultGuide:
             with pyro.validation_enabled(False):
                 return [*map(torch.clone, data), joint.log_prob(modes.u, modes.choice)]
 
-        data = joint.points.x, joint.points.z, joint.points.mask
+        data = [value for value in vars(joint.points).values() if value is not None]
         if self._last is not None and self._last[0] == effort:
             _, known, modes = self._last
             if all(map(_same, data, known)) and _same(key(modes)[-1], known[-1]):

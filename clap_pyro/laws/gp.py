@@ -7,14 +7,15 @@ from pyro.distributions import MultivariateNormal, Normal
 from pyro.distributions.torch_distribution import TorchDistributionMixin
 from torch import Tensor, nn
 
-from clap_pyro.laws.base import LawSpec, Points, RandomFunction
+from clap_pyro.laws.base import ParsedLaw
 from clap_pyro.laws.family import remembers_options
 from clap_pyro.laws.kernels import Positive, named_kernel
+from clap_pyro.laws.points import LawSpec, Points
 
 _JITTERS = (1e-10, 1e-7, 1e-4)
 
 
-class GP(RandomFunction):
+class GP(ParsedLaw):
     """f ~ GP(m, k), and z_t ~ N(f(x_t), σ_z² + s²), with m, k and the noise s learned.
 
     The latent is f at the targets, with event shape ``(dim, target)``. A concept's dims share its
@@ -48,8 +49,11 @@ class GP(RandomFunction):
         seen = points.mask.mT.double()
         ones = seen.new_ones(*seen.shape[:-1], x_target.shape[-3])
         real = torch.cat([seen, ones], -1)
+        noise = self.noise_variance()
+        if points.deviation is not None:
+            noise = noise + points.deviation.square().mean(-1).mT
         # A masked point gets a row of the identity, which cuts it off from the others.
-        diagonal = torch.cat([seen * self.noise_variance() + (1 - seen), 0 * ones], -1)
+        diagonal = torch.cat([seen * noise + (1 - seen), 0 * ones], -1)
         joint = self.kernel(x) * real.unsqueeze(-1) * real.unsqueeze(-2) + diagonal.diag_embed()
         # The joint factor's last block is the factor of the posterior covariance.
         factor = _cholesky(joint, real)

@@ -1,6 +1,7 @@
-"""The concepts that share a family, and so share their sample sites."""
+"""A named group of concepts, which share a law's weights and its sample sites."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import pyro
@@ -11,23 +12,24 @@ from torch import Tensor, nn
 from torch.distributions import Distribution, Independent
 
 from clap_pyro.errors import InputError
-from clap_pyro.laws.base import Points, RandomFunction, defines, mistake
+from clap_pyro.laws.base import RandomFunction, defines, mistake
 from clap_pyro.laws.law import Law
 from clap_pyro.laws.params import Caller
+from clap_pyro.laws.points import Points
 from clap_pyro.laws.sites import Tag
 
 
 class LawGroup(nn.Module):
     """Hands a random function its own concepts, broadcast alike, and checks what it returns.
 
-    This class runs the short form. Call :meth:`model` and :meth:`guide` in the batch plate.
+    This class runs a parsed law. Call :meth:`model` and :meth:`guide` in the batch plate.
     """
 
     columns: Tensor
 
-    def __init__(self, function: RandomFunction, concepts: Sequence[int]) -> None:
+    def __init__(self, function: RandomFunction, concepts: Sequence[int], name: str) -> None:
         super().__init__()
-        self.function = function
+        self.function, self.name = function, name
         self.concepts = tuple(concepts)
         self._event_dim = 0
         self.register_buffer("columns", torch.tensor(self.concepts), persistent=False)
@@ -43,23 +45,37 @@ class LawGroup(nn.Module):
         return self.function.estimator == "sampled"
 
     @property
+    def is_conditional(self) -> bool:
+        """Whether the law gives p(z_T | z_C). If not, the objective must bound the context too."""
+        return True
+
+    @property
+    def can_learn(self) -> bool:
+        """Whether training changes anything in the law."""
+        has_weights = any(weight.requires_grad for weight in self.parameters())
+        return has_weights or defines(self.function, "tune_priors")
+
+    @property
     def site_names(self) -> list[str]:
         """The names that the law gives its own latent sites."""
         return []
 
-    def model(self, name: str, context: Points, target: Points, laws: Sequence[Law] | None) -> Any:
+    def model(self, context: Points, target: Points, laws: Sequence[Law] | None) -> Any:
         """f given the context, for :meth:`predict`. The targets' values are not read."""
-        return self._sample(name, context, target.x[..., 0, :], self.held_latent(laws))
+        return self._sample(context, target.x[..., 0, :], self.held_latent(laws))
 
-    def prior(self, name: str, context: Points, target: Points) -> Any:
+    def prior(self, context: Points, target: Points) -> Any:
         """f when training, which :meth:`observe` follows once the targets are drawn."""
-        return self.model(name, context, target, None)
+        return self.model(context, target, None)
 
-    def observe(self, name: str, latent: Any, context: Points, target: Points) -> None:
+    def observe(self, latent: Any, context: Points, target: Points) -> None:
         """Score whatever ``z_target`` leaves to the law."""
 
-    def guide(self, name: str, points: Points, x_target: Tensor) -> None:
-        self._sample(name, points, x_target, None)
+    def tune_priors(self, points: Points, encoder_is_fixed: bool) -> None:
+        """End a training step on these points."""
+
+    def guide(self, points: Points, x_target: Tensor) -> None:
+        self._sample(points, x_target, None)
 
     def guide_means(self, encoded: Tensor, context: Points, x_target: Tensor) -> Tensor:
         """The means of q(z_T): the encoder's, or this law's own if it never reads a target."""
@@ -116,12 +132,11 @@ class LawGroup(nn.Module):
             )
         return torch.stack(held, 1).unsqueeze(1) if held else None
 
-    def _sample(
-        self, name: str, points: Points, x_target: Tensor, held: Tensor | None
-    ) -> Tensor | None:
+    def _sample(self, points: Points, x_target: Tensor, held: Tensor | None) -> Tensor | None:
         law = self.parse(points, x_target)
         if law is None:
             return None
+        name = self.name
         plate = pyro.plate(f"{name}_concept", len(self.concepts), dim=-1)
         with plate, Tag(role="function", law=name, sampled=self.sampled):
             return pyro.sample(name, law, obs=held)
@@ -148,11 +163,8 @@ class LawGroup(nn.Module):
     def _select(
         self, points: Points, x_target: Tensor, leading: torch.Size
     ) -> tuple[Points, Tensor]:
-        x, z, mask, x_target = (
-            self._own(value, leading)
-            for value in (points.x, points.z, points.mask.unsqueeze(-1), x_target.unsqueeze(-2))
-        )
-        return Points(x, z, mask.squeeze(-1)), x_target
+        own = partial(self._own, leading=leading)
+        return points.map(own), own(x_target.unsqueeze(-2))
 
     def _mistake(self, cause: str) -> InputError:
         return mistake(self.function, cause)

@@ -1,5 +1,6 @@
 """A program's joint density as a function of one vector, for optimisers and samplers."""
 
+import copy
 import math
 from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
@@ -10,10 +11,18 @@ from pyro.distributions.util import scale_and_mask
 from pyro.poutine.messenger import Messenger
 from pyro.poutine.util import site_is_subsample
 from torch import Tensor
-from torch.distributions import Distribution, biject_to
+from torch.distributions import (
+    Cauchy,
+    Distribution,
+    Independent,
+    Laplace,
+    Normal,
+    StudentT,
+    biject_to,
+)
 from torch.distributions.transforms import identity_transform
 
-from clap_pyro.laws.base import Points
+from clap_pyro.laws.points import Points
 from clap_pyro.laws.sites import can_sum_out, is_latent
 
 Program = Callable[[Tensor], Distribution]
@@ -146,7 +155,7 @@ class Joint:
 
     def run(self, u: Tensor, choice: Tensor) -> tuple[Distribution, Unseen]:
         with Unseen(lambda site: self.value(site, u, choice), self.slots) as seen:
-            return self.program(self.points.x), seen
+            return _widened(self.program(self.points.x), self.points.deviation), seen
 
     def observed(self, fn: Distribution) -> Tensor:
         return self.points.z if fn.event_shape else self.points.z.squeeze(-1)
@@ -171,3 +180,15 @@ class Joint:
             end = self.size + plate * math.prod(event)
             self.slots[name], self.size = _Slot(slice(self.size, end), plate, event), end
         return free.reshape(*free.shape[:rank], -1).transpose(-2, -3).flatten(-2)
+
+
+def _widened(fn: Distribution, deviation: Tensor | None) -> Distribution:
+    """Add the measurements' own deviations, to a distribution that has a location and a scale."""
+    if deviation is None:
+        return fn
+    fn = copy.copy(fn)
+    if isinstance(fn, Independent):
+        fn.base_dist = _widened(fn.base_dist, deviation.unsqueeze(-1))
+    elif isinstance(fn, Normal | StudentT | Cauchy | Laplace):
+        fn.scale = fn.scale.hypot(deviation.squeeze(-1))
+    return fn

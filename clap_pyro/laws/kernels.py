@@ -11,19 +11,26 @@ import torch
 from torch import Tensor, nn
 
 from clap_pyro.errors import InputError
-from clap_pyro.laws.base import LawSpec
+from clap_pyro.laws.points import LawSpec
 from clap_pyro.nets import StackedMLP
 
 
 class Positive(nn.Module):
-    """A positive parameter; calling it gives its float64 value."""
+    """A positive parameter; calling it gives its float64 value.
+
+    :param by_gradient: false keeps it in a buffer, for :meth:`set` alone to change.
+    """
 
     # Scales must cross orders of magnitude at a learning rate that suits networks.
     _SPEED = 4.0
 
-    def __init__(self, value: float, *shape: int) -> None:
+    def __init__(self, value: float, *shape: int, by_gradient: bool = True) -> None:
         super().__init__()
-        self.raw = nn.Parameter(torch.full(shape, math.log(value) / self._SPEED))
+        raw = torch.full(shape, math.log(value) / self._SPEED)
+        self.raw = nn.Parameter(raw) if by_gradient else nn.Buffer(raw)
+
+    def set(self, value: Tensor) -> None:
+        self.raw.copy_(value.log().clamp(-12, 12) / self._SPEED)
 
     def forward(self) -> Tensor:
         return (self._SPEED * self.raw.double()).clamp(-12, 12).exp()

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from clap_pyro.data.notebook import point_chart
-from clap_pyro.laws.base import Points
+from clap_pyro.laws.points import Points
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,7 @@ class Law:
     :param z: the concept's values, ``(batch, point, dim)``.
     :param mask: true at real points, ``(batch, point)``.
     :param latent: ``(batch, ...)``, or None to have the model parse the points when it runs.
+    :param deviation: as for :class:`Points`, ``(batch, point, dim)``.
     """
 
     concept: int
@@ -28,6 +29,7 @@ class Law:
     z: Tensor
     mask: Tensor
     latent: Tensor | None = None
+    deviation: Tensor | None = None
 
     def __len__(self) -> int:
         return len(self.x)
@@ -44,8 +46,8 @@ class Law:
     def __getitem__(self, sequences: int | slice | Sequence[int]) -> Self:
         """The law in some of the sequences."""
         rows = [sequences] if isinstance(sequences, int) else sequences
-        latent = None if self.latent is None else self.latent[rows]
-        return replace(self, x=self.x[rows], z=self.z[rows], mask=self.mask[rows], latent=latent)
+        tensors = {k: value for k, value in vars(self).items() if isinstance(value, Tensor)}
+        return replace(self, **{name: value[rows] for name, value in tensors.items()})  # type: ignore[arg-type]
 
 
 def stack_points(laws: Sequence[Law]) -> Points:
@@ -55,8 +57,12 @@ def stack_points(laws: Sequence[Law]) -> Points:
     def stack(values: list[Tensor]) -> Tensor:
         return torch.stack([F.pad(v, (0, 0, 0, longest - v.shape[1])) for v in values], 2)
 
+    deviations = [
+        torch.zeros_like(law.z) if law.deviation is None else law.deviation for law in laws
+    ]
     return Points(
         stack([law.x for law in laws]),
         stack([law.z for law in laws]),
         stack([law.mask.unsqueeze(-1) for law in laws]).squeeze(-1),
+        stack(deviations) if any(law.deviation is not None for law in laws) else None,
     )

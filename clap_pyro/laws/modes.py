@@ -71,7 +71,7 @@ def find_modes(joint: Joint, effort: Effort) -> Modes:
         ordered = joint.draws.sort(0).values
         spread = (ordered[len(ordered) * 5 // 6] - ordered[len(ordered) // 6]).clamp(1e-6, 1e6) / 2
         u, choice = _starts(joint, counts[0])
-        climbers = _survey(joint, u, choice, spread, torch.full_like(u[..., 0], 0.03))
+        climbers = _linearised(joint, u, choice, spread, torch.full_like(u[..., 0], 0.03))
         for (_, steps), kept in zip(effort.rounds, [*counts[1:], effort.modes], strict=True):
             for _ in range(steps):
                 climbers = _climb(joint, climbers, spread)
@@ -93,15 +93,17 @@ def _starts(joint: Joint, count: int) -> tuple[Tensor, Tensor]:
 def _climb(joint: Joint, now: _Climbers, spread: Tensor) -> _Climbers:
     damped = now.curvature * (1 + now.damping[..., None, None] * _eye(now.u))
     step = torch.linalg.solve_ex(damped, now.slope).result.nan_to_num(0, 0, 0)
-    tried = _survey(joint, now.u + step, now.choice, spread, now.damping / 5)
+    tried = _linearised(joint, now.u + step, now.choice, spread, now.damping / 5)
     return tried.where(tried.height > now.height, now._replace(damping=now.damping * 10 + 0.01))
 
 
-def _survey(joint: Joint, u: Tensor, choice: Tensor, spread: Tensor, damping: Tensor) -> _Climbers:
+def _linearised(
+    joint: Joint, u: Tensor, choice: Tensor, spread: Tensor, damping: Tensor
+) -> _Climbers:
     """Height, slope and Gauss-Newton curvature, by finite differences in one run of the program."""
     size, step = joint.size, _STEP * spread.clamp(max=1).maximum(0.1 * u.abs())
-    nudges = torch.cat([u.new_zeros(1, size), _eye(u)]).view(size + 1, *[1] * (u.dim() - 1), size)
-    fn, seen = joint.run(u + nudges * step, choice)
+    offsets = torch.cat([u.new_zeros(1, size), _eye(u)]).view(size + 1, *[1] * (u.dim() - 1), size)
+    fn, seen = joint.run(u + offsets * step, choice)
     heights = joint.score(fn, seen).expand(size + 1, *u.shape[:-1])
     curvature = _gauss_newton(joint, fn, heights.shape) / (step[..., None] * step[..., None, :])
     curvature = curvature.nan_to_num(0, 0, 0) + _eye(u) / spread.square().unsqueeze(-1)

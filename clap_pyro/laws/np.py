@@ -9,8 +9,9 @@ from pyro.distributions import Normal
 from pyro.distributions.torch_distribution import TorchDistributionMixin
 from torch import Tensor, nn
 
-from clap_pyro.laws.base import LawSpec, Points, RandomFunction, beside, latent_normal
+from clap_pyro.laws.base import ParsedLaw, beside, latent_normal
 from clap_pyro.laws.family import NEURAL_NEEDS, remembers_options
+from clap_pyro.laws.points import LawSpec, Points
 from clap_pyro.nets import StackedMLP
 from clap_pyro.nets.layers import scale_weights
 
@@ -31,7 +32,7 @@ class SetEncoder(nn.Module):
         return points.average(self.aggregator(pairs))
 
 
-class NP(RandomFunction):
+class NP(ParsedLaw):
     """g ~ N(T_f(mean T_a(z, x))), and z_t ~ N(T_p(g, x_t), σ_z²).
 
     :param aggregator: the hidden sizes of T_a.

@@ -12,7 +12,8 @@ from torch import Tensor, nn
 from torch.distributions import Distribution, Transform
 from torch.distributions.constraints import Constraint
 
-from clap_pyro.laws.base import Points, RandomFunction, mistake
+from clap_pyro.laws.base import RandomFunction, mistake
+from clap_pyro.laws.points import Points
 
 
 class OwnedParams(nn.Module):
@@ -35,7 +36,8 @@ def _key(name: str) -> str:
     return f"param:{name.replace('.', ':')}"
 
 
-def _device_of(given: Points | Tensor) -> torch.device:
+def _device_of(arguments: tuple[Any, ...]) -> torch.device:
+    given = next(value for value in arguments if isinstance(value, Points | Tensor))
     return (given.x if isinstance(given, Points) else given).device
 
 
@@ -72,7 +74,7 @@ class Caller:
             for module in list(self.law.modules()):
                 if isinstance(module, PyroModule):
                     stack.enter_context(module._pyro_context)
-                    _move_priors(module, _device_of(arguments[-1]))
+                    _move_priors(module, _device_of(arguments))
             return getattr(self.law, method)(*arguments)
 
     @contextmanager

@@ -13,18 +13,19 @@ from pyro.distributions.torch_distribution import TorchDistributionMixin
 from torch import Tensor
 from torch.distributions import Distribution
 
-from clap_pyro.laws.base import Points, RandomFunction, defines
+from clap_pyro.laws.base import ProgramLaw, RandomFunction, defines
 from clap_pyro.laws.default_guide import DefaultGuide
 from clap_pyro.laws.group import LawGroup
 from clap_pyro.laws.joint import Joint
 from clap_pyro.laws.law import Law
+from clap_pyro.laws.points import Points
 from clap_pyro.laws.sites import Scope, Tag
 from clap_pyro.laws.structure import structure_of
 from clap_pyro.laws.values import Values
 
 
-def law_group(function: RandomFunction, concepts: Sequence[int]) -> LawGroup:
-    return (ProgramGroup if defines(function, "model") else LawGroup)(function, concepts)
+def law_group(function: RandomFunction, concepts: Sequence[int], name: str = "law") -> LawGroup:
+    return (ProgramGroup if defines(function, "model") else LawGroup)(function, concepts, name)
 
 
 class _Drawn(NamedTuple):
@@ -42,25 +43,26 @@ class ProgramGroup(LawGroup):
         return True
 
     @property
+    def is_conditional(self) -> bool:
+        return defines(self.function, "evidence") or defines(self.function, "log_predictive")
+
+    @property
     def site_names(self) -> list[str]:
         return list(self.structure.event_dims)
 
-    def model(
-        self, name: str, context: Points, target: Points, laws: Sequence[Law] | None
-    ) -> _Drawn:
+    def model(self, context: Points, target: Points, laws: Sequence[Law] | None) -> _Drawn:
         """Each site takes its value from the context's posterior, unless a handler gives one."""
         points = context
         # A site may have a value for each point, targets included.
         if self.structure.has_plates or self.function.latent_at_targets:
             points = context.join(replace(target, mask=torch.zeros_like(target.mask)))
-        plate = self.plate(name)
+        plate = self.plate()
         with plate:
-            values = self.posterior(name, self.own_points(points))
-        return self.given(name, context, target, values, plate)
+            values = self.posterior(self.own_points(points))
+        return self.given(context, target, values, plate)
 
     def given(
         self,
-        name: str,
         context: Points,
         target: Points,
         values: Mapping[str, Tensor],
@@ -68,34 +70,45 @@ class ProgramGroup(LawGroup):
     ) -> _Drawn:
         """The function whose sites have these values."""
         context, target = self.own_points(context), self.own_points(target)
-        with plate, Scope(name, values):
+        with plate, Scope(self.name, values):
             fn = self.program(context.join(target).x)
         return _Drawn(self._values(fn, context, target, fn.batch_shape[:-2], True), plate)
 
-    def prior(self, name: str, context: Points, target: Points) -> _Drawn:
-        context, target, plate = self.own_points(context), self.own_points(target), self.plate(name)
+    def prior(self, context: Points, target: Points) -> _Drawn:
+        context, target, plate = self.own_points(context), self.own_points(target), self.plate()
         points = context.join(target)
-        if defines(self.function, "evidence"):  # With no sites, only a guide has values to offer.
+        if self.is_conditional:  # Its sites are integrated out, so this only stands in for draws.
             fn: Distribution = dist.Normal(points.z, self.function.spec.sigma_z).to_event(1)
         else:
-            with plate, Scope(name, sum_out=True):
+            with plate, Scope(self.name, sum_out=True):
                 fn = self.program(points.x)
         return _Drawn(self._values(fn, context, target, points.z.shape[:-3], False), plate)
 
-    def observe(self, name: str, latent: _Drawn, context: Points, target: Points) -> None:
-        points = self.own_points(context.join(target))
-        with latent.plate, Tag(role="target", law=name):
-            if defines(self.function, "evidence"):
-                pyro.factor(f"{name}_evidence", self.call("evidence", points))
+    def observe(self, latent: _Drawn, context: Points, target: Points) -> None:
+        """Score p(z_T | z_C) where the law can give it, and otherwise p(z_C, z_T | f)."""
+        context, target = self.own_points(context), self.own_points(target)
+        with latent.plate, Tag(role="target", law=self.name):
+            if self.is_conditional:
+                pyro.factor(f"{self.name}_evidence", self.log_predictive(context, target))
                 return
+            points = context.join(target)
             fn, mask = latent.values.fn, poutine.mask(mask=points.mask)  # type: ignore[call-overload]
-            with pyro.plate(f"{name}_point", points.mask.shape[-2], dim=-2), mask:
+            with pyro.plate(f"{self.name}_point", points.mask.shape[-2], dim=-2), mask:
                 z = points.z if fn.event_shape else points.z.squeeze(-1)
-                pyro.sample(f"{name}_values", fn, obs=z)  # type: ignore[arg-type]
+                pyro.sample(f"{self.name}_values", fn, obs=z)  # type: ignore[arg-type]
 
-    def guide(self, name: str, points: Points, x_target: Tensor) -> None:
-        if not defines(self.function, "evidence"):
-            with self.plate(name), Scope(name):
+    def log_predictive(self, context: Points, target: Points) -> Tensor:
+        if isinstance(self.function, ProgramLaw) or defines(self.function, "log_predictive"):
+            return self.call("log_predictive", context, target)
+        return self.call("evidence", context.join(target)) - self.call("evidence", context)
+
+    def tune_priors(self, points: Points, encoder_is_fixed: bool) -> None:
+        if defines(self.function, "tune_priors"):
+            self.call("tune_priors", self.own_points(points), encoder_is_fixed)
+
+    def guide(self, points: Points, x_target: Tensor) -> None:
+        if not self.is_conditional:
+            with self.plate(), Scope(self.name):
                 self._guide(self.own_points(points), predicting=False)
 
     def parse(self, points: Points, x_target: Tensor) -> None:
@@ -104,10 +117,10 @@ class ProgramGroup(LawGroup):
     def predict(self, latent: _Drawn, context: Points, x_target: Tensor) -> Values:
         return latent.values
 
-    def plate(self, name: str) -> pyro.plate:
+    def plate(self) -> pyro.plate:
         spec = self.function.spec
         size = spec.concepts if self.function.whole_concepts else spec.numbers
-        return pyro.plate(f"{name}_concept", size, dim=-1)
+        return pyro.plate(f"{self.name}_concept", size, dim=-1)
 
     def own_points(self, points: Points) -> Points:
         """The group's points as the program sees them: by number, or by whole concept."""
@@ -116,7 +129,8 @@ class ProgramGroup(LawGroup):
         if self.function.whole_concepts or size == 1:
             return points
         x, mask = points.x.repeat_interleave(size, -2), points.mask.repeat_interleave(size, -1)
-        return Points(x, points.z.flatten(-2).unsqueeze(-1), mask)
+        deviation = None if points.deviation is None else points.deviation.flatten(-2)[..., None]
+        return Points(x, points.z.flatten(-2).unsqueeze(-1), mask, deviation)
 
     def program(self, x: Tensor) -> Distribution:
         """The law's ``model``, with its result checked and broadcast to the points."""
@@ -144,9 +158,9 @@ class ProgramGroup(LawGroup):
         else:
             self._default_guide(self.program, points, predicting)
 
-    def posterior(self, name: str, points: Points) -> dict[str, Tensor]:
+    def posterior(self, points: Points) -> dict[str, Tensor]:
         """A draw of the guide's sites, then of the discrete ones from their exact posterior."""
-        with Scope(f"{name}/guide") as scope:
+        with Scope(f"{self.name}/guide") as scope:
             self._guide(points, predicting=True)
             values = dict(scope.drawn)
             if self.structure.discrete <= values.keys():
@@ -169,5 +183,5 @@ class ProgramGroup(LawGroup):
 
     def _check(self, points: Points) -> None:
         self._default_guide = DefaultGuide()
-        with pyro.plate("batch", len(points.z), dim=-3), self.plate("law"):
+        with pyro.plate("batch", len(points.z), dim=-3), self.plate():
             self.structure = structure_of(self.call, self.program, self.own_points(points))

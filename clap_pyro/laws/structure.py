@@ -1,4 +1,4 @@
-"""A program's first run, which finds its sites and refuses what would go wrong later."""
+"""Finding a program's sites in one trial run, and refusing what would go wrong later."""
 
 import math
 from dataclasses import dataclass
@@ -8,9 +8,10 @@ from pyro import poutine
 from pyro.poutine.messenger import Messenger
 from torch.distributions import biject_to
 
-from clap_pyro.laws.base import Points, RandomFunction, defines, mistake
+from clap_pyro.laws.base import RandomFunction, defines, mistake
 from clap_pyro.laws.joint import Program
 from clap_pyro.laws.params import Caller
+from clap_pyro.laws.points import Points
 from clap_pyro.laws.sites import can_sum_out, is_latent
 
 _MOST_CHOICES = 1024

@@ -1,5 +1,6 @@
 """Encoders, decoders, pixel likelihoods, and layers with separate weights for each concept."""
 
+from clap_pyro.data.episodes import Evidence
 from clap_pyro.nets.base import Autoencoder
 from clap_pyro.nets.dial import DialAutoencoder
 from clap_pyro.nets.layers import StackedLinear, StackedMLP
@@ -19,6 +20,7 @@ __all__ = [
     "Autoencoder",
     "BernoulliLikelihood",
     "DialAutoencoder",
+    "Evidence",
     "LaplaceLikelihood",
     "NormalLikelihood",
     "PaletteAutoencoder",

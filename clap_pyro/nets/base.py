@@ -1,10 +1,13 @@
 """What every family of image networks shares."""
 
 from abc import ABC, abstractmethod
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from clap_pyro.concepts import HALF_TURNS, Concept, default_name, owned_name
+from clap_pyro.data.episodes import Evidence
 from clap_pyro.errors import InputError
 from clap_pyro.vision.frames import ImageShape, as_float
 
@@ -35,21 +38,27 @@ class MeasuringEncoder(nn.Module, ABC):
         """``(frame, height, width, channel)`` to ``(frame, measure)``."""
 
     @abstractmethod
-    def describe(self, measures: Tensor) -> Tensor:
+    def encode(self, measures: Tensor) -> Evidence:
         """``(frame, measure)`` to ``(frame, code)``."""
 
-    def forward(self, images: Tensor) -> Tensor:
-        return self.describe(self.measure(images))
+    def forward(self, images: Tensor) -> Evidence:
+        return self.encode(self.measure(images))
 
 
 class Autoencoder(nn.Module):
-    """An encoder from ``(..., height, width, channel)`` to ``(..., code)``, and its decoder."""
+    """An encoder from ``(..., height, width, channel)`` to ``(..., code)``, and its decoder.
+
+    The encoder returns the codes, or an :class:`Evidence` of them.
+    """
 
     float_frames = False
     """Hand the encoder floats from 0 to 1. The built-in ones take bytes too, which is faster."""
 
     separable = True
     """Whether either half can serve alone, as ``--encoder`` or ``--decoder``."""
+
+    descriptions: tuple[Concept, ...] = ()
+    """Each concept's name, kind and owner, where the networks know them."""
 
     angles: tuple[int, ...] = ()
     """The concepts that are angles in half turns, and so wrap with period 2."""
@@ -66,9 +75,34 @@ class Autoencoder(nn.Module):
 
     def encode(self, images: Tensor) -> Tensor:
         """Take uint8 frames, or floats from 0 to 1."""
+        return self._evidence(images).value
+
+    def evidence(self, images: Tensor) -> Evidence:
+        """:meth:`encode`'s values, with their deviations and presence if the encoder gives them."""
+        has_own_encode = type(self).encode is not Autoencoder.encode
+        return Evidence(self.encode(images)) if has_own_encode else self._evidence(images)
+
+    def _evidence(self, images: Tensor) -> Evidence:
         images = as_float(images) if self.float_frames else images
-        codes = self._run(self.encoder, images.reshape(-1, *self.shape))
-        return codes.view(*images.shape[:-3], codes.shape[-1])
+        found = as_evidence(self._run(self.encoder, images.reshape(-1, *self.shape)))
+        return found.map(lambda part: part.reshape(*images.shape[:-3], part.shape[-1]))
+
+    def described(self, count: int) -> list[Concept]:
+        """``descriptions``, or else what ``angles`` and ``places`` say of ``count`` concepts."""
+        if self.descriptions:
+            if len(self.descriptions) != count:
+                raise InputError(
+                    f"The networks describe {len(self.descriptions)} concepts, not {count}."
+                )
+            return list(self.descriptions)
+        found = [Concept(default_name(a, False)) for a in range(count)]
+        for a in self.angles:
+            found[a] = Concept(f"angle_{a}", "angle", unit=HALF_TURNS, period=2)
+        for thing, pair in enumerate(self.places, 1):
+            for a, axis in zip(pair, "xy", strict=True):
+                name = owned_name(axis, thing) if len(self.places) > 1 else axis
+                found[a] = Concept(name, "place", thing)
+        return found
 
     def decode(self, codes: Tensor) -> Tensor:
         images = self._run(self.decoder, codes.reshape(-1, codes.shape[-1]))
@@ -93,7 +127,9 @@ class Autoencoder(nn.Module):
             outside = not type(self).__module__.startswith("clap_pyro.")
             try:
                 run = getattr(self, half[:-1] if own and outside else half)
-                found: object = tuple(run(torch.zeros(given)).shape)
+                parts = vars(as_evidence(run(torch.zeros(given)))).values()
+                shapes = [tuple(part.shape) for part in parts if part is not None]
+                found: object = next((shape for shape in shapes if shape != wanted), wanted)
             except Exception as error:
                 found = f"{type(error).__name__}: {error}"
             if found != wanted:
@@ -103,8 +139,17 @@ class Autoencoder(nn.Module):
                 )
         self.train(was_training)
 
-    def _run(self, network: nn.Module, value: Tensor) -> Tensor:
+    def _run(self, network: nn.Module, value: Tensor) -> Any:
         if not self.autocast:
             return network(value)
         with torch.autocast(value.device.type, torch.bfloat16):
-            return network(value).float()
+            result = network(value)
+        return result.map(_in_float32) if isinstance(result, Evidence) else result.float()
+
+
+def as_evidence(codes: Tensor | Evidence) -> Evidence:
+    return codes if isinstance(codes, Evidence) else Evidence(codes)
+
+
+def _in_float32(value: Tensor) -> Tensor:
+    return value.float() if value.is_floating_point() else value

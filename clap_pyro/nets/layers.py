@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from clap_pyro.updates import after_step
+
 
 class StackedLinear(nn.Module):
     """One linear layer for each concept, ``(..., concept, in)`` to ``(..., concept, out)``."""
@@ -78,10 +80,19 @@ def standardised_linear(
 
 
 def follow_range(bounds: Tensor, codes: Tensor) -> None:
-    """Widen ``(2, code)`` bounds at once and narrow them slowly, as an encoder learns."""
-    seen = codes.detach().reshape(-1, codes.shape[-1]).nan_to_num(0, 0, 0)
-    bounds.lerp_(torch.stack(seen.aminmax(dim=0)), 0.01)
-    bounds.copy_(torch.stack(torch.cat([seen, bounds]).aminmax(dim=0)))
+    """After each training step, widen ``(2, code)`` bounds at once and narrow them slowly."""
+
+    def update() -> None:
+        seen = codes.reshape(-1, codes.shape[-1]).nan_to_num(0, 0, 0)
+        bounds.lerp_(torch.stack(seen.aminmax(dim=0)), 0.01)
+        bounds.copy_(torch.stack(torch.cat([seen, bounds]).aminmax(dim=0)))
+
+    after_step(update)
+
+
+def within_range(bounds: Tensor, codes: Tensor) -> Tensor:
+    """Clamp to the bounds of :func:`follow_range`, once it has set them."""
+    return codes.clamp(*bounds).where(bounds[0] < bounds[1], codes)
 
 
 def with_waves(x: Tensor, count: int) -> Tensor:

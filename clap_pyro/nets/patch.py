@@ -5,8 +5,9 @@ from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from clap_pyro.data.episodes import Evidence
 from clap_pyro.nets.base import Autoencoder, from_patches, to_patches
-from clap_pyro.nets.layers import follow_range, mlp, standardised_linear
+from clap_pyro.nets.layers import follow_range, mlp, standardised_linear, within_range
 from clap_pyro.vision.frames import ImageShape
 
 PATCH = 8
@@ -104,8 +105,11 @@ class MixingAutoencoder(Autoencoder):
         self.unmixed = min(unmixed, code_size - 1)
         self.mixing = nn.Parameter(torch.eye(code_size - self.unmixed))
 
-    def encode(self, images: Tensor) -> Tensor:
-        return self._mixed(super().encode(images), self.mixing)
+    def _evidence(self, images: Tensor) -> Evidence:
+        found = super()._evidence(images)
+        if found.deviation is not None or found.present is not None:
+            return found  # These are measurements, which the laws must not turn.
+        return Evidence(self._mixed(found.value, self.mixing))
 
     def decode(self, codes: Tensor) -> Tensor:
         return super().decode(self._mixed(codes, torch.linalg.inv_ex(self.mixing).inverse))
@@ -150,13 +154,13 @@ class PatchAutoencoder(MixingAutoencoder):
         )
         self.register_buffer("bounds", torch.zeros(2, code_size) if confine else None)
 
-    def encode(self, images: Tensor) -> Tensor:
-        codes = super().encode(images)
+    def _evidence(self, images: Tensor) -> Evidence:
+        found = super()._evidence(images)
         if self.training and self.bounds is not None:
-            follow_range(self.bounds, codes)
-        return codes
+            follow_range(self.bounds, found.value)
+        return found
 
     def decode(self, codes: Tensor) -> Tensor:
         if not self.training and self.bounds is not None:
-            codes = codes.clamp(self.bounds[0], self.bounds[1])
+            codes = within_range(self.bounds, codes)
         return super().decode(codes)

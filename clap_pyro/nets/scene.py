@@ -1,4 +1,4 @@
-"""The scene's encoder and decoder: a background, and a figure for each thing."""
+"""The scene's encoder and decoder: a background, and networks for each thing."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, cast
@@ -7,6 +7,7 @@ import torch
 from pydantic import ValidationError
 from torch import Tensor, nn
 
+from clap_pyro.data.episodes import Evidence
 from clap_pyro.errors import InputError
 from clap_pyro.nets.base import Autoencoder, MeasuringEncoder
 from clap_pyro.nets.thing import PIXEL_STEP, ThingAutoencoder
@@ -14,6 +15,7 @@ from clap_pyro.vision.background import Foreground, View
 from clap_pyro.vision.frames import ImageShape, as_float
 from clap_pyro.vision.grouping import in_order, separate
 from clap_pyro.vision.layout import Layout
+from clap_pyro.vision.visibility import Visibility, clear_frames
 
 
 def _split(values: Tensor, sizes: list[int]) -> tuple[Tensor, ...]:
@@ -26,31 +28,59 @@ def _nearly_clamped(pixels: Tensor) -> Tensor:
     return pixels.lerp(pixels.clamp(0, 1), 0.9)
 
 
-class _Scene(nn.Module):
-    def __init__(self, shape: ImageShape, layout: Layout) -> None:
+class Scene(nn.Module):
+    def __init__(
+        self,
+        shape: ImageShape,
+        layout: Layout,
+        networks: type[ThingAutoencoder] = ThingAutoencoder,
+        has_deviations: bool = True,
+    ) -> None:
         super().__init__()
+        self.visibility = Visibility(len(layout.things)) if has_deviations else None
         self.layout = layout
         self.foreground = Foreground(shape, layout)
-        things = nn.ModuleList(ThingAutoencoder(shape, thing) for thing in layout.things)
+        things = nn.ModuleList(networks(shape, thing) for thing in layout.things)
         self.things = cast(Sequence[ThingAutoencoder], things)
         self.residual = nn.Parameter(torch.zeros(shape[2], shape[0], shape[1]))
 
     def calibrate(self, images: Tensor) -> None:
+        images = images[clear_frames(images.movedim(-1, 1))]
         self.foreground.calibrate(images.movedim(-1, 1))
         masks, view = self._masks(images)
-        for network, mask in zip(self.things, masks, strict=True):
+        for network, mask in zip(self.things, masks.unbind(1), strict=True):
             network.calibrate(mask, view)
+        if self.visibility:
+            self.visibility.calibrate(masks, view, self.foreground.noise)
 
     @torch.no_grad()
     def measure(self, images: Tensor) -> Tensor:
+        """Each thing's measures, the tint, and then the sightings."""
         masks, view = self._masks(images)
-        found = [f.measure(mask, view) for f, mask in zip(self.things, masks, strict=True)]
-        return torch.cat([*found, view.tint], 1)
+        found = [
+            t.measure(mask, view) for t, mask in zip(self.things, masks.unbind(1), strict=True)
+        ]
+        sighting = self.visibility(masks, view, self.foreground.noise) if self.visibility else ()
+        return torch.cat([*found, view.tint, *sighting], 1)
 
-    def encode(self, measures: Tensor) -> Tensor:
-        *things, tint = _split(measures, [sum(f.measures.values()) for f in self.things])
-        codes = [network.encode(own) for network, own in zip(self.things, things, strict=True)]
-        return torch.cat([*codes, tint], 1)
+    def encode(self, measures: Tensor) -> Evidence:
+        *own, rest = _split(measures, [sum(thing.measures.values()) for thing in self.things])
+        codes = [thing.encode(part) for thing, part in zip(self.things, own, strict=True)]
+        if not self.visibility:
+            return Evidence(torch.cat([*codes, rest], 1))
+        tint, sighting = rest.tensor_split([-3 * len(self.things)], 1)
+        seen, error, share = sighting.unflatten(1, (3, -1)).permute(1, 2, 0)
+        deviations = list(map(ThingAutoencoder.deviations, self.things, error, share))
+        present = [
+            each.unsqueeze(1).expand_as(code) for each, code in zip(seen, codes, strict=True)
+        ]
+        # With no thing in view, the frame may not be of this scene at all.
+        present.append(seen.amax(0).unsqueeze(1).expand_as(tint))
+        return Evidence(
+            torch.cat([*codes, tint], 1),
+            torch.cat([*deviations, 0 * tint], 1),
+            torch.cat(present, 1) > 0,
+        )
 
     def decode(self, codes: Tensor) -> Tensor:
         *things, tint = _split(codes, [sum(f.parts.values()) for f in self.things])
@@ -67,35 +97,35 @@ class _Scene(nn.Module):
         return frames.unflatten(2, self.residual.shape[1:]).movedim(1, -1)
 
     @torch.no_grad()
-    def _masks(self, images: Tensor) -> tuple[tuple[Tensor, ...], View]:
+    def _masks(self, images: Tensor) -> tuple[Tensor, View]:
         frames = as_float(images.movedim(-1, 1).contiguous())
         mask, view = self.foreground(frames)
         masks = separate(mask, view.difference, len(self.things))
-        return in_order(masks, frames, self.layout.order).unbind(1), view
+        return in_order(masks, frames, self.layout.order), view
 
 
 class _Half(nn.Module):
     """One direction of a network whose two directions share their weights."""
 
-    def __init__(self, run: Callable[[Tensor], Tensor]) -> None:
+    def __init__(self, run: Callable[[Tensor], Any]) -> None:
         super().__init__()
         self.run = run
 
-    def forward(self, value: Tensor) -> Tensor:
+    def forward(self, value: Tensor) -> Any:
         # Poses need more digits than bfloat16 has.
         with torch.autocast("cuda" if value.is_cuda else "cpu", enabled=False):
             return self.run(value)
 
 
 class _Encoder(MeasuringEncoder):
-    def __init__(self, scene: _Scene) -> None:
+    def __init__(self, scene: Scene) -> None:
         super().__init__()
         self.halves = _Half(scene.measure), _Half(scene.encode)
 
     def measure(self, images: Tensor) -> Tensor:
         return self.halves[0](images)
 
-    def describe(self, measures: Tensor) -> Tensor:
+    def encode(self, measures: Tensor) -> Evidence:
         return self.halves[1](measures)
 
 
@@ -111,22 +141,26 @@ class SceneAutoencoder(Autoencoder):
         self, shape: ImageShape, code_size: int, *, layout: dict[str, Any] | None = None
     ) -> None:
         try:
-            scene = _Scene(shape, Layout(**layout or {}))
+            scene = self._networks(shape, Layout(**layout or {}))
         except ValidationError as error:
             cause = " ".join(str(error).split())[:200]
             raise InputError(f"model.network_options.scene.layout is wrong: {cause}") from None
-        parts = [part for part, _ in scene.layout.concepts(shape[2])]
-        if code_size != len(parts):
+        concepts = scene.layout.concepts(shape[2])
+        if code_size != len(concepts):
             raise InputError(
-                f"This scene's layout has {len(parts)} concepts of one number, not {code_size} "
+                f"This scene's layout has {len(concepts)} concepts of one number, not {code_size} "
                 'numbers in all. Drop the setting, or set model.networks = "patch".'
             )
         super().__init__(shape, _Encoder(scene), _Half(scene.decode))
         self.scene = scene
-        self.angles = tuple(a for a, part in enumerate(parts) if part == "angle")
-        places = [a for a, part in enumerate(parts) if part == "place"]
+        self.descriptions = tuple(concepts)
+        self.angles = tuple(a for a, concept in enumerate(concepts) if concept.kind == "angle")
+        places = [a for a, concept in enumerate(concepts) if concept.kind == "place"]
         self.places = tuple(zip(places[::2], places[1::2], strict=True))
 
     @torch.no_grad()
     def calibrate(self, images: Tensor) -> None:
         self.scene.calibrate(as_float(images))
+
+    def _networks(self, shape: ImageShape, layout: Layout) -> Scene:
+        return Scene(shape, layout)

@@ -1,7 +1,8 @@
 """One thing's share of the encoder and the decoder.
 
-Encoding measures the thing, cuts out its upright picture, and describes that. Decoding draws the
-picture and puts it back. Both start from the pictures' principal components, and learn the rest.
+Encoding measures the thing's pose, cuts out its upright picture, and encodes that. Decoding draws
+the picture and puts it back. Both start from the pictures' principal components, and learn the
+rest. The pose has no weights, so training never alters it.
 """
 
 import math
@@ -12,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from clap_pyro.nets.layers import follow_range, mlp
+from clap_pyro.nets.layers import follow_range, mlp, within_range
 from clap_pyro.vision.background import View
 from clap_pyro.vision.embedding import Embedding
 from clap_pyro.vision.frames import ImageShape
@@ -29,12 +30,11 @@ from clap_pyro.vision.pose import Pose
 _SPARE_FEATURES = 24
 _WIDTH = 96
 _STRAIGHTENING = 0.1
-_NUDGE, _ANCHOR_PIXELS, _ANCHOR_FEATURES = 0.05, 12.0, 4
 PIXEL_STEP = 0.1
 """Scales what is learnt for each pixel, which Adam would otherwise shake too hard."""
 
 
-def _starting_at_zero(network: nn.Sequential) -> nn.Sequential:
+def starting_at_zero(network: nn.Sequential) -> nn.Sequential:
     for parameter in network[-1].parameters():
         nn.init.zeros_(parameter)
     return network
@@ -50,6 +50,8 @@ class ThingAutoencoder(nn.Module):
     spread: Tensor
     bounds: Tensor
 
+    spare_outputs = 0
+
     def __init__(self, shape: ImageShape, thing: Thing) -> None:
         super().__init__()
         self.thing, self.size = thing, (shape[0], shape[1])
@@ -64,16 +66,18 @@ class ThingAutoencoder(nn.Module):
             **{"place": 2, "angle": 1, "size": 1 + (thing.sizing == "stretch"), "brightness": 1},
             **{"colour": shape[2], "symmetry": 1, "turn": 1, "scale": 2},
         }
-        self.encoder = _starting_at_zero(
-            mlp([features + shape[2], _WIDTH, _WIDTH, thing.picture + thing.free + 2])
+        self.encoder = starting_at_zero(
+            mlp(
+                [
+                    features + shape[2],
+                    _WIDTH,
+                    _WIDTH,
+                    self.spare_outputs + thing.free + thing.picture,
+                ]
+            )
         )
         self.decoder = mlp([thing.picture + thing.free + shape[2], _WIDTH, _WIDTH])
-        self.residual = _starting_at_zero(mlp([_WIDTH, pixels]))
-        pivots = (thing.turning, thing.sizing) != ("none", "none")
-        anchored = pivots and {"place", "picture"} <= self.parts.keys()
-        self.anchor = (
-            _starting_at_zero(mlp([min(thing.picture, _ANCHOR_FEATURES), 2])) if anchored else None
-        )
+        self.residual = starting_at_zero(mlp([_WIDTH, pixels]))
         # Drawing undoes this matrix, so the laws can turn the free concepts without harm.
         self.mixing = nn.Parameter(torch.eye(thing.free)) if thing.free else None
         self.register_buffer("bounds", torch.zeros(2, thing.free))
@@ -82,7 +86,7 @@ class ThingAutoencoder(nn.Module):
         self.register_buffer("spread", torch.ones(()))
         if not thing.charted:
             last = cast(nn.Linear, self.encoder[-1])
-            nn.init.normal_(last.weight[2 : 2 + thing.free], std=_WIDTH**-0.5)
+            nn.init.normal_(last.weight[self.spare_outputs :][: thing.free], std=_WIDTH**-0.5)
 
     def calibrate(self, mask: Tensor, view: View) -> None:
         pictures = upright_pictures(self.thing, mask, view, self.estimator(mask, view, True))
@@ -110,25 +114,24 @@ class ThingAutoencoder(nn.Module):
 
     def encode(self, measures: Tensor) -> Tensor:
         parts = _named(measures, self.measures)
-        pose = Pose(parts["place"], parts["turn"][:, 0], parts["scale"])
         learnt = self.encoder(torch.cat([4 * parts["features"], parts["colour"]], 1))
-        nudge, free, picture = learnt.tensor_split([2, 2 + self.thing.free], 1)
-        parts["picture"] = parts["features"][:, : self.thing.picture] + picture / 4
-        if self.mixing is not None:
-            free = parts["free"] + _STRAIGHTENING * free if self.embedding else free
-            parts["free"] = free @ self.mixing
-            if self.training:
-                follow_range(self.bounds, parts["free"])
-        nudge = _NUDGE * (pose.turn() @ nudge.unsqueeze(2)).squeeze(2)
-        parts["place"] = parts["place"] + nudge - self._lever(parts, pose) / self.estimator.reach
+        parts = self._with_learnt(parts, learnt)
         return torch.cat([parts[part] for part in self.parts], 1)
+
+    def deviations(self, error: Tensor, share: Tensor) -> Tensor:
+        """Of the code, from a place's error in pixels and as a share of the thing's radius."""
+        # A shape that is half cut away moves by half its radius, and may turn a quarter.
+        others = share.unsqueeze(1).expand(-1, sum(self.parts.values())) / 2
+        if "place" not in self.parts:
+            return others
+        return torch.cat([error.unsqueeze(1) / self.estimator.reach, others[:, 2:]], 1)
 
     def draw(self, codes: Tensor) -> tuple[Tensor, Tensor]:
         """The flat indices of the pixels that it may touch, and its mask and colour at them."""
         parts = {"picture": codes[:, :0]} | _named(codes, self.parts)
         if self.mixing is not None:
             # A forecast may carry them past all that the decoder has learnt to draw.
-            free = parts["free"] if self.training else parts["free"].clamp(*self.bounds)
+            free = parts["free"] if self.training else within_range(self.bounds, parts["free"])
             parts["free"] = free @ torch.linalg.inv_ex(self.mixing).inverse
         look = torch.cat(
             [parts[part] for part in ("picture", "free", "colour") if part in parts], 1
@@ -137,7 +140,7 @@ class ThingAutoencoder(nn.Module):
         picture = picture.add(self.residual(F.silu(self.decoder(4 * look))), alpha=PIXEL_STEP)
         measured = self.estimator.from_concepts(parts)
         picture = painted(picture.unflatten(1, self.picture_shape), measured)
-        pose = replace(measured.pose, place=measured.pose.place + self._lever(parts, measured.pose))
+        pose = self._drawn_pose(parts, measured.pose)
         corner, box = pose.footprint(self.thing.window, self.size)
         shift = corner + (pose.place.new_tensor(box[::-1]) / 2 - self.estimator.reach)
         drawn = replace(pose, place=pose.place - shift).placed(picture, self.thing.window, box)
@@ -148,13 +151,15 @@ class ThingAutoencoder(nn.Module):
     def _features(self, pictures: Tensor) -> Tensor:
         return (pictures - self.mean) @ self.basis.T / self.spread
 
-    def _lever(self, parts: Parts, pose: Pose) -> Tensor | float:
-        """From the point about which a thing spins or grows to its middle, in pixels.
+    def _with_learnt(self, parts: Parts, learnt: Tensor) -> Parts:
+        free, picture = learnt.tensor_split([self.thing.free], 1)
+        found = {"picture": parts["features"][:, : self.thing.picture] + picture / 4}
+        if self.mixing is not None:
+            free = parts["free"] + _STRAIGHTENING * free if self.embedding else free
+            found["free"] = free @ self.mixing
+            if self.training:
+                follow_range(self.bounds, found["free"])
+        return parts | found
 
-        Drawing undoes what encoding did with it, so only the laws move it: to where the place
-        is simplest.
-        """
-        if self.anchor is None:
-            return 0.0
-        lever = _ANCHOR_PIXELS * self.anchor(parts["picture"][:, :_ANCHOR_FEATURES].detach())
-        return (pose.turn() @ (pose.scale * lever).unsqueeze(2)).squeeze(2)
+    def _drawn_pose(self, parts: Parts, pose: Pose) -> Pose:
+        return pose

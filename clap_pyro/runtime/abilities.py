@@ -5,7 +5,8 @@ from typing import Protocol, runtime_checkable
 
 from torch import Tensor
 
-from clap_pyro.data.episodes import Episode
+from clap_pyro.concepts import Concept
+from clap_pyro.data.episodes import Episode, Evidence
 from clap_pyro.laws import Law
 from clap_pyro.laws.base import CONTEXT_POINTS
 from clap_pyro.laws.group import LawGroup
@@ -17,6 +18,13 @@ class HasLaws(Protocol):
 
     concepts: int
     concept_size: int
+    sigma_z: float
+    descriptions: tuple[Concept, ...]
+
+    @property
+    def is_conditional(self) -> bool: ...
+
+    def evidence(self, images: Tensor) -> Evidence: ...
 
     def encode(self, images: Tensor) -> Tensor: ...
 

@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import pkgutil
 import warnings
 from collections.abc import Iterator
 from dataclasses import replace
@@ -15,7 +16,18 @@ from clap_pyro.errors import ClapWarning, InputError
 from clap_pyro.laws import LawSpec
 from clap_pyro.model import Clap
 from clap_pyro.nets import Autoencoder
-from clap_pyro.registry import DECODERS, ENCODERS, KINDS, LAWS, LIKELIHOODS, NETWORKS, Allowed, Kind
+from clap_pyro.nets.residual_check import ResidualCheck
+from clap_pyro.registry import (
+    DECODERS,
+    ENCODERS,
+    KINDS,
+    LAWS,
+    LEGACY,
+    LIKELIHOODS,
+    NETWORKS,
+    Allowed,
+    Kind,
+)
 from clap_pyro.runtime.config import ModelConfig
 from clap_pyro.runtime.instances import options_of, outline
 from clap_pyro.runtime.limits import check_shape, within_limits
@@ -48,13 +60,16 @@ def build(
         )
     else:
         autoencoder, groups = networks(config.code_size), config.law_groups
-        functions = []
+        described, functions = autoencoder.described(len(config.concept_laws)), []
         for name, concepts in groups.items():
             spec = _spec(config, name, input_size, scaling)
-            if autoencoder.angles:
-                spec = replace(spec, angles=tuple(a in autoencoder.angles for a in concepts))
+            spec = replace(spec, descriptions=tuple(described[a] for a in concepts))
+            if any(concept.period for concept in described):
+                spec = replace(spec, angles=tuple(described[a].period > 0 for a in concepts))
             functions.append(_make(config, allowed, LAWS, name, spec))
         network = Clap(autoencoder, functions, list(groups.values()), config.sigma_x)
+        if config.check_residuals and network.measuring_encoder is None:
+            network.residual_check = ResidualCheck()
     network.likelihood = _make(config, allowed, LIKELIHOODS, config.likelihood, shape)
     return network
 
@@ -123,6 +138,8 @@ def _make(config: ModelConfig, allowed: Allowed, kind: Kind, name: str, *argumen
     instance, mark = kind.instance(name, allowed), config.instances.get(f"{kind.key} {name}")
     if mark is None:
         cls, options = kind.find(name, allowed), getattr(config, kind.table)[name]
+        if config.version == 1 and (path := LEGACY.get((kind.key, name))):
+            cls = pkgutil.resolve_name(path)
         _check_arguments(kind, name, cls, arguments, options)
         made = (
             within_limits(cls, *arguments, **options)

@@ -76,6 +76,8 @@ class ModelConfig(Section):
     period: list[NonNegativeFloat] = []
     sigma_z: PositiveFloat = 0.03
     sigma_x: PositiveFloat = 0.1
+    check_residuals: bool = False
+    """Outside training, doubt the concepts of a frame that they redraw unusually badly."""
     version: Literal[1, 2] = 2
     """1 for a run from an earlier release, whose built-in parts may be those in ``legacy``."""
 
@@ -141,6 +143,8 @@ class ObjectiveConfig(Section):
     contrast_parts: PositiveInt = 1
     tc_width: PositiveFloat | None = None
     closed_form: bool = True
+    stand_ins: bool = True
+    """Score the concepts of readable laws under cheaper models, which the manual states."""
 
 
 class TrainingConfig(Section):

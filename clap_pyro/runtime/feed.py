@@ -9,7 +9,7 @@ from torch import Tensor
 
 from clap_pyro.conditional import ConditionalModel
 from clap_pyro.data import Sequences
-from clap_pyro.data.episodes import Episode, Fetch, gather
+from clap_pyro.data.episodes import Episode, Evidence, Fetch, gather
 from clap_pyro.laws.course import Course
 from clap_pyro.runtime.abilities import HasLaws, context_points
 from clap_pyro.runtime.domain import Domain
@@ -49,8 +49,9 @@ class Feed:
         *,
         with_answers: bool = False,
         shift: np.ndarray | float = 0.0,
-        concepts: Fetch | None = None,
+        concepts: Callable[[np.ndarray, np.ndarray], Evidence] | None = None,
         measures: Fetch | None = None,
+        context_images: bool = False,
     ) -> Episode:
         """Split sequences ``rows`` by two ``(batch, frame)`` masks.
 
@@ -58,16 +59,22 @@ class Feed:
         :param shift: added to the inputs.
         :param concepts: gives encoded frames, which then replace the images.
         :param measures: gives measured frames, which then replace the context's images.
+        :param context_images: keep those too, for a model that draws them.
         """
         x = self.domain.scaling.features(self.inputs[rows] + shift)
 
-        def of_batch(fetch: Fetch) -> Fetch:
+        def of_batch(fetch: Callable) -> Callable:
             return lambda batch_rows, frames: fetch(rows[batch_rows], frames)
 
         whole = {"concepts": of_batch(concepts)} if concepts else {"images": of_batch(self.frames)}
         measured = {"measures": of_batch(measures)} if measures and not concepts else {}
         return Episode(
-            gather(x, context, self.device, **(measured or whole)),
+            gather(
+                x,
+                context,
+                self.device,
+                **(whole | measured if context_images else measured or whole),
+            ),
             gather(x, target, self.device, **(whole | measured if with_answers else {})),
         )
 
@@ -78,13 +85,13 @@ class Feed:
         network: ConditionalModel | None = None,
         *,
         inputs: np.ndarray | None = None,
-        concepts: Tensor | None = None,
+        concepts: Evidence | None = None,
         images: bool = True,
     ) -> Iterator[Piece]:
         """Cut two ``(sequence, frame)`` masks into windows, encoded for ``network``.
 
         :param inputs: the targets' own, where they are not frames of these sequences.
-        :param concepts: what :meth:`encode` gave, if it is at hand.
+        :param concepts: what :meth:`evidence` gave, if it is at hand.
         :param images: false where only concepts are wanted, which allows larger batches.
         """
         x = self.domain.scaling.features(self.inputs)
@@ -95,13 +102,13 @@ class Feed:
             needed = np.zeros_like(context)
             for (seen,), _ in windows([(x, context)], (x_target, target), most):
                 needed[seen.packed] = True
-            concepts = self.encode(network, needed)
+            concepts = self.evidence(network, needed)
         for (seen,), wanted in windows([(x, context)], (x_target, target), most, shape):
             given = gather(x[seen.padded], seen.mask, self.device)
             if images:
                 given = replace(given, y=self.frames(*seen.packed))
             if concepts is not None and isinstance(network, HasLaws):
-                given = replace(given, loc=given.pad(concepts[seen.packed], 2))
+                given = given.with_evidence(concepts[seen.packed])
             episode = Episode(given, gather(x_target[wanted.padded], wanted.mask, self.device))
             yield Piece(wanted.packed, network.encoded(episode) if network else episode)
 
@@ -114,14 +121,20 @@ class Feed:
             yield rows[part], frames[part], self.frames(rows[part], frames[part])
 
     @torch.no_grad()
+    def evidence(
+        self, network: ConditionalModel | HasLaws, chosen: np.ndarray | None = None
+    ) -> Evidence:
+        """``(sequence, frame, concept, dim)``: NaN except at the observed or ``chosen`` frames."""
+        found = self._mapped(network.evidence, chosen)
+        at = np.nonzero(self.data.observed if chosen is None else chosen)
+        found.value[at] = self.on_course(network, found.value[at], *at)
+        return found
+
     def encode(
         self, network: ConditionalModel | HasLaws, chosen: np.ndarray | None = None
     ) -> Tensor:
-        """``(sequence, frame, concept, dim)``: NaN except at the observed or ``chosen`` frames."""
-        concepts = self.mapped(network.encode, chosen)
-        at = np.nonzero(self.data.observed if chosen is None else chosen)
-        concepts[at] = self.on_course(network, concepts[at], *at)
-        return concepts
+        """The values of :meth:`evidence` alone."""
+        return self.evidence(network, chosen).value
 
     @torch.no_grad()
     def encode_at(self, network: HasLaws, rows: np.ndarray, frames: np.ndarray) -> Tensor:
@@ -139,13 +152,21 @@ class Feed:
                 concepts[:, group.columns] = group.function.at(x.to(concepts))
         return concepts
 
-    @torch.no_grad()
     def mapped(self, work: Callable[[Tensor], Tensor], chosen: np.ndarray | None = None) -> Tensor:
         """``(sequence, frame, ...)``, from what ``work`` makes of a batch of frames."""
-        shape = work(torch.zeros(1, *self.domain.shape, device=self.device)).shape[1:]
-        results = torch.full((*self.data.shape[:2], *shape), torch.nan, device=self.device)
+        return self._mapped(lambda images: Evidence(work(images)), chosen).value
+
+    @torch.no_grad()
+    def _mapped(self, work: Callable[[Tensor], Evidence], chosen: np.ndarray | None) -> Evidence:
+        def blank(like: Tensor) -> Tensor:
+            shape = (*self.data.shape[:2], *like.shape[1:])
+            return like.new_full(shape, torch.nan if like.is_floating_point() else False)
+
+        results = work(torch.zeros(1, *self.domain.shape, device=self.device)).map(blank)
         for rows, frames, images in self.observed_frames(chosen):
-            results[rows, frames] = work(images)
+            for name, part in vars(work(images)).items():
+                if part is not None:
+                    getattr(results, name)[rows, frames] = part
         return results
 
     def error(

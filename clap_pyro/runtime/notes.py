@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 from pydantic import Field, ValidationError
 
+from clap_pyro.concepts import Scale
 from clap_pyro.conditional import ConditionalModel
 from clap_pyro.errors import ClapWarning
 from clap_pyro.files import write_atomically
@@ -16,24 +17,6 @@ from clap_pyro.runtime.feed import Feed
 from clap_pyro.runtime.kinds import ConceptKind, measure_kinds
 
 NOTES_FILE = "concepts.json"
-
-
-class Scale(Section):
-    """From a concept's numbers to the user's unit: a weighted sum, then a polynomial of it."""
-
-    weights: list[float]
-    coefficients: list[float]
-    """From the constant term up."""
-    span: tuple[float, float] | None = None
-    """The sums that the labels covered. Beyond them, the polynomial goes on straight."""
-    wrap: tuple[float, float] | None = None
-    """For an angle, its least value and its period."""
-
-    def __call__(self, concept: np.ndarray) -> np.ndarray:
-        total, curve = concept @ self.weights, np.polynomial.Polynomial(self.coefficients)
-        inside = total.clip(*self.span) if self.span else total
-        values = curve(inside) + curve.deriv()(inside) * (total - inside)
-        return self.wrap[0] + (values - self.wrap[0]) % self.wrap[1] if self.wrap else values
 
 
 class ConceptName(Section):

@@ -94,4 +94,5 @@ def _narrowed(law: Law, points: Picked) -> Law:
         z=law.z[rows, frames],
         mask=law.mask[rows, frames],
         latent=None if law.latent is None else law.latent[rows[:, 0]],
+        deviation=None if law.deviation is None else law.deviation[rows, frames],
     )

@@ -15,8 +15,8 @@ def summary(title: str, network: ConditionalModel, config: Config, domain: Domai
         ("inputs", ", ".join(f"{low:g} to {high:g}" for low, high in ends)),
         ("weights", f"{sum(weight.numel() for weight in network.parameters()):,}"),
     ]
-    for number, group in enumerate(network.law_groups() if isinstance(network, HasLaws) else []):
+    for group in network.law_groups() if isinstance(network, HasLaws) else []:
         law = f"{type(group.function).__name__}, for concepts {', '.join(map(str, group.concepts))}"
         sites = f"; sites {', '.join(group.site_names)}" if group.site_names else ""
-        rows.append((f"law_{number}", law + sites))
+        rows.append((group.name, law + sites))
     return table(title, rows)

@@ -10,7 +10,8 @@ from pyro import poutine
 from torch import Tensor
 
 from clap_pyro.conditional import ConditionalModel, UseMeans
-from clap_pyro.data.episodes import choose, ranks
+from clap_pyro.data.episodes import Evidence, choose, ranks
+from clap_pyro.laws.points import excess
 from clap_pyro.runtime.abilities import HasLaws
 from clap_pyro.runtime.feed import Feed
 from clap_pyro.runtime.pieces import Piece
@@ -25,7 +26,7 @@ _MOST_WINDOWS = 8
 
 @torch.no_grad()
 def law_scores(
-    network: ConditionalModel, feed: Feed, codes: Tensor, shown: np.ndarray, seed: int
+    network: ConditionalModel, feed: Feed, codes: Evidence, shown: np.ndarray, seed: int
 ) -> dict[str, Any]:
     """Hide a random quarter of the ``shown`` frames, and then the last quarter by input."""
     shown = shown & (shown.sum(1, keepdims=True) > 1)
@@ -57,7 +58,7 @@ def _error_of_repeating(feed: Feed, repeated: np.ndarray, target: np.ndarray) ->
 
 
 def _calibration(
-    network: ConditionalModel, feed: Feed, codes: Tensor, context: np.ndarray, target: np.ndarray
+    network: ConditionalModel, feed: Feed, codes: Evidence, context: np.ndarray, target: np.ndarray
 ) -> dict[str, float | None]:
     if not isinstance(network, HasLaws):
         return {}
@@ -65,23 +66,35 @@ def _calibration(
     target = target & (sizes.cumsum(0) - sizes < _MOST_FRAMES)
     pieces = list(feed.pieces(context, target, network, concepts=codes, images=False))
     pieces = pieces[:: math.ceil(len(pieces) / _MOST_WINDOWS)]
-    truths = [codes[piece.at] for piece in pieces]
-    scored = (_score(network, *pair) for pair in zip(pieces, truths, strict=True))
+    scored = (_score(network, piece, codes[piece.at]) for piece in pieces)
     log_density, covered = map(torch.cat, zip(*scored, strict=True))
-    seen = codes[torch.from_numpy(context)]
-    lawless = torch.distributions.Normal(seen.mean(0), seen.std(0, correction=0).clamp(min=1e-6))
+    values = codes.value if codes.present is None else codes.value.where(codes.present, torch.nan)
+    truth, seen = (
+        torch.cat([values[piece.at] for piece in pieces]),
+        values[torch.from_numpy(context)],
+    )
+    spread = (seen - seen.nanmean(0)).square().nanmean(0).sqrt().clamp(min=1e-6)
+    lawless = torch.distributions.Normal(seen.nanmean(0), spread, validate_args=False)
+    present = truth.isfinite()
+    covered = covered.float().where(present, torch.nan)
+    still = torch.tensor([concept.still for concept in network.descriptions], device=truth.device)
     scores = {
-        "log_likelihood": log_density.sum(-1).mean().item(),
-        "lawless_log_likelihood": lawless.log_prob(torch.cat(truths)).sum((1, 2)).mean().item(),
-        "coverage": covered.float().mean().item(),
+        "log_likelihood": log_density.where(present.all(-1), 0).sum(-1).mean(),
+        "lawless_log_likelihood": lawless.log_prob(truth).nansum((1, 2)).mean(),
+        "coverage": covered.nanmean(),
+        "coverage_moving": covered[:, ~still].nanmean(),
+        "coverage_still": covered[:, still].nanmean(),
     }
-    return {name: value if math.isfinite(value) else None for name, value in scores.items()}
+    return {name: value.item() if value.isfinite() else None for name, value in scores.items()}
 
 
-def _score(network: HasLaws, piece: Piece, truth: Tensor) -> tuple[Tensor, Tensor]:
+def _score(network: HasLaws, piece: Piece, hidden: Evidence) -> tuple[Tensor, Tensor]:
     """Each concept's log density, ``(frame, concept)``, and which numbers are covered."""
-    target, turns, draws = piece.episode.target, _turns(network).to(truth), []
+    target, draws, extra = piece.episode.target, [], excess(hidden.deviation, network.sigma_z)
+    turns = hidden.value.new_tensor([[concept.period] for concept in network.descriptions])
     for _ in range(_DRAWS):
+        # The law is to predict a measurement, which has an error of its own.
+        truth = hidden.value if extra is None else torch.normal(hidden.value, extra)
         with pyro.validation_enabled(False):
             with poutine.trace() as tracer, UseMeans(lambda name: name == "z_context"):
                 draw = target.pack(network.sample_concepts(piece.episode), 2)
@@ -109,12 +122,3 @@ def _log_density(misses: Tensor, noise: Tensor, given_law: Tensor) -> Tensor:
     smoothed = torch.distributions.StudentT(5, 0, width, validate_args=False).log_prob(misses)
     parts = torch.cat([weight.log() + given_law, (1 - weight).log() + smoothed.sum(-1)])
     return parts.logsumexp(0) - math.log(_DRAWS)
-
-
-def _turns(network: HasLaws) -> Tensor:
-    """``(concept, 1)``: the period of a concept that is an angle, and zero for any other."""
-    turns = torch.zeros(network.concepts, 1)
-    for group in network.law_groups():
-        for concept, is_angle in zip(group.concepts, group.function.spec.angles, strict=False):
-            turns[concept] = 2 * is_angle
-    return turns

@@ -60,8 +60,7 @@ class Case:
         return Points(x, z, torch.ones(x.shape[:-1], dtype=torch.bool))
 
     def with_points(self, change: Callable[[Tensor], Tensor]) -> "Case":
-        points = self.points
-        return replace(self, points=Points(*map(change, (points.x, points.z, points.mask))))
+        return replace(self, points=self.points.map(change))
 
     def with_mask(self, mask: Tensor) -> "Case":
         return replace(self, points=replace(self.points, mask=mask))
@@ -88,7 +87,7 @@ class Case:
     def draws(self, count: int) -> Tensor:
         """Predictions as the model makes them, ``(draw, batch, target, concept, dim)``."""
         with torch.no_grad(), pyro.plate("draw", count, dim=-4), self._batch():
-            targets = self._targets(self.group.model("law", self.points, self.target, None))
+            targets = self._targets(self.group.model(self.points, self.target, None))
         return targets.expand((count, *self.target.mask.shape)).sample()
 
     def loss(self) -> Tensor:
@@ -97,13 +96,13 @@ class Case:
 
         def model() -> None:
             with self._batch():
-                latent = group.prior("law", context, target)
+                latent = group.prior(context, target)
                 pyro.factor("z_target", self._targets(latent).log_prob(target.z).sum((1, 2), True))
-                group.observe("law", latent, context, target)
+                group.observe(latent, context, target)
 
         def guide() -> None:
             with self._batch():
-                group.guide("law", context.join(target), self.x_target)
+                group.guide(context.join(target), self.x_target)
 
         return ClapELBO(closed_form=False).differentiable_loss(model, guide)
 
@@ -118,21 +117,21 @@ class Case:
         points = group.own_points(self.points)
         summary = torch.zeros_like(points.z[..., :1, :, 0])
         if defines(self.law, "guide"):
-            latent = group.model("law", self.points, self.target, None)
+            latent = group.model(self.points, self.target, None)
         else:
             # Our search is not the law's to answer for, and rounding may sway it between modes.
-            with group.plate("fixed"):
+            with group.plate():
                 joint = Joint(group.program, group.own_points(self.points.join(self.target)))
                 u = torch.zeros_like(joint.draws[0])
                 for number, slot in enumerate(joint.slots.values()):
                     u[..., slot.at] = 0.3 + 0.1 * (number % 5)
                 choice = torch.full(u.shape[:-1], joint.choices - 1)
                 values = joint.run(u, choice)[1].values
-            latent = group.given("law", self.points, self.target, values, group.plate("law"))
+            latent = group.given(self.points, self.target, values, group.plate())
             count, fn = points.mask.shape[-2], latent.values.fn
             density = fn.log_prob(joint.observed(fn))[..., :count, :]
             summary = torch.where(points.mask, density, 0).sum(-2, keepdim=True)
         if defines(self.law, "evidence"):
-            with group.plate("evidence"):
+            with group.plate():
                 summary = summary + group.call("evidence", points)
         return latent, summary.unflatten(-1, (len(group.concepts), -1)).sum(-1)

@@ -9,6 +9,7 @@ from pyro.distributions.torch_distribution import TorchDistributionMixin
 from torch import Tensor, nn
 
 from clap_pyro.nets import Autoencoder, PixelLikelihood
+from clap_pyro.nets.base import as_evidence
 from clap_pyro.runtime.checkpoints import Checkpoint
 from clap_pyro.testing.laws import ContractError
 from clap_pyro.vision.frames import ImageShape
@@ -66,6 +67,8 @@ def _check_half(
     def new() -> nn.Module:
         network = make()
         network = getattr(network, half) if isinstance(network, Autoencoder) else network
+        # The checks are of the values, so an encoder's deviations are set aside.
+        network.register_forward_hook(lambda _, __, result: as_evidence(result).value)
         with torch.no_grad():  # A lazy layer has no weights until it has run.
             network.eval()(given)
         return network

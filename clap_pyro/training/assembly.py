@@ -77,7 +77,7 @@ def new_network(
 
 def _laws_can_learn(network: ConditionalModel) -> bool:
     groups = network.law_groups() if isinstance(network, HasLaws) else []
-    return any(p.requires_grad for group in groups for p in group.parameters())
+    return any(group.can_learn for group in groups)
 
 
 def _accelerate(network: ConditionalModel, settings: TrainingConfig) -> None:

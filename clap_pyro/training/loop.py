@@ -22,6 +22,7 @@ from clap_pyro.runtime.folder import RunFolder
 from clap_pyro.training.monitor import Monitor
 from clap_pyro.training.optimizer import JointAdam
 from clap_pyro.training.task import Task
+from clap_pyro.updates import training_step
 
 logger = logging.getLogger(__name__)
 
@@ -53,8 +54,9 @@ def make_svi(task: Task) -> tuple[SVI, JointAdam]:
     optimizer = JointAdam(task.network, task.parameter_groups(), task.settings.clip_norm)
 
     def loss_and_grads(model: Any, guide: Any, batch: Any) -> Tensor:
-        value = loss(batch)
-        value.backward()
+        with training_step():
+            value = loss(batch)
+            value.backward()
         return value.detach()
 
     model, guide = (getattr(task.network, name, None) for name in ("model", "guide"))

@@ -111,7 +111,7 @@ def _surveyed(config: Config, corpus: Corpus) -> tuple[Config, float]:
     model = {
         "concepts": len(concepts),
         "concept_size": 1,
-        "still": [concept for concept, (_, moves) in enumerate(concepts) if not moves],
+        "still": [number for number, concept in enumerate(concepts) if concept.still],
         "network_options": {"scene": {"layout": found.layout.model_dump(mode="json")}},
     }
     return config.updated({"model": model}), found.unexplained

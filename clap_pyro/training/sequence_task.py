@@ -11,12 +11,15 @@ from torch import Tensor
 
 from clap_pyro.conditional import ConditionalModel
 from clap_pyro.contrast import Contrast, holding_out
-from clap_pyro.data.episodes import Episode, Fetch, blurred, draw_split, in_between
+from clap_pyro.data.episodes import Episode, Evidence, Fetch, blurred, draw_split, in_between
 from clap_pyro.elbo import ClapELBO
 from clap_pyro.laws.default_guide import quick_search
+from clap_pyro.laws.readable.mixture import stand_ins
 from clap_pyro.runtime.abilities import HasLaws
 from clap_pyro.runtime.config import Config, scheduled
 from clap_pyro.runtime.feed import Feed
+from clap_pyro.runtime.windows import in_chunks
+from clap_pyro.scores import sse
 from clap_pyro.training.task import Task
 from clap_pyro.training.validation import Validator
 
@@ -27,6 +30,7 @@ _FEW_PARAMETERS = 100
 _CACHED_PIXELS_A_MINUTE = 2e9
 _CACHED_PIXELS_AT_MOST = 4e9
 _STEPS_A_MINUTE = 1000
+_CHECKED_FRAMES = 200
 
 
 class SequenceTask(Task):
@@ -52,13 +56,13 @@ class SequenceTask(Task):
         objective = config.objective
         self.elbo = ClapELBO(closed_form=objective.closed_form, tc_width=objective.tc_width)
         groups = network.law_groups() if isinstance(network, HasLaws) else []
-        has_weights = any(True for group in groups for _ in group.parameters())
-        self.laws_from = 1 - self.settings.laws_share if has_weights else 1.0
+        can_learn = any(group.can_learn for group in groups)
+        self.laws_from = 1 - self.settings.laws_share if can_learn else 1.0
         if objective.beta_contrast and any(holding_out(groups)):
             self.elbo.contrast = Contrast(groups, objective.contrast_parts)
         elif objective.beta_contrast:
             logger.info("No law here has held_out, so the contrastive term is left out.")
-        self._cache: Tensor | None = None
+        self._cache: Evidence | None = None
         if self.settings.freeze:
             self.laws_from = 0.0
             self._cached()  # Before the clock starts, so that the laws get the whole budget.
@@ -73,7 +77,7 @@ class SequenceTask(Task):
             self.elbo.beta_contrast = scheduled(objective.beta_contrast, progress)
         self.elbo.beta_tc = 0.0 if laws_only else scheduled(objective.beta_tc, progress)
 
-        count = len(self._cached()) if laws_only else len(self.usable)
+        count = len(self._cached().value) if laws_only else len(self.usable)
         size = self.settings.laws_batch_size if laws_only else self.settings.batch_size
         rows = rng.choice(count, size, replace=size > count)
         # Sequences differ in which frames are targets, not in how many, which spares padding.
@@ -97,6 +101,7 @@ class SequenceTask(Task):
             shift=episodes.input_jitter * rng.random((size, 1, 1)),
             concepts=self._concepts if laws_only else None,
             measures=None if laws_only or blur >= _LEAST_BLUR else self._measures,
+            context_images=not getattr(self.network, "is_conditional", True),
         )
         if between:
             return Episode(episode.context, in_between(episode.context, targets, rng))
@@ -104,7 +109,9 @@ class SequenceTask(Task):
 
     def loss(self, batch: Episode) -> Tensor:
         network = self.network
-        loss = self.elbo.differentiable_loss(network.model, network.guide, network.encoded(batch))
+        with stand_ins(self.config.objective.stand_ins):
+            batch = network.encoded(batch)
+            loss = self.elbo.differentiable_loss(network.model, network.guide, batch)
         # On cached concepts, a law without parameters leaves nothing to differentiate.
         return loss if loss.requires_grad else loss.requires_grad_()
 
@@ -116,6 +123,7 @@ class SequenceTask(Task):
 
     def validate(self) -> dict[str, float]:
         assert self.validator is not None
+        self._set_usual_residual()
         with quick_search():
             score = self.validator.score(self.network)
         return {"validation": score, "nearest_frame": self.validator.nearest_frame}
@@ -139,6 +147,17 @@ class SequenceTask(Task):
         share = (progress - self.laws_from) / (1 - self.laws_from)
         return self.settings.laws_learning_rate * self.rate_factor(share)
 
+    def _set_usual_residual(self) -> None:
+        """Before each checkpoint, so that the check suits the weights that it is saved with."""
+        network, check = self.network, getattr(self.network, "residual_check", None)
+        if check is None or not isinstance(network, HasLaws):
+            return
+        usable = np.argwhere(self.usable)
+        rows, frames = usable[:: -(-len(usable) // _CHECKED_FRAMES)].T
+        codes = self.feed.encode_at(network, rows, frames)
+        redrawn = in_chunks(network.decode, codes, self.feed.domain.shape).clamp(0, 1)
+        check.set_usual(sse(redrawn, self.feed.frames(rows, frames)))
+
     @cached_property
     def _measures(self) -> Fetch | None:
         """Each frame is measured once, if the budget will come back to it often enough."""
@@ -150,11 +169,11 @@ class SequenceTask(Task):
         table = self.feed.mapped(encoder.measure, self.usable)
         return lambda rows, frames: table[torch.from_numpy(rows), torch.from_numpy(frames)]
 
-    def _concepts(self, rows: np.ndarray, frames: np.ndarray) -> Tensor:
+    def _concepts(self, rows: np.ndarray, frames: np.ndarray) -> Evidence:
         return self._cached()[torch.from_numpy(rows), torch.from_numpy(frames)]
 
     @torch.no_grad()
-    def _cached(self) -> Tensor:
+    def _cached(self) -> Evidence:
         """The concepts of as many sequences as the budget can afford to encode."""
         if self._cache is None:
             data = self.feed.data
@@ -162,6 +181,6 @@ class SequenceTask(Task):
             pixels = min(minutes * _CACHED_PIXELS_A_MINUTE, _CACHED_PIXELS_AT_MOST)
             count = int(np.clip(pixels // np.prod(data.shape[1:]), 1, len(data)))
             feed = Feed(data[:count], self.feed.domain, self.feed.device)
-            self._cache = feed.encode(self.network.eval())
+            self._cache = feed.evidence(self.network.eval())
             self.network.train()
         return self._cache

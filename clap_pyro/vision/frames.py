@@ -17,3 +17,8 @@ def as_float(images: Tensor) -> Tensor:
 
 def to_uint8(images: Tensor) -> np.ndarray:
     return (255 * images.detach().clamp(0, 1)).round().to(torch.uint8).cpu().numpy()
+
+
+def sse(predicted: Tensor, truth: Tensor) -> Tensor:
+    """Each frame's squared error, summed over pixels and channels that run from 0 to 1."""
+    return (as_float(predicted) - as_float(truth)).square_().sum((-3, -2, -1))

@@ -1,8 +1,13 @@
 """What a scene holds. A survey of the data finds it, and ``run.json`` records it."""
 
+from dataclasses import replace
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, NonNegativeInt, PositiveInt
+
+from clap_pyro.concepts import HALF_TURNS, Concept, owned_name
+
+_COLOURS = {1: ("grey",), 3: ("red", "green", "blue")}
 
 Tint = Literal["none", "still", "moving"]
 
@@ -49,6 +54,21 @@ class Thing(BaseModel):
             "picture": self.picture,
         }
 
+    def concepts(self, channels: int) -> list[Concept]:
+        """Those parts, number by number."""
+        sizes = ("width", "height") if self.sizing == "stretch" else ("size",)
+        named = {
+            "place": [Concept(axis, "place") for axis in "xy"],
+            "angle": [Concept("angle", "angle", unit=HALF_TURNS, period=2)],
+            "size": [Concept(name, "size") for name in sizes],
+            "brightness": [Concept("brightness", "light")],
+            "free": [Concept(f"shape_{i}") for i in range(self.free)],
+            "colour": [_light(name, self.lighting == "colour") for name in _COLOURS[channels]],
+            "symmetry": [_light("symmetry", False)],
+            "picture": [_light(str(i), False) for i in range(self.picture)],
+        }
+        return [c for part, count in self.parts(channels).items() for c in named[part][:count]]
+
 
 class Layout(BaseModel):
     """The things in a scene, and how to tell them from the background and from each other.
@@ -73,11 +93,16 @@ class Layout(BaseModel):
     def __str__(self) -> str:
         return " and ".join(f"a thing ({thing})" for thing in self.things)
 
-    def concepts(self, channels: int) -> list[tuple[str, bool]]:
-        """Each concept's part, and whether it is expected to move."""
+    def concepts(self, channels: int) -> list[Concept]:
+        """What each number of the code is. Those that are not expected to move are ``still``."""
         found = []
-        for thing in self.things:
-            still = {"symmetry", "picture", *(["colour"] if thing.lighting != "colour" else [])}
-            for part, count in thing.parts(channels).items():
-                found += [(part, part not in still)] * count
-        return found + [("tint", self.tint == "moving")] * channels * (self.tint != "none")
+        for number, thing in enumerate(self.things, 1):
+            for concept in thing.concepts(channels):
+                name = owned_name(concept.name, number) if len(self.things) > 1 else concept.name
+                found.append(replace(concept, name=name, thing=number))
+        tints = [f"tint_{colour}" for colour in _COLOURS[channels]] * (self.tint != "none")
+        return found + [_light(name, self.tint == "moving") for name in tints]
+
+
+def _light(name: str, moves: bool) -> Concept:
+    return Concept(name, "light") if moves else Concept(f"look_{name}", "look", still=True)

@@ -23,6 +23,7 @@ from clap_pyro.vision.layout import Layout, Thing, Tint
 from clap_pyro.vision.measurement import PoseEstimator, layers, painted, upright_pictures
 from clap_pyro.vision.orientation import Orientation
 from clap_pyro.vision.pose import moments
+from clap_pyro.vision.visibility import clear_frames
 
 _MOST_THINGS = 3
 _CUTS = ((0.0, 1.0), (0.05, 0.6), (0.0, 0.25), (0.25, 0.6))
@@ -56,6 +57,7 @@ def survey(groups: Tensor, images: Tensor) -> Survey:
     :param images: frames from many sequences.
     """
     groups, frames = (as_float(x.movedim(-1, -3).contiguous()) for x in (groups, images))
+    groups, frames = _without_blanks(groups, frames)
     scorer = _LayoutScorer(groups, frames)
     found: list[Layout] = []
     for count in range(1, _MOST_THINGS + 1):
@@ -69,6 +71,17 @@ def survey(groups: Tensor, images: Tensor) -> Survey:
     best = min(found, key=scorer.cost)
     unexplained = scorer.usually_unexplained(best)
     return Survey(scorer.finished(best, 2 * (unexplained > _UNEXPLAINED)), unexplained)
+
+
+def _without_blanks(groups: Tensor, frames: Tensor) -> tuple[Tensor, Tensor]:
+    """Drop frames with no thing or another scene. In a group, the others repeat in their place."""
+    clear = clear_frames(torch.cat([frames, groups.flatten(0, 1)]))
+    singles, grouped = clear[: len(frames)], clear[len(frames) :].view(groups.shape[:2])
+    places = torch.arange(groups.shape[1], device=groups.device)
+    kept = [
+        g[own][places % own.sum()] for g, own in zip(groups, grouped, strict=True) if own.sum() > 1
+    ]
+    return (torch.stack(kept), frames[singles]) if kept and singles.any() else (groups, frames)
 
 
 def _neighbours(layout: Layout) -> Iterator[list[dict]]:
@@ -115,7 +128,7 @@ class _LayoutScorer:
         return layout
 
     def cost(self, layout: Layout) -> float:
-        moving = sum(moves for _, moves in layout.concepts(self.shape[2]))
+        moving = sum(not concept.still for concept in layout.concepts(self.shape[2]))
         extras = sum(self._assumed(_plain(layout), *pair) for pair in enumerate(layout.things))
         extras += 0.2 * (layout.smooth + layout.hidden + (layout.cut != _CUTS[0]))
         return math.log(self.unexplained(layout) + _GOOD_ENOUGH) + _PRICE * (moving + extras)

@@ -9,13 +9,14 @@ import torch
 
 from clap_pyro.analysis.concepts import notes_of, place_concepts
 from clap_pyro.analysis.law_table import LawTable, read_laws, save_laws
+from clap_pyro.concepts import Scale
 from clap_pyro.data import ReadOptions, Sequences, load_data
 from clap_pyro.data.readers.options import SizeRule
 from clap_pyro.errors import InputError
 from clap_pyro.files import PathLike, check_output
 from clap_pyro.reports.clip_report import write_clip_report
 from clap_pyro.runtime.folder import RunFolder
-from clap_pyro.runtime.notes import ConceptName, Scale
+from clap_pyro.runtime.notes import ConceptName
 from clap_pyro.runtime.trained import TrainedModel, read_description
 from clap_pyro.training.launch import launch
 from clap_pyro.training.presets import fitting_size

@@ -10,7 +10,7 @@ from clap_pyro import InputError, LawSpec, Points
 from clap_pyro.conditional import UseMeans
 from clap_pyro.data.scaling import InputScaling
 from clap_pyro.laws.readable import Auto, Bounce, Constant, Line, Oscillator
-from clap_pyro.laws.readable.reading import read, read_with_auto
+from clap_pyro.laws.readable.summary import read, read_with_auto
 from clap_pyro.registry import LAWS
 from clap_pyro.testing import check_law
 

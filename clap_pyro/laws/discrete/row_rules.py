@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from clap_pyro.errors import InputError
-from clap_pyro.laws.base import LawSpec
+from clap_pyro.laws.points import LawSpec
 
 CELLS = 9
 UNKNOWNS = CELLS + 1

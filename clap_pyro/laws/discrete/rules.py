@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from clap_pyro.laws.base import LawSpec, Points, RandomFunction
+from clap_pyro.laws.base import ProgramLaw
 from clap_pyro.laws.discrete.forecast import Forecast
 from clap_pyro.laws.discrete.row_rules import (
     CELLS,
@@ -20,6 +20,7 @@ from clap_pyro.laws.discrete.row_rules import (
     nearest_cell,
     require_grid,
 )
+from clap_pyro.laws.points import LawSpec, Points
 
 _SPEED = 6.0  # These few weights must move faster than a network's, under the same Adam.
 _WIDEST_LOG_SCALE = 4.0  # An unused rule's scale would otherwise grow without limit.
@@ -33,7 +34,7 @@ class _Posterior(NamedTuple):
     covariance: Tensor
 
 
-class Rules(RandomFunction):
+class Rules(ProgramLaw):
     """rule ~ Categorical, unknowns ~ Normal, z ~ Normal(rule(unknowns) at its cell, noise).
 
     Given the rule a grid is Gaussian, so the unknowns are integrated and the rule is summed out,

@@ -3,11 +3,12 @@
 from pyro.distributions import Normal
 from torch import Tensor
 
-from clap_pyro.laws.base import LawSpec, Points, RandomFunction
+from clap_pyro.laws.base import ParsedLaw
 from clap_pyro.laws.discrete.row_rules import nearest_cell, require_grid
+from clap_pyro.laws.points import LawSpec, Points
 
 
-class RowStyle(RandomFunction):
+class RowStyle(ParsedLaw):
     """A panel's value is the mean of the context's in its row, or zero if the row has none.
 
     A target's own pixels are never read for it, so the decoder learns to draw with what the

@@ -1,22 +1,22 @@
 """Laws made of other laws: mixtures, ``auto`` among them, and sums."""
 
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from clap_pyro.laws.base import LawSpec
+from clap_pyro.laws.points import LawSpec, Points
 from clap_pyro.laws.readable.base import Readable
 from clap_pyro.laws.readable.bounces import Floor, Walls
 from clap_pyro.laws.readable.cycles import Oscillator, Sawtooth, Turn
-from clap_pyro.laws.readable.fit import NEVER, NOISE_SPREAD, Posterior
+from clap_pyro.laws.readable.fit import NEVER, Posterior
 from clap_pyro.laws.readable.mixture import FormMixture
 from clap_pyro.laws.readable.series import Series
 from clap_pyro.laws.readable.sites import never_zero
-from clap_pyro.laws.readable.sketch import Sketch
+from clap_pyro.laws.readable.stand_in import ProcessMixture
 from clap_pyro.laws.readable.trends import Constant, Exponential, Flexible, Line, Parabola
 
 
@@ -71,10 +71,10 @@ class Bounce(Mixture):
 class Auto(Mixture):
     """Every readable form, and a mixture of Gaussian processes for none of these.
 
-    While an encoder learns too, the evidence is a :class:`Sketch`'s, and the forms themselves are
-    fitted only now and then, to tune their priors.
+    Training scores the concepts under a :class:`ProcessMixture`, and fits the forms only to tune
+    their priors.
 
-    :param tune_every: the number of such steps from one tuning to the next.
+    :param tune_every: the steps from one such fit to the next, while the encoder learns too.
     """
 
     choices = (
@@ -96,15 +96,22 @@ class Auto(Mixture):
     ) -> None:
         super().__init__(spec, centre=centre, unit=unit)
         kinds, self.tune_every = self.residuals.short_kinds, tune_every
-        self.sketch = Sketch(spec.numbers, kinds, self.clock.is_time, spec.sigma_z, unit)
+        self.stand_in = ProcessMixture(spec.numbers, kinds, self.clock.is_time, spec.sigma_z, unit)
         self.register_buffer("steps", torch.zeros((), dtype=torch.long))
 
-    def _training_evidence(self, series: Series) -> Tensor:
-        if not series.z.requires_grad:
-            return super()._training_evidence(series)
-        if self.steps.add_(1) % self.tune_every == 0:
-            with torch.no_grad():
-                self.learn(series, self.posterior(series), inertia=len(series.z) / 2)
-        distances = self.sketch.variances.log() / 2 - self.typical_noise().log().unsqueeze(-1)
-        noise_logits = ((distances / NOISE_SPREAD).square() / -2).log_softmax(-1)
-        return self.sketch(series, self.residuals, noise_logits)
+    def tune_priors(self, points: Points, encoder_is_fixed: bool) -> None:
+        if encoder_is_fixed:
+            super().tune_priors(points, encoder_is_fixed)
+        elif self.steps.add_(1) % self.tune_every == 0:
+            series = self.series(points)
+            self.learn(series, self.posterior(series), inertia=len(series.z) / 2)
+
+    def _stand_in(self, context: Series, both: Series, known: int) -> Tensor:
+        return self.stand_in(context, both, known, self.residuals)
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
+        """Runs of version 1 had another stand-in, so they start this one afresh."""
+        state.pop(f"{prefix}sketch.weights", None)
+        for name, value in self.stand_in.state_dict(prefix=f"{prefix}stand_in.").items():
+            state.setdefault(name, value)
+        super()._load_from_state_dict(state, prefix, *rest)

@@ -12,14 +12,12 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from clap_pyro.errors import InputError
-from clap_pyro.laws.base import LawSpec
+from clap_pyro.laws.points import LawSpec
 from clap_pyro.laws.readable.curves import Curve
-from clap_pyro.laws.readable.fit import Fit
+from clap_pyro.laws.readable.fit import Constants, Fit
 from clap_pyro.laws.readable.mixture import FormMixture
 from clap_pyro.laws.readable.series import Series
 from clap_pyro.laws.readable.sites import Choice, TunedPriors, WrittenPriors, never_zero
-
-Constants = Mapping[str, Tensor]
 
 _SMALL_RESIDUAL = 1e3
 _NARROWEST, _WIDEST = 0.003, 30.0
@@ -90,7 +88,10 @@ class Readable(FormMixture):
         return constants
 
     def shows(self, series: Series, constants: Constants) -> Tensor | bool:
-        """Whether the points hold what sets this form apart, such as a bounce."""
+        """Whether the points cover what sets this form apart from simpler ones, as a bounce does.
+
+        When laws are read, the form's prior holds only the constants for which this is true.
+        """
         return True
 
     def suits(self, angles: Tensor) -> Tensor:

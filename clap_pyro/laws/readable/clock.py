@@ -6,7 +6,7 @@ from typing import Self
 from torch import Tensor
 
 from clap_pyro.data.scaling import InputScaling
-from clap_pyro.laws.base import LawSpec
+from clap_pyro.laws.points import LawSpec
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from clap_pyro.laws.readable.series import Series
 
 _SCAN_POINTS = 96
 _SCAN_MISFIT = 0.15  # The share of a series' deviation that a start on a grid may miss by.
-_NUDGE = 1e-6
+_STEP = 1e-6
 _TRIAL_STEPS, _STEPS = 2, 6
 
 
@@ -40,19 +40,19 @@ class Curve:
         return (values * series.mask.unsqueeze(2)).nan_to_num_(0).clamp_(-1e9, 1e9)
 
     @cached_property
-    def _nudges(self) -> Tensor:
+    def _steps(self) -> Tensor:
         size = len(self.names)
-        return _NUDGE * torch.eye(size, size + 1).to(self.loc)[..., None, None, None]
+        return _STEP * torch.eye(size, size + 1).to(self.loc)[..., None, None, None]
 
     def linearised(self, series: Series, u: Tensor) -> Tensor:
         """The Jacobian, then the residual: ``(batch, concept, candidate, column, point)``.
 
         One batched finite difference costs far less than a backward pass for each constant.
         """
-        nudged = self.loc.unsqueeze(1) + self.scale.unsqueeze(1) * (u.unsqueeze(1) + self._nudges)
-        named = zip(self.names, self.positive, nudged, strict=True)
+        moved = self.loc.unsqueeze(1) + self.scale.unsqueeze(1) * (u.unsqueeze(1) + self._steps)
+        named = zip(self.names, self.positive, moved, strict=True)
         values = self.at(series, {name: v.exp() if log else v for name, log, v in named})
-        columns = (values - values[-1]).div_(_NUDGE)
+        columns = (values - values[-1]).div_(_STEP)
         columns[-1] = series.z.unsqueeze(2) - values[-1]
         return columns.movedim(0, -2)
 
@@ -65,11 +65,12 @@ class Curve:
         linear = [i for i, name in enumerate(self.names) if name not in given]
         units = torch.eye(len(linear)).to(self.loc)[..., None, None, None]
         free = {self.names[i]: unit for i, unit in zip(linear, units, strict=True)}
-        basis = self.at(series, given | free)
+        basis = self.at(series, given | free) * series.weight.unsqueeze(2)
         loc, scale = self.loc[linear], self.scale[linear]
         misfit = _SCAN_MISFIT**2 * series.variance(series.z) + noise**2
         gram = (basis.unsqueeze(1) * basis).sum(-1) / misfit
-        cross = torch.einsum("pbckn,bcn->pbck", basis, series.z) / misfit + loc / scale.square()
+        cross = torch.einsum("pbckn,bcn->pbck", basis, series.weighted(series.z))
+        cross = cross / misfit + loc / scale.square()
         system = cross.new_zeros(len(linear) + 1, len(linear) + 1, *cross.shape[1:])
         system[:-1, :-1] = gram * (scale.unsqueeze(1) * scale)
         system[:-1, -1] = system[-1, :-1] = cross * scale
@@ -89,7 +90,7 @@ class Curve:
         """Levenberg-Marquardt under white noise: briefly from each candidate, then the best."""
 
         def measure(u: Tensor) -> tuple[Tensor, Tensor]:
-            gram = products(self.linearised(series, u))
+            gram = products(series.weighted(self.linearised(series, u)))
             variance = (gram[-1, -1] / series.count.clamp(min=1)).clamp(min=noise**2)
             gram = gram / variance
             return gram, gram[-1, -1] + series.count * variance.log() + u.square().sum(0)

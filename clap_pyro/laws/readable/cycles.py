@@ -71,20 +71,23 @@ class Oscillator(Readable):
 
 
 class Turn(Readable):
-    """An angle's steady rotation: z = start + rate · t, in half turns."""
+    """An angle's steady rotation: z = start + rate · t."""
 
     name = "rotation"
-    equation = "{start} + {rate} t, wrapping at ±1"
+
+    @property
+    def equation(self) -> str:  # type: ignore[override]
+        return f"{{start}} + {{rate}} t, wrapping at ±{self.spec.half_turn:.4g}"
 
     def prior(self) -> None:
-        pyro.sample("start", Normal(0.0, 2.0))
-        pyro.sample("rate", Normal(0.0, 8 / self.span))
+        pyro.sample("start", Normal(0.0, 2 * self.spec.half_turn))
+        pyro.sample("rate", Normal(0.0, 8 * self.spec.half_turn / self.span))
 
     def curve(self, t: Tensor, start: Tensor, rate: Tensor) -> Tensor:
         return start + rate * t
 
     def report(self, constants: Constants) -> Constants:
-        return {"period": 2 / constants["rate"].abs(), **constants}
+        return {"period": 2 * self.spec.half_turn / constants["rate"].abs(), **constants}
 
     def suits(self, angles: Tensor) -> Tensor:
         return angles

@@ -5,18 +5,18 @@ Laplace's approximation about the best mode that the search finds.
 """
 
 import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import ClassVar, Protocol
 
 import torch
 from torch import Tensor
 
+from clap_pyro.laws.points import LawSpec
 from clap_pyro.laws.readable.curves import Curve, products, sweep
 from clap_pyro.laws.readable.residuals import Whitening
 from clap_pyro.laws.readable.series import Series
-
-if TYPE_CHECKING:
-    from clap_pyro.laws.readable.base import Readable
 
 NOISE_SPREAD = 1.5
 """The prior deviation of the noise's logarithm."""
@@ -79,8 +79,42 @@ class Posterior:
     whitening: Whitening | None
 
 
+Constants = Mapping[str, Tensor]
+
+
+class Form(Protocol):
+    """What inference needs of a :class:`~clap_pyro.laws.readable.Readable`."""
+
+    name: ClassVar[str]
+    spec: LawSpec
+    kinds: Tensor
+    curve: Callable[..., Tensor]
+
+    def tuned(self, concepts: Tensor | slice = ...) -> Curve: ...
+
+    def kind_logits(self) -> Tensor: ...
+
+    def starts(self, series: Series, typical: Constants) -> Mapping[str, Tensor | float]: ...
+
+    def shows(self, series: Series, constants: Constants) -> Tensor | bool: ...
+
+    def tune(self, found: Fit, share: Tensor, inertia: float) -> None: ...
+
+    def sample_constants(self) -> Constants: ...
+
+    def sample_posterior(
+        self, found: Fit, site: Callable[[Tensor], Tensor]
+    ) -> tuple[Constants, Tensor, Tensor]: ...
+
+
+def whitened(columns: Tensor, series: Series, whitening: Whitening | None) -> Tensor:
+    """``(batch, concept, kind or 1, column, point)``, as if its points had white, equal noise."""
+    columns = series.weighted(columns)
+    return whitening(columns) if whitening else columns
+
+
 def fit(
-    form: "Readable",
+    form: Form,
     series: Series,
     whitening: Whitening | None,
     typical: Tensor,
@@ -96,9 +130,9 @@ def fit(
     series, typical, curve = series.only(concepts), typical[concepts], form.tuned(concepts)
     kinds = form.kinds[:1]
     if whitening is not None:
-        kinds = form.kinds[form.kinds < whitening.log_det.shape[-1]]
+        kinds = form.kinds[form.kinds < whitening.rows.shape[2]]
         whitening = whitening.only(kinds, concepts)
-    whiten = whitening or (lambda columns: columns)
+    whiten = partial(whitened, series=series, whitening=whitening)
     floor = form.spec.sigma_z
 
     with torch.no_grad():
@@ -138,7 +172,9 @@ def fit(
             error = errors[..., 1, :].where(stay.unsqueeze(-1), errors[..., 0, :])
         noise, noise_spread = variance.sqrt(), (2 * freedom).rsqrt()
         cost = mean.square().sum(0) + log_det + series.count * (2 * math.pi * variance).log()
-        cost = cost + error.square().sum(-1) / variance + (whitening.log_det if whitening else 0)
+        cost = cost + error.square().sum(-1) / variance
+        cost = cost - 2 * series.weight.where(series.mask, 1).log().sum(-1, keepdim=True)
+        cost = cost + (whitening.log_variances.sum(-1) if whitening else 0)
         log_joint = (noise_spread / NOISE_SPREAD).log() - cost / 2
 
     if series.z.requires_grad and torch.is_grad_enabled():

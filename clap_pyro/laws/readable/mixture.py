@@ -1,33 +1,47 @@
 """The model, guide and evidence that every readable law shares. A lone form is a mixture of one."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
+from dataclasses import replace
+from typing import Any
 
 import pyro
 import torch
 from pydantic import PositiveFloat
 from pyro.distributions import LogNormal, Normal
-from torch import Tensor, nn
+from torch import Tensor
 
-from clap_pyro.laws.base import LawSpec, Points, RandomFunction
+from clap_pyro.laws.base import ProgramLaw
+from clap_pyro.laws.points import LawSpec, Points
 from clap_pyro.laws.readable.clock import Clock
-from clap_pyro.laws.readable.fit import NOISE_SPREAD, Posterior, fit
-from clap_pyro.laws.readable.left_out import left_out
+from clap_pyro.laws.readable.fit import NOISE_SPREAD, Form, Posterior, fit
+from clap_pyro.laws.readable.predictive import left_out, log_predictive
 from clap_pyro.laws.readable.residuals import Residuals
 from clap_pyro.laws.readable.series import Series
 from clap_pyro.laws.readable.sites import Choice, gaussian, named_if_chosen
 
-if TYPE_CHECKING:
-    from clap_pyro.laws.readable.base import Readable
-
-_SPEED = 6.0  # The noise must cross orders of magnitude at a learning rate that suits networks.
+_NOISE_UNIT = 6.0  # Checkpoints hold the noise's logarithm over this.
 _UNSEEN_COST = 1.5
+"""In nats. Without it, tuning would leave lines to the bounces that imitate them."""
 _RARE = 0.008
+"""A form whose tuned weight is below this is not fitted for a prediction."""
+
+_stand_ins = ContextVar("stand_ins", default=False)
 
 
-class FormMixture(RandomFunction):
+@contextmanager
+def stand_ins(wanted: bool = True) -> Iterator[None]:
+    """Have readable laws score their targets under the cheaper models that training uses."""
+    token = _stand_ins.set(wanted)
+    try:
+        yield
+    finally:
+        _stand_ins.reset(token)
+
+
+class FormMixture(ProgramLaw):
     """z = the chosen form's curve + a residual + noise.
 
     The sites are ``form``; each form's constants, ``kind`` of residual and ``noise``; and the
@@ -42,6 +56,7 @@ class FormMixture(RandomFunction):
     widens = True
 
     angles: Tensor
+    log_noise: Tensor
 
     def __init__(self, spec: LawSpec, *, centre: float = 0.0, unit: PositiveFloat = 1.0) -> None:
         super().__init__(spec)
@@ -52,10 +67,10 @@ class FormMixture(RandomFunction):
         self.centre, self.unit = centre, unit
         self._limits = centre - 1e3 * unit, centre + 1e3 * unit  # Growth must stay finite.
         self._latest: tuple[list[Tensor], Posterior] | None = None
-        self.log_noise = nn.Parameter(torch.zeros(spec.numbers))
+        self.register_buffer("log_noise", torch.zeros(spec.numbers))
 
     @abstractmethod
-    def forms(self) -> Sequence["Readable"]: ...
+    def forms(self) -> Sequence[Form]: ...
 
     def form_logits(self) -> Tensor:
         """log p(form), ``(concept, form)``."""
@@ -63,7 +78,7 @@ class FormMixture(RandomFunction):
 
     def typical_noise(self) -> Tensor:
         """The prior median of each concept's noise."""
-        learnt = (_SPEED * self.log_noise.double()).clamp(-7, 5).exp()
+        learnt = (_NOISE_UNIT * self.log_noise.double()).clamp(-7, 5).exp()
         return max(0.01 * self.unit, self.spec.sigma_z) * learnt
 
     def model(self, x: Tensor) -> Normal:
@@ -100,7 +115,7 @@ class FormMixture(RandomFunction):
         z = series.in_given_order(series.z, points.mask.shape[-2]).reshape(
             *batch, *series.z.shape[1:2], -1
         )
-        seen = points.mask.mT.unsqueeze(-3).to(covariance)
+        seen = self._weights(points).mT.unsqueeze(-3).to(covariance)
         reach = covariance * seen.unsqueeze(-1)
         eye = torch.eye(seen.shape[-1]).to(covariance)
         factor = torch.linalg.cholesky_ex(reach * seen.unsqueeze(-2) + eye).L
@@ -112,43 +127,50 @@ class FormMixture(RandomFunction):
         pyro.sample("residual", gaussian(mean, covariance - reach.mT @ reach, noise))
 
     def evidence(self, points: Points) -> Tensor:
-        """log p(z). In training mode it also tunes the priors, as a batch norm updates itself."""
-        series = self.series(points)
-        if self.training:
-            evidence = self._training_evidence(series)
-        else:
-            evidence = self.posterior(series).log_joint.logsumexp(-1)
+        """log p(z), with Laplace's approximation for the noise and the nonlinear constants."""
+        evidence = self.posterior(self.series(points)).log_joint.logsumexp(-1)
         return evidence.reshape(*points.mask.shape[:-2], 1, -1).to(points.z.dtype)
 
-    def _training_evidence(self, series: Series) -> Tensor:
-        posterior = self.posterior(series, quick=series.z.requires_grad)
+    def log_predictive(self, context: Points, target: Points) -> Tensor:
+        """log p(z_T | z_C), with each curve linearised about its fit to the context."""
+        points, known = context.join(target), context.mask.shape[-2]
+        seen = self.series(context.expand(points.z.shape[:-3]))
+        both = self._continuing(seen, points, known)
+        if _stand_ins.get():
+            density = self._stand_in(seen, both, known)
+        else:
+            density = self._log_predictive(seen, both, known, quick=False)
+        return density.reshape(*points.mask.shape[:-2], 1, -1).to(points.z.dtype)
+
+    def tune_priors(self, points: Points, encoder_is_fixed: bool) -> None:
+        series = self.series(points)
+        posterior = self.posterior(series, quick=not encoder_is_fixed)
         self.learn(series, posterior, inertia=2 * len(series.z))
-        return posterior.log_joint.logsumexp(-1)
 
     @torch.no_grad()
     def learn(self, series: Series, posterior: Posterior, inertia: float) -> Tensor:
-        """Tune each form's priors. Returns the forms' shares, ``(batch, concept, form)``.
-
-        A form yields a little where its mark is not seen, so that lines are not left to bounces.
-        """
+        """Tune the priors. Returns the forms' shares, ``(batch, concept, form)``."""
         shares = (posterior.log_joint - _UNSEEN_COST * ~self.shown(series, posterior)).softmax(-1)
         shares = shares.nan_to_num(0) * (series.count > 1)
+        typical, shift = self.typical_noise().unsqueeze(-1), torch.zeros_like(self.log_noise)
         for form, found, share in zip(self.forms(), posterior.fits, shares.unbind(-1), strict=True):
             form.tune(found, share, inertia)
+            ratios = (found.log_joint.softmax(-1) * (found.noise / typical).log()).sum(-1)
+            shift += (share * ratios).nan_to_num(0).sum(0)
+        self.log_noise += shift / (shares.sum((0, 2)) + inertia) / _NOISE_UNIT
         return shares
 
     def shown(self, series: Series, posterior: Posterior) -> Tensor:
-        """Whether the points hold each form's mark, ``(batch, concept, form)``."""
+        """Each form's :meth:`Readable.shows` at its fit, ``(batch, concept, form)``."""
         true = torch.ones_like(series.z[..., :1], dtype=torch.bool)
         pairs = zip(self.forms(), posterior.fits, strict=True)
         return torch.cat([true & form.shows(series, found.likeliest) for form, found in pairs], -1)
 
     def series(self, points: Points) -> Series:
-        shape = points.mask.shape
-        t = self.clock(points.x).expand(*shape, -1).flatten(0, -4).transpose(1, 2)
-        z, mask = (v.flatten(0, -3).mT for v in (points.z.squeeze(-1).expand(shape), points.mask))
-        series = Series.of(t, z, mask)
-        return series.unwrapped(self.angles, self.clock.is_time) if self.angles.any() else series
+        series = Series.of(*self._by_concept(points))
+        if not self.angles.any():
+            return series
+        return series.unwrapped(self.angles, self.clock.is_time, self.spec.half_turn)
 
     def posterior(
         self, series: Series, quick: bool = False, wanted: Tensor | None = None
@@ -184,14 +206,53 @@ class FormMixture(RandomFunction):
     @torch.no_grad()
     def _for_prediction(self, series: Series) -> Posterior:
         """Forms that training has all but ruled out are skipped, and many draws share one fit."""
-        state = [series.t, series.z, series.mask, *self.state_dict().values()]
+        state = [series.t, series.z, series.weight, *self.state_dict().values()]
         if not (self._latest and all(map(_same, state, self._latest[0]))):
             flexible = state[0].new_tensor([form.name == "none" for form in self.forms()]).bool()
             wanted = (self.form_logits().exp() > _RARE) | flexible
             self._latest = [v.clone() for v in state], self.posterior(series, wanted=wanted)
         return self._latest[1]
 
-    def _sites_of(self, form: "Readable", share: Any) -> AbstractContextManager[Any]:
+    def _weights(self, points: Points) -> Tensor:
+        """A point's variance is the noise's times 1 + (its deviation / the typical noise)²."""
+        if points.deviation is None:
+            return points.mask
+        return (
+            points.mask * (1 + (points.deviation[..., 0] / self.typical_noise()).square()).rsqrt()
+        )
+
+    def _by_concept(self, points: Points) -> tuple[Tensor, Tensor, Tensor]:
+        shape = points.mask.shape
+        t = self.clock(points.x).expand(*shape, -1).flatten(0, -4).transpose(1, 2)
+        z, weight = points.z.squeeze(-1).expand(shape), self._weights(points)
+        return t, z.flatten(0, -3).mT, weight.flatten(0, -3).mT
+
+    def _continuing(self, context: Series, points: Points, known: int) -> Series:
+        """The points in their given order. Angles keep the turns that the context alone gave."""
+        both = Series.of(*self._by_concept(points), sort=False)
+        if not self.angles.any():
+            return both
+        whole = self.series(points)
+        z, before = (
+            whole.in_given_order(whole.z, both.z.shape[-1]),
+            context.in_given_order(context.z, known),
+        )
+        gaps = ((before - z[..., :known]) * both.mask[..., :known]).detach()
+        turn = 2 * self.spec.half_turn
+        shift = turn * (gaps.sum(-1, keepdim=True) / context.count.clamp(min=1) / turn).round()
+        return replace(both, z=torch.cat([before, z[..., known:] + shift], -1) * both.mask)
+
+    def _log_predictive(self, context: Series, both: Series, known: int, quick: bool) -> Tensor:
+        posterior = self.posterior(context, quick)
+        whitening = posterior.whitening and self.residuals.whitening(both)
+        targets = both.weight.where(both.mask, 1)[..., known:].log().sum(-1)
+        return targets + log_predictive(posterior, both, known, whitening, self.spec.sigma_z)
+
+    def _stand_in(self, context: Series, both: Series, known: int) -> Tensor:
+        """A brief search and, along time, white noise alone."""
+        return self._log_predictive(context, both, known, quick=True)
+
+    def _sites_of(self, form: Form, share: Any) -> AbstractContextManager[Any]:
         return nullcontext() if form is self else named_if_chosen(type(form).__name__, share)
 
     def _combine(self, t: Tensor, parts: list[tuple[Any, ...]]) -> tuple[Tensor, Tensor, Tensor]:

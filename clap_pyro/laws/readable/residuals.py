@@ -87,21 +87,25 @@ class Residuals(nn.Module):
             total = total + shares[..., i, None, None] * self._correlations(t, slice(i, i + 1))[0]
         return total
 
-    def whitening(self, series: Series, brief: bool = False) -> "Whitening":
+    def short_covariances(self, t: Tensor) -> Tensor:
+        """ratio · k of the short kinds: ``(batch, concept, kind, point, point)``."""
+        kinds = slice(self.short_kinds)
+        each = self._correlations(t, slice(self._short_kernels))[self.kernel[kinds]]
+        return each.movedim(0, 2) * self.ratio[kinds, None, None]
+
+    def whitening(self, series: Series) -> "Whitening":
         """Factor every kind's covariance at these points.
 
         A long series goes in blocks, each given the block before it (Vecchia's approximation),
         so the cost is linear in the points. Up to two blocks are exact.
-
-        :param brief: leave out the shortest length scales, as for a short series.
         """
         points = series.z.shape[-1]
-        brief = brief or points <= LONG
+        brief = points <= LONG
         kernels = self._short_kernels if brief else len(self.rough)
         kinds = self.short_kinds if brief else len(self)
         own, before = (points, 0) if points <= 2 * _BLOCK else (_BLOCK, _BLOCK)
         t = _blocks(series.t.movedim(-1, 0), own, before).movedim(0, -1)
-        real = _blocks(series.mask.double(), own, before)
+        real = _blocks(series.weight, own, before)
         eye = torch.eye(own + before, dtype=t.dtype, device=t.device)
         ratio, parts = self.ratio[1:kinds].view(-1, 1, 1, 1, 1, 1), []
         for at, seen in zip(t.split(_AT_ONCE, -3), real.split(_AT_ONCE, -2), strict=True):
@@ -110,7 +114,7 @@ class Residuals(nn.Module):
             rows = torch.linalg.solve_triangular(factor, eye[before:], upper=False, left=False)
             parts.append(torch.cat([eye[before:].expand_as(rows[:1]), rows]).movedim(0, 2))
         rows = torch.cat(parts, 3)
-        return Whitening(rows, -2 * rows.diagonal(before, -2, -1).log().sum((-1, -2)))
+        return Whitening(rows, -2 * rows.diagonal(before, -2, -1).log().flatten(-2))
 
     def _correlations(self, t: Tensor, kernels: slice) -> Tensor:
         """``(kernel, ..., point, point)``."""
@@ -124,19 +128,19 @@ class Residuals(nn.Module):
 
 @dataclass(frozen=True)
 class Whitening:
-    """The maps that turn each kind of residual into white noise.
+    """The maps that turn each kind of residual, once its points are weighted, into white noise.
 
     :param rows: ``(batch, concept, kind, block, own point, own and earlier point)``.
-    :param log_det: of each kind's covariance, ``(batch, concept, kind)``.
+    :param log_variances: of each point given the earlier ones, ``(batch, concept, kind, point)``.
     """
 
     rows: Tensor
-    log_det: Tensor
+    log_variances: Tensor
 
     def only(self, kinds: Tensor, concepts: Tensor | slice) -> "Whitening":
         concepts = concepts if self.rows.shape[1] > 1 else slice(None)
         chosen = kinds if len(kinds) < self.rows.shape[2] else slice(None)  # A slice is no copy.
-        return Whitening(*(v[:, concepts][:, :, chosen] for v in (self.rows, self.log_det)))
+        return Whitening(*(v[:, concepts][:, :, chosen] for v in (self.rows, self.log_variances)))
 
     def transposed(self, white: Tensor) -> Tensor:
         """The adjoint of the call, with its padding left on."""

@@ -21,37 +21,43 @@ _TURN_RATES = 49
 class Series:
     """Each concept's points in each sequence, real ones first.
 
-    ``t`` and ``mask`` have one entry on the concept axis where the concepts share them, so that
-    whatever depends on the inputs alone is computed once.
+    ``t``, ``mask`` and ``weight`` have one entry on the concept axis where the concepts share them,
+    so that whatever depends on the inputs alone is computed once.
 
     :param t: inputs, ``(batch, concept, point, input)``.
     :param z: values, zero where masked, ``(batch, concept, point)``.
     :param mask: ``(batch, concept, point)``.
+    :param weight: the root of each point's precision, relative to the noise's; zero where masked.
     :param order: where each point stood as it was given.
     """
 
     t: Tensor
     z: Tensor
     mask: Tensor
+    weight: Tensor
     order: Tensor
 
     @classmethod
-    def of(cls, t: Tensor, z: Tensor, mask: Tensor) -> Self:
-        """Sort the points, and drop the columns that are all padding."""
-        t = t.where(mask.unsqueeze(-1), 0)
-        if (t == t[:, :1]).all() and (mask == mask[:, :1]).all():
-            t, mask = t[:, :1], mask[:, :1]
+    def of(cls, t: Tensor, z: Tensor, weight: Tensor, sort: bool = True) -> Self:
+        """Sort the points, and drop the columns that are all padding. ``weight`` may be a mask."""
+        t, weight = t.where((weight > 0).unsqueeze(-1), 0), weight.double()
+        if (t == t[:, :1]).all() and (weight == weight[:, :1]).all():
+            t, weight = t[:, :1], weight[:, :1]
+        mask = weight > 0
+        if not sort:
+            order = torch.arange(z.shape[-1], device=z.device).expand_as(mask)
+            return cls(t, z.double().where(mask, 0), mask, weight, order)
         order = t[..., 0].where(mask, math.inf).argsort(stable=True)
         order = order[..., : max(int(mask.sum(-1).max()), 1)]
-        mask = mask.take_along_dim(order, -1)
+        mask, weight = mask.take_along_dim(order, -1), weight.take_along_dim(order, -1)
         z = z.take_along_dim(order, -1).double().where(mask, 0)
-        return cls(t.take_along_dim(order.unsqueeze(-1), -2), z, mask, order)
+        return cls(t.take_along_dim(order.unsqueeze(-1), -2), z, mask, weight, order)
 
     def __getitem__(self, rows: slice | Tensor) -> Self:
-        return type(self)(self.t[rows], self.z[rows], self.mask[rows], self.order[rows])
+        return type(self)(*(v[rows] for v in (self.t, self.z, self.mask, self.weight, self.order)))
 
     def only(self, concepts: Tensor | slice) -> Self:
-        parts = (self.t, self.z, self.mask, self.order)
+        parts = (self.t, self.z, self.mask, self.weight, self.order)
         return type(self)(*(v[:, concepts] if v.shape[1] > 1 else v for v in parts))
 
     def in_given_order(self, values: Tensor, points: int) -> Tensor:
@@ -74,6 +80,10 @@ class Series:
     def average(self, values: Tensor) -> Tensor:
         return (values * self.mask).sum(-1, keepdim=True) / self.count.clamp(min=1)
 
+    def weighted(self, columns: Tensor) -> Tensor:
+        """Scale ``(batch, concept, ..., point)`` so that every point has the same noise."""
+        return columns * self.weight.view(*self.weight.shape[:2], *[1] * (columns.dim() - 3), -1)
+
     def variance(self, values: Tensor) -> Tensor:
         return self.average((values - self.average(values)).square())
 
@@ -85,8 +95,8 @@ class Series:
         wobble = (steps.square() * (math.sqrt(5) - 1) / 2) % 1
         picks = ((steps + wobble) * (self.count / most).clamp(min=1)).long()
         t = self.t.take_along_dim(picks.unsqueeze(-1), -2)
-        z, mask = self.z.take_along_dim(picks, -1), self.mask.take_along_dim(picks, -1)
-        return replace(self, t=t, z=z, mask=mask)
+        z, mask, weight = (v.take_along_dim(picks, -1) for v in (self.z, self.mask, self.weight))
+        return replace(self, t=t, z=z, mask=mask, weight=weight)
 
     def periods(
         self, count: int, span: float, least: float = 0.25, most: float = _MOST_CYCLES
@@ -115,27 +125,28 @@ class Series:
         power = power.where((cycles >= 3) & (cycles < self.count / 2), 0)
         return cycles[power.argmax(-1, keepdim=True)].clamp(min=3)
 
-    def unwrapped(self, angles: Tensor, along_time: bool) -> Self:
-        """Add whole turns, of 2 each, so that the ``angles`` among the concepts never jump."""
+    def unwrapped(self, angles: Tensor, along_time: bool, half_turn: float = 1.0) -> Self:
+        """Add whole turns, so that the ``angles`` among the concepts never jump."""
         with torch.no_grad():
+            z = self.z / half_turn
             if along_time and self.z.shape[-1] > 1:
-                turns = self._turns_along_time()
+                turns = self._turns_along_time(z)
             else:
-                sine, cosine = (self.average(f(math.pi * self.z)) for f in (torch.sin, torch.cos))
-                turns = ((sine.atan2(cosine) / math.pi - self.z) / 2).round()
-        return replace(self, z=self.z + 2 * turns * (angles.unsqueeze(-1) & self.mask))
+                sine, cosine = (self.average(f(math.pi * z)) for f in (torch.sin, torch.cos))
+                turns = ((sine.atan2(cosine) / math.pi - z) / 2).round()
+        return replace(self, z=self.z + 2 * half_turn * turns * (angles.unsqueeze(-1) & self.mask))
 
-    def _turns_along_time(self) -> Tensor:
+    def _turns_along_time(self, half_turns: Tensor) -> Tensor:
         """Find the steady rate that best explains the steps, which carries a turn over a gap."""
         real = self.mask[..., 1:]
-        steps, waits = self.z.diff() * real, self.t[..., 0].diff() * real
+        steps, waits = half_turns.diff() * real, self.t[..., 0].diff() * real
         usual = waits.where(waits > 0, math.nan).nanmedian(-1, keepdim=True).values.nan_to_num(1)
         rates = torch.linspace(-1, 1, _TURN_RATES).to(steps).unsqueeze(-1)
         expected = rates * (waits / usual).unsqueeze(-2)
         agreement = (math.pi * (steps.unsqueeze(-2) - expected)).cos().sum(-1)
         best = (agreement - 0.1 * rates.squeeze(-1).abs()).argmax(-1, keepdim=True)
         jumps = ((rates[best, 0] * waits / usual - steps) / 2).round()
-        return F.pad(jumps.cumsum(-1), (1, 0)) - (self.z[..., :1] / 2).round()
+        return F.pad(jumps.cumsum(-1), (1, 0)) - (half_turns[..., :1] / 2).round()
 
 
 def grid(**axes: Tensor) -> dict[str, Tensor]:

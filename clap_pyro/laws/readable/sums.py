@@ -9,7 +9,7 @@ from pyro.contrib.autoname import scope
 from torch import Tensor
 
 from clap_pyro.errors import InputError
-from clap_pyro.laws.base import LawSpec
+from clap_pyro.laws.points import LawSpec
 from clap_pyro.laws.readable.auto import Auto, Mixture
 from clap_pyro.laws.readable.base import Constants, Readable
 from clap_pyro.laws.readable.series import Series, grid

@@ -83,7 +83,8 @@ class Parabola(Readable):
         seen, acceleration = series.last - series.first, constants["acceleration"]
         rate = constants["velocity"] + acceleration * (series.first + seen / 2)
         change = acceleration.abs() * seen
-        return ~self.angles.unsqueeze(-1) | (change > rate.abs() / 2) | (change * seen > 8)
+        turns_gained = change * seen / (4 * self.spec.half_turn)
+        return ~self.angles.unsqueeze(-1) | (change > rate.abs() / 2) | (turns_gained > 2)
 
 
 class Exponential(Readable):

@@ -5,12 +5,13 @@ import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import cast
 
 import pyro
 import torch
 from torch import Tensor
 
-from clap_pyro.laws.base import LawSpec, Points
+from clap_pyro.laws.points import LawSpec, Points
 from clap_pyro.laws.readable.auto import Auto
 from clap_pyro.laws.readable.base import Readable
 from clap_pyro.laws.readable.fit import NEVER, Fit
@@ -27,7 +28,7 @@ _FEWEST_TO_TRIM, _OUTLIER, _MOST_TRIMMED = 20, 8.0, 0.1
 
 
 @dataclass(frozen=True)
-class Reading:
+class Summary:
     """One number's law in one sequence.
 
     :param constants: each one's ``mean``, and the ``low`` and ``high`` ends of its 90% interval.
@@ -51,7 +52,7 @@ class Reading:
 
 def read_with_auto(
     points: Points, spec: LawSpec, family: type[FormMixture] = Auto
-) -> list[Reading]:
+) -> list[Summary]:
     """Read one number, ``(sequence, point, 1)``, whatever its scale and whatever law trained it.
 
     With enough sequences the priors are tuned on them, which is how walls are learnt. A sequence
@@ -77,7 +78,7 @@ def read_with_auto(
 
 
 @torch.no_grad()
-def read(laws: Sequence[tuple[FormMixture, float]], points: Points) -> Iterator[list[Reading]]:
+def read(laws: Sequence[tuple[FormMixture, float]], points: Points) -> Iterator[list[Summary]]:
     """Each sequence's readings, one for each number, under a weighted mixture of ``laws``."""
     law, whole = laws[0][0], laws[0][0].series(points)
     size = max(_POINTS_AT_ONCE // whole.z.shape[-1], 1)
@@ -87,9 +88,10 @@ def read(laws: Sequence[tuple[FormMixture, float]], points: Points) -> Iterator[
         place = (given.mask.cumsum(-1) - 0.5) / given.count
         aside = ((place - 0.5).abs() > 0.5 - _MOST_TRIMMED) & given.mask & (given.count > LONG)
         for _ in range(3):
-            series = Series.of(given.t, given.z, given.mask & ~aside)
-            found = _Candidates(laws, series.unwrapped(law.angles, law.clock.is_time))
-            aside, before = found.outliers(given, law.angles), aside
+            series = Series.of(given.t, given.z, given.weight * ~aside)
+            series = series.unwrapped(law.angles, law.clock.is_time, law.spec.half_turn)
+            found = _Candidates(laws, series)
+            aside, before = found.outliers(given, law), aside
             if (aside == before).all():
                 break
         yield from found.readings((given.count - series.count).expand(-1, len(law.angles), -1))
@@ -107,17 +109,25 @@ def intervals(summary: Mapping[str, Tensor], *index: int) -> dict[str, dict[str,
     return {k: dict(zip(keys, v[index].tolist(), strict=True)) for k, v in summary.items()}
 
 
-def shares_left(series: Series, misses: Tensor, angles: Tensor) -> tuple[Tensor, Tensor]:
-    """The ``unexplained`` and ``misfit`` of a :class:`Reading`, ``(batch, concept, 1)``.
+def shares_left(
+    series: Series, misses: Tensor, angles: Tensor, half_turn: float = 1.0
+) -> tuple[Tensor, Tensor]:
+    """The ``unexplained`` and ``misfit`` of a :class:`Summary`, ``(batch, concept, 1)``.
 
     An angle is judged on the circle: unwrapped, even random angles lie close to some line.
     """
     wraps, variance = angles.unsqueeze(-1), series.variance(series.z)
     misses = misses - series.average(misses)
-    misses = (misses - 2 * (misses / 2).round() * wraps) * series.mask
-    total = (series.count * variance.clamp(max=1 / 3).where(wraps, variance)).clamp(min=1e-300)
+    misses = _wrapped(misses, wraps, half_turn) * series.mask
+    total = (series.count * variance.clamp(max=half_turn**2 / 3).where(wraps, variance)).clamp(
+        min=1e-300
+    )
     shared = (misses[..., 1:] * misses[..., :-1]).sum(-1, keepdim=True).clamp(min=0)
     return misses.square().sum(-1, keepdim=True) / total, shared / total
+
+
+def _wrapped(misses: Tensor, wraps: Tensor, half_turn: float) -> Tensor:
+    return misses - 2 * half_turn * (misses / (2 * half_turn)).round() * wraps
 
 
 class _Candidates:
@@ -129,33 +139,36 @@ class _Candidates:
         logits = []
         for law, weight in laws:
             posterior = law.posterior(series)
-            self.forms += zip(law.forms(), posterior.fits, strict=True)
+            self.forms += zip(cast(Sequence[Readable], law.forms()), posterior.fits, strict=True)
             shown = law.shown(series, posterior) | (law.forms()[-1].name != "none")
             logits.append(posterior.log_joint.where(shown, NEVER) + math.log(weight))
         self.logits = torch.cat(logits, -1)
         curves = [found.curve.at(series, found.likeliest)[:, :, 0] for _, found in self.forms]
         self.unexplained, self.misfit = (
             share[..., 0].movedim(0, -1)
-            for share in shares_left(series, series.z - torch.stack(curves), law.angles)
+            for share in shares_left(
+                series, series.z - torch.stack(curves), law.angles, law.spec.half_turn
+            )
         )
         if len(self.forms) > 1:  # No random walk comes this close to a curve, so doubt gives way.
             close = (self.unexplained < _CLOSE_BELOW) & (series.count >= _FEWEST_TO_TRUST)
             self.logits += 2 * math.log(_DOUBT) * close
 
-    def outliers(self, series: Series, angles: Tensor) -> Tensor:
+    def outliers(self, series: Series, law: FormMixture) -> Tensor:
         """Those points of a long ``series`` that lie far from the closest curve."""
         white = [(found.curve, found.mean[..., :1]) for _, found in self.forms]
         misses = series.z - torch.stack([c.at(series, c.constants(u))[:, :, 0] for c, u in white])
-        misses = misses - 2 * (misses / 2).round() * angles.unsqueeze(-1)
+        wraps, half_turn = law.angles.unsqueeze(-1), law.spec.half_turn
+        misses = _wrapped(misses, wraps, half_turn) * series.weight
         distances = misses.abs().where(series.mask, torch.nan)
         usual, closest = distances.nanmedian(-1, keepdim=True).values.min(0, keepdim=True)
         distances, usual = distances.take_along_dim(closest, 0)[0], usual[0]
-        least = 0.1 * series.variance(series.z).sqrt().where(~angles.unsqueeze(-1), 1)
+        least = 0.1 * series.variance(series.z).sqrt().where(~wraps, half_turn)
         limit = distances.nanquantile(1 - _MOST_TRIMMED, -1, keepdim=True)
         far = distances > (_OUTLIER * usual).maximum(least).maximum(limit)
         return far & (series.count >= _FEWEST_TO_TRIM)
 
-    def readings(self, outliers: Tensor) -> list[list[Reading]]:
+    def readings(self, outliers: Tensor) -> list[list[Summary]]:
         names = sorted({form.name for form, _ in self.forms})
         device = self.logits.device
         labels = torch.tensor([names.index(form.name) for form, _ in self.forms], device=device)
@@ -171,15 +184,15 @@ class _Candidates:
         best = shares.where(labels == label.unsqueeze(-1), -1).argmax(-1)
         summaries = {i: self._summary(*self.forms[i]) for i in best.unique().tolist()}
 
-        def reading(*at: int) -> Reading:
+        def reading(*at: int) -> Summary:
             i, name = int(best[at]), names[label[at]]
-            found = Reading(name, min(probability[at].item(), 1), outliers=int(outliers[at]))
+            found = Summary(name, min(probability[at].item(), 1), outliers=int(outliers[at]))
             if name == "none":
                 return replace(found, unexplained=1.0)
             constants = intervals(summaries[i], *at)
             left = self.unexplained[at][i].item(), self.misfit[at][i].item()
             equation = _equation(self.forms[i][0], constants)
-            return Reading(name, found.probability, constants, equation, *left, found.outliers)
+            return Summary(name, found.probability, constants, equation, *left, found.outliers)
 
         return [[reading(s, a) for a in range(best.shape[1])] for s in range(len(best))]
 

@@ -1,0 +1,54 @@
+"""The scene's networks in runs of version 1, which learnt corrections to each measured place."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from clap_pyro.nets.layers import mlp
+from clap_pyro.nets.scene import Scene, SceneAutoencoder
+from clap_pyro.nets.thing import ThingAutoencoder, starting_at_zero
+from clap_pyro.vision.frames import ImageShape
+from clap_pyro.vision.layout import Layout, Thing
+from clap_pyro.vision.measurement import Parts
+from clap_pyro.vision.pose import Pose
+
+_NUDGE, _ANCHOR_PIXELS, _ANCHOR_FEATURES = 0.05, 12.0, 4
+
+
+class _CorrectedThing(ThingAutoencoder):
+    """The corrections are detached, so that a resumed run's laws cannot bend them further."""
+
+    spare_outputs = 2
+
+    def __init__(self, shape: ImageShape, thing: Thing) -> None:
+        super().__init__(shape, thing)
+        pivots = (thing.turning, thing.sizing) != ("none", "none")
+        self.anchor = None
+        if pivots and {"place", "picture"} <= self.parts.keys():
+            self.anchor = starting_at_zero(mlp([min(thing.picture, _ANCHOR_FEATURES), 2]))
+
+    def _with_learnt(self, parts: Parts, learnt: Tensor) -> Parts:
+        parts = super()._with_learnt(parts, learnt[:, 2:])
+        pose = Pose(parts["place"], parts["turn"][:, 0], parts["scale"])
+        nudge = _NUDGE * (pose.turn() @ learnt[:, :2, None].detach()).squeeze(2)
+        lever = self._lever(parts, pose) / self.estimator.reach
+        return parts | {"place": parts["place"] + nudge - lever}
+
+    def _drawn_pose(self, parts: Parts, pose: Pose) -> Pose:
+        return replace(pose, place=pose.place + self._lever(parts, pose))
+
+    @torch.no_grad()
+    def _lever(self, parts: Parts, pose: Pose) -> Tensor | float:
+        """From the point about which a thing spins or grows to its middle, in pixels."""
+        if self.anchor is None:
+            return 0.0
+        lever = _ANCHOR_PIXELS * self.anchor(parts["picture"][:, :_ANCHOR_FEATURES])
+        return (pose.turn() @ (pose.scale * lever).unsqueeze(2)).squeeze(2)
+
+
+class CorrectedScene(SceneAutoencoder):
+    """It gives means alone, so every frame has the deviation ``sigma_z``."""
+
+    def _networks(self, shape: ImageShape, layout: Layout) -> Scene:
+        return Scene(shape, layout, _CorrectedThing, has_deviations=False)

@@ -1,0 +1,39 @@
+"""State that training tunes without gradients, such as a law's priors.
+
+A model only queues such updates, and they run when a training step ends. So scoring a model, in
+either mode, leaves it as it was.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+import torch
+
+__all__ = ["training_step"]
+
+_queue: ContextVar[list[Callable[[], object]] | None] = ContextVar("updates", default=None)
+
+
+@contextmanager
+def training_step() -> Iterator[None]:
+    """Tune the laws' priors on the episodes that are scored inside, when the block ends.
+
+    ``SVI.step`` does this by itself under :class:`~clap_pyro.ClapELBO`. Under another ELBO, or in
+    a loop of your own, put the block round the loss and its backward pass.
+    """
+    updates: list[Callable[[], object]] = []
+    token = _queue.set(updates)
+    try:
+        yield
+    finally:
+        _queue.reset(token)
+    with torch.no_grad():
+        for update in updates:
+            update()
+
+
+def after_step(update: Callable[[], object]) -> None:
+    """Queue an update for the end of this training step. Outside one, drop it."""
+    if (updates := _queue.get()) is not None:
+        updates.append(update)
