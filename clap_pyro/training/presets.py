@@ -5,20 +5,26 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from clap_pyro.data import Sequences
+from clap_pyro.data import WORLDS, Sequences
 from clap_pyro.errors import InputError
 from clap_pyro.registry import LAWS, Part, listed
 from clap_pyro.runtime.config import Config, merged, read_toml
 from clap_pyro.training.needs import suited, with_inherited_options
 
 _FOLDER = Path(__file__).with_name("preset_files")
+_ALIASES = {
+    **dict.fromkeys(WORLDS, "auto"),
+    "boba-2-color": "boba-2",
+    "boba-2-shape": "boba-2",
+}
+"""The built-in data sets that have no recipe of their own, and the preset that serves each."""
 _LARGEST_SIDE = 64
 _MANY_SEQUENCES = 500
 
 
 def preset_names() -> list[str]:
     """The names that ``--preset`` takes."""
-    return sorted(file.stem for file in _FOLDER.glob("[!_]*.toml"))
+    return sorted([*_ALIASES, *(file.stem for file in _FOLDER.glob("[!_]*.toml"))])
 
 
 def preset(name: str, *, model: str = "clap", law: Part | None = None) -> Config:
@@ -57,7 +63,7 @@ def fitting_size(native: tuple[int, int], largest: int = _LARGEST_SIDE) -> tuple
 
 
 def _tables(name: str) -> dict[str, Any]:
-    tables = read_toml(_FOLDER / f"{name}.toml")
+    tables = read_toml(_FOLDER / f"{_ALIASES.get(name, name)}.toml")
     parent = tables.pop("extends", None)
     if parent is None:
         return tables
