@@ -12,12 +12,13 @@ from clap_pyro.registry import Allowed
 from clap_pyro.runtime import devices
 from clap_pyro.runtime.abilities import HasLaws
 from clap_pyro.runtime.build import build, with_instances
+from clap_pyro.runtime.checkpoints import Checkpoint
 from clap_pyro.runtime.config import Config, TrainingConfig
+from clap_pyro.runtime.domain import Domain
 from clap_pyro.runtime.feed import Feed
 from clap_pyro.training.corpus import Corpus
-from clap_pyro.training.request import Request
 from clap_pyro.training.sequence_task import SequenceTask
-from clap_pyro.training.start import Resumed, Start
+from clap_pyro.training.start import SavedRun, Start
 from clap_pyro.training.validation import Validator, hold_out
 
 logger = logging.getLogger(__name__)
@@ -26,10 +27,10 @@ _CALIBRATION_FRAMES = 1024
 _FROZEN_EPISODES = 100
 
 
-def new_task(start: Start, corpus: Corpus, request: Request, device: torch.device) -> SequenceTask:
+def new_task(start: Start, corpus: Corpus, device: torch.device) -> SequenceTask:
     """It writes nothing, so several may be made for the same corpus."""
-    config, domain = start.config, start.domain(corpus)
-    if not isinstance(start, Resumed):
+    config, request, domain = start.config, start.request, _domain(start, corpus)
+    if not start.resumed:
         with devices.private_randomness(device, 0):
             model = with_instances(config.model, domain.shape, domain.scaling, request.given)
         config = config.model_copy(update={"model": model})
@@ -46,7 +47,10 @@ def new_task(start: Start, corpus: Corpus, request: Request, device: torch.devic
     # Trained weights replace all that calibration sets but the mean image, so a few frames do.
     frames = _CALIBRATION_FRAMES // (4 if start.origin else 1)
     network = new_network(config, feed, holdout.usable, request.allowed, frames)
-    start.set_weights(network, domain)
+    if start.pretrained:
+        _transfer_weights(start.pretrained, network, start, domain)
+    elif start.resumed and start.origin:  # Even if it starts over, its networks must not be fresh.
+        start.resumed.weights.restore(network)
     if config.training.freeze and config.training.minutes and not _laws_can_learn(network):
         logger.info("These laws have no parameters, so they are only scored.")
         config = config.updated({"training": {"steps": 1}})
@@ -73,6 +77,47 @@ def new_network(
         network.to(feed.device).calibrate(feed.frames(rows, frames))
     _accelerate(network, config.training)
     return network
+
+
+def _domain(start: Start, corpus: Corpus) -> Domain:
+    if start.resumed:
+        return start.resumed.domain
+    data = corpus.sequences
+    domain = Domain.of(data, start.config).read_from(corpus.data, corpus.options)
+    if start.pretrained:
+        # Trained laws keep the scale of their inputs, where the new inputs lie within it.
+        old, inputs = start.pretrained.domain.scaling, domain.inputs_for(data)[data.observed]
+        if start.kept_laws and old.period == domain.scaling.period and old.covers(inputs):
+            return domain.model_copy(update={"scaling": old})
+    return domain
+
+
+def _transfer_weights(
+    model: SavedRun, network: ConditionalModel, start: Start, domain: Domain
+) -> None:
+    """Give ``network`` the weights of each part that it shares with the pretrained ``model``."""
+    old, new = model.config.model, start.config.model
+    weights, before = network.state_dict(), model.domain
+    same_inputs = domain.scaling.feature_size == before.scaling.feature_size
+    # Where each part's weights were, if it still has them.
+    homes: dict[str, str | None] = {}
+    for number, name in enumerate(new.law_groups):
+        stays = name in start.kept_laws and same_inputs
+        was = f"groups.{list(old.law_groups).index(name)}." if stays else None
+        homes[f"groups.{number}."] = was
+    if new.likelihood_options != {old.likelihood: {}} | old.likelihood_options:
+        homes["likelihood."] = None
+    same_set = domain.source is not None and domain.source == before.source
+    if not same_set and domain.fingerprint != before.fingerprint:
+        homes["mean_image"] = None  # It is a baseline for the data in hand.
+    saved = model.weights.section("network")
+    for key in list(weights):
+        part = next((prefix for prefix in homes if key.startswith(prefix)), "")
+        if (home := homes.get(part, "")) is not None:
+            del weights[key]
+            if (old_key := home + key.removeprefix(part)) in saved:
+                weights[key] = saved[old_key]
+    Checkpoint.of({}, network=weights).restore(network)
 
 
 def _laws_can_learn(network: ConditionalModel) -> bool:

@@ -5,33 +5,31 @@ import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
+from itertools import count
+from pathlib import Path
 from typing import Any
 
 import torch
 
-from clap_pyro.data import ReadOptions
-from clap_pyro.data.readers.dispatch import known_set
-from clap_pyro.errors import ClapWarning
+from clap_pyro.data import ReadOptions, Sequences
+from clap_pyro.errors import ClapWarning, InputError
 from clap_pyro.files import PathLike
 from clap_pyro.nets import Autoencoder
 from clap_pyro.registry import Allowed, Part, joined
 from clap_pyro.runtime import devices
 from clap_pyro.runtime.config import Config
 from clap_pyro.runtime.folder import RunFolder
-from clap_pyro.runtime.notes import record_kinds
-from clap_pyro.runtime.trained import Data, TrainedModel, find_model
+from clap_pyro.runtime.notes import NOTES_FILE, Notes, record_kinds
+from clap_pyro.runtime.trained import Data, TrainedModel
 from clap_pyro.training.assembly import new_task
-from clap_pyro.training.corpus import Corpus
-from clap_pyro.training.fine_tuning import FineTuned
+from clap_pyro.training.corpus import Corpus, read_corpus
 from clap_pyro.training.loop import fit
 from clap_pyro.training.memory import reused_memory
 from clap_pyro.training.monitor import check_tensorboard
-from clap_pyro.training.presets import preset_for
 from clap_pyro.training.request import Request
 from clap_pyro.training.search import searched
 from clap_pyro.training.sequence_task import SequenceTask
-from clap_pyro.training.sources import Source, default_folder
-from clap_pyro.training.start import Resumed, SavedRun, Start, check_room
+from clap_pyro.training.start import Start, choose_start
 
 logger = logging.getLogger(__name__)
 
@@ -103,46 +101,45 @@ def train(
     if isinstance(start_from, TrainedModel):  # Its code is imported already.
         allow = joined(allow, set(map(type, start_from.network.modules())))
         start_from = start_from.path
-    source = Source(data, validation, read_options)
-    request = Request.of(config, settings, allow)
-    return launch(request, source, out, preset, start_from, device, resume, progress_bar)
+    request = Request.of(config, settings, allow, preset=preset, start_from=start_from)
+    return launch(request, data, out, validation, read_options, device, resume, progress_bar)
 
 
 def launch(
     request: Request,
-    source: Source,
+    data: Data,
     out: PathLike | None,
-    preset: str | None,
-    start_from: PathLike | None,
+    validation: Data | None,
+    options: ReadOptions | None,
     device: str | torch.device,
     resume: bool,
     progress_bar: bool,
+    decoded: Sequences | None = None,
 ) -> TrainedModel:
-    place, data = devices.choose_device(device), source.data
+    """Settle the settings, read the data, build the task and fit it.
+
+    :param decoded: ``data`` at the model's size, if the caller has read it already.
+    """
+    place = devices.choose_device(device)
     with devices.process_group(place), ExitStack() as stack:
         folder = RunFolder(out or devices.on_leader(lambda: default_folder(data, resume)))
-        reads = (*source.paths, request.config_file)
-        devices.on_leader(lambda: check_room(folder, reads))
+        reads = (data, validation, options and options.csv, request.config_file)
+        devices.on_leader(lambda: _check_room(folder, reads))
         if resume:
             devices.on_leader(lambda: stack.enter_context(folder.claimed(resume)))
-        start = _start(request, folder if resume else None, data, preset, start_from)
+        start = choose_start(request, data, folder if resume else None)
+        if start.config.training.tensorboard:
+            check_tensorboard()
         if not resume:  # Only now, so that a mistake in the settings leaves no folder behind.
             devices.on_leader(lambda: stack.enter_context(folder.claimed(resume)))
 
-        before = start.earlier_domain, start.record, isinstance(start, Resumed)
-        corpus = Corpus.read(source, start.config, *before)
-        if start.preset is None:
-            name = preset_for(corpus.sequences)
-            logger.info("Using the preset %s.", name)
-            start = Start(request.on_preset(name), name)
-        if start.earlier_domain is None:
-            start = searched(start, corpus, request, place)
-        if not isinstance(start, Resumed):
+        corpus = read_corpus(start, data, validation, options, decoded)
+        start = searched(start, corpus, place)
+        if not start.resumed:
             request.check_honoured(start.config.model)
-        task = new_task(start, corpus, request, place)
+        task = new_task(start, corpus, place)
         network, chosen, domain = task.network, task.config, task.feed.domain
-        devices.on_leader(lambda: folder.describe(_description(start, task, corpus)))
-        devices.on_leader(lambda: start.pass_on_names(folder))
+        devices.on_leader(lambda: _describe_run(folder, start, task, corpus))
 
         if chosen.model.networks in ("paper", "parts") or chosen.model.kind == "gqn":
             stack.enter_context(reused_memory())
@@ -161,40 +158,47 @@ def launch(
     return TrainedModel(network.eval(), chosen, domain, folder.path)
 
 
-def _start(
-    request: Request,
-    own: RunFolder | None,
-    data: Data,
-    preset: str | None,
-    model: PathLike | None,
-) -> Start:
-    """From the run in ``own`` if there is one, else from ``model``, else from a preset."""
-    origin = None if model is None else os.fspath(model)
-    if origin and RunFolder(origin).has_checkpoint():  # A bundled model keeps its bare name.
-        origin = os.path.abspath(origin)
-    start: Start
-    if own and devices.on_leader(own.has_checkpoint):
-        run = devices.on_leader(lambda: SavedRun.read(own, latest=True))
-        start = Resumed.of(run, request, preset, origin)
-    elif origin is not None:
-        run = devices.on_leader(lambda: SavedRun.read(RunFolder(find_model(origin))))
-        start = FineTuned.of(run, request, preset, origin)
-    else:
-        name = preset or known_set(data) or (None if request.shapes_the_model else "auto")
-        start = Start(request.on_preset(name or "few-sequences"), name)
-    if start.config.training.tensorboard:
-        check_tensorboard()
-    return start
+def default_folder(data: Data, resume: bool) -> Path:
+    """The first of ``runs/NAME``, ``runs/NAME.2``, ... that is free; to resume, the last used."""
+    name = Path(data).resolve().stem if isinstance(data, str | os.PathLike) else "run"
+    used = None
+    for number in count(1):
+        folder = Path("runs", name if number == 1 else f"{name}.{number}")
+        if not (folder / "run.json").exists():
+            break
+        used = folder
+    return used if resume and used else folder
 
 
-def _description(start: Start, task: SequenceTask, corpus: Corpus) -> dict[str, Any]:
-    return {
+def _check_room(folder: RunFolder, reads: Iterable[object]) -> None:
+    """Refuse a folder in which training would write over what it reads, or a stranger's file."""
+    paths = [path for path in reads if isinstance(path, str | os.PathLike) and os.path.isfile(path)]
+    for file in filter(os.path.exists, (*folder.files, folder.path / NOTES_FILE)):
+        if any(os.path.samefile(file, path) for path in paths):
+            raise InputError(f"--out would overwrite the input {file}. Choose another folder.")
+        # A run writes its description first. Without a valid one, these are someone else's.
+        try:
+            folder.description()
+        except InputError:
+            if not folder.has_checkpoint():
+                raise InputError(
+                    f"--out would overwrite {file}, which is not a run's. Choose another folder."
+                ) from None
+
+
+def _describe_run(folder: RunFolder, start: Start, task: SequenceTask, corpus: Corpus) -> None:
+    """Write its description, and the concepts' names that it takes from a pretrained model."""
+    description = {
         "preset": start.preset,
         "from": start.origin,
         "config": task.config.model_dump(),
         "domain": task.feed.domain.model_dump(),
         "data": corpus.record.model_dump(),
     }
+    folder.describe(description)
+    model = start.pretrained
+    if model and (names := Notes.read(model.path, start.config.model.concepts).names):
+        Notes(names=names).write(folder.path)
 
 
 def _judge(best: Mapping[str, float]) -> None:

@@ -1,15 +1,18 @@
-"""Named configurations, kept as TOML files, and the defaults for data without one."""
+"""Named configurations, kept as TOML files, and their adjustment to the laws in use."""
 
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
-from clap_pyro.data import WORLDS, Sequences
+import numpy as np
+
+from clap_pyro.data import WORLDS
 from clap_pyro.errors import InputError
 from clap_pyro.registry import LAWS, Part, listed
-from clap_pyro.runtime.config import Config, merged, read_toml
-from clap_pyro.training.needs import suited, with_inherited_options
+from clap_pyro.runtime.config import Config, dotted, merged, read_toml
+from clap_pyro.runtime.options import parameters
 
 _FOLDER = Path(__file__).with_name("preset_files")
 _ALIASES = {
@@ -18,8 +21,6 @@ _ALIASES = {
     "boba-2-shape": "boba-2",
 }
 """The built-in data sets that have no recipe of their own, and the preset that serves each."""
-_LARGEST_SIDE = 64
-_MANY_SEQUENCES = 500
 
 
 def preset_names() -> list[str]:
@@ -50,16 +51,36 @@ def tuned_preset(name: str, model: str, families: Mapping[str, type]) -> Config:
     return config.updated(for_model.get(model, {})).updated({"model": {"kind": model}})
 
 
-def preset_for(data: Sequences) -> str:
-    """Attention can learn a law from many sequences; from few, a GP's smoothness is safer."""
-    return "many-sequences" if len(data) >= _MANY_SEQUENCES else "few-sequences"
+def suited(config: Config, families: Mapping[str, Any]) -> Config:
+    """Bring each setting within the ``needs`` of these classes. Where two clash, the most wins.
+
+    ``config`` already suits its own families and their subclasses, so those move nothing.
+    """
+    own = [LAWS.find(name) for name in config.model.law if name in LAWS.built_in]
+    before, changes = config.model_dump(), dict[str, Any]()
+    for side, bound in enumerate((np.maximum, np.minimum)):
+        for name, family in families.items():
+            is_own = name in config.model.law or any(family.needs is cls.needs for cls in own)
+            for key, limits in family.needs.items():
+                if limits[side] is None or (is_own and (side == 0 or key not in changes)):
+                    continue
+                value = changes.get(key, reduce(dict.get, key.split("."), before))  # type: ignore[arg-type]
+                changes[key] = _bounded(value, bound, limits[side])
+    return config.updated(dotted(changes), "A law's needs")
 
 
-def fitting_size(native: tuple[int, int], largest: int = _LARGEST_SIDE) -> tuple[int, int]:
-    """About the frames' own aspect, in multiples of 8, with no side over ``largest``."""
-    scale = min(largest / max(native), 1.0)
-    height, width = (8 * max(round(side * scale / 8), 1) for side in native)
-    return height, width
+def with_inherited_options(config: Config, families: Mapping[str, Any]) -> Config:
+    """Give a subclass its built-in family's options, wherever it keeps that family's default."""
+    tables = {}
+    for name, family in families.items():
+        ours = parameters(family)
+        for base_name, options in config.model.law_options.items():
+            if name in config.model.law_options or base_name not in LAWS.built_in:
+                continue
+            if issubclass(family, base := LAWS.find(base_name)):
+                kept = [key for key, p in parameters(base).items() if ours.get(key) == p]
+                tables[name] = {key: options[key] for key in kept if key in options}
+    return config.updated({"model": {"law_options": tables}})
 
 
 def _tables(name: str) -> dict[str, Any]:
@@ -71,3 +92,10 @@ def _tables(name: str) -> dict[str, Any]:
     if {"steps", "minutes"} & tables.get("training", {}).keys():
         inherited = merged(inherited, {"training": {"steps": None, "minutes": None}})
     return merged(inherited, tables)
+
+
+def _bounded(value: Any, bound: np.ufunc, limit: Any) -> Any:
+    if isinstance(value, list):  # A schedule.
+        return [(share, bound(level, limit).item()) for share, level in value]
+    bounded = limit if value is None else bound(value, limit).tolist()
+    return tuple(bounded) if isinstance(bounded, list) else bounded

@@ -1,4 +1,4 @@
-"""What the user asked of a training: a config file and single settings, to lay over a base."""
+"""What the user asked of a training: a preset or a model to start from, and changes to it."""
 
 import logging
 from collections.abc import Mapping
@@ -23,11 +23,14 @@ class Request:
     :param layers: (origin, changes) pairs, the last one winning.
     :param given: the parts that came as classes or instances.
     :param allowed: those, and all else that the user has named, which may therefore be imported.
+    :param start_from: the run or bundled model to fine-tune.
     """
 
     layers: list[tuple[str, Mapping[str, Any]]]
     given: list[Part]
     allowed: list[Part]
+    preset: str | None = None
+    start_from: PathLike | None = None
 
     @classmethod
     def of(
@@ -35,6 +38,9 @@ class Request:
         config: Config | Mapping[str, Any] | PathLike | None,
         settings: Mapping[str, Any],
         allow: Allowed = (),
+        *,
+        preset: str | None = None,
+        start_from: PathLike | None = None,
     ) -> Self:
         """``settings`` has keys such as ``"training.steps"``, and None for what was not given."""
         given = {key: value for key, value in settings.items() if value is not None}
@@ -63,7 +69,7 @@ class Request:
                     f"--{kind.key} {name}: these networks' halves share their weights, so neither "
                     f"serves alone. Give --networks {name}."
                 )
-        return cls(layers, objects, allowed)
+        return cls(layers, objects, allowed, preset, start_from)
 
     @property
     def shapes_the_model(self) -> bool:
@@ -129,9 +135,8 @@ class Request:
 
     def on_preset(self, name: str) -> Config:
         base = preset(name)
-        return self.settled(
-            tuned_preset(name, self.applied_to(base).model.kind, self.families(base))
-        )
+        kind = self.applied_to(base).model.kind
+        return self.settled(tuned_preset(name, kind, self.families(base)))
 
 
 def _layer(config: Config | Mapping[str, Any] | PathLike | None) -> tuple[str, Mapping]:

@@ -1,4 +1,4 @@
-"""Letting the data settle a run's networks: a survey of the scene, then a brief race."""
+"""Letting the data settle a new run's recipe: by their number, a survey and a brief race."""
 
 import logging
 import time
@@ -22,6 +22,8 @@ from clap_pyro.vision.survey import survey
 
 logger = logging.getLogger(__name__)
 
+_MANY_SEQUENCES = 500
+"""Attention can learn a law from many sequences; from few, a GP's smoothness is safer."""
 _GROUPS, _GROUP_SIZE, _SINGLES = 40, 4, 384
 _SURVEYED_PIXELS = 64 * 64
 _CLEARLY_THINGS, _CLEARLY_NOT = 0.1, 0.85
@@ -31,8 +33,15 @@ _HEATS = (0.05, 0.15)
 _CLOSE = 2.5
 
 
-def searched(start: Start, corpus: Corpus, request: Request, device: torch.device) -> Start:
+def searched(start: Start, corpus: Corpus, device: torch.device) -> Start:
     """``start``, with whatever its preset leaves to the data settled."""
+    if start.resumed or start.pretrained:
+        return start
+    request = start.request
+    if start.preset is None:
+        name = "many-sequences" if len(corpus.sequences) >= _MANY_SEQUENCES else "few-sequences"
+        logger.info("Using the preset %s.", name)
+        start = Start(request, request.on_preset(name), name)
     names = [] if request.shapes_the_model else start.config.training.race
     candidates = {name: request.on_preset(name) for name in names} or {"": start.config}
     for name, config in list(candidates.items()):
@@ -51,11 +60,15 @@ def searched(start: Start, corpus: Corpus, request: Request, device: torch.devic
                 del candidates[name]
     if len(candidates) == 1:
         return replace(start, config=candidates.popitem()[1])
+    return replace(start, config=_race(candidates, start, corpus, device))
+
+
+def _race(
+    candidates: dict[str, Config], start: Start, corpus: Corpus, device: torch.device
+) -> Config:
     began = time.monotonic()
     for share in _HEATS:
-        scores = {
-            n: _heat(n, c, share, start, corpus, request, device) for n, c in candidates.items()
-        }
+        scores = {n: _heat(n, c, share, start, corpus, device) for n, c in candidates.items()}
         handicapped = {name: scores[name] * c.training.handicap for name, c in candidates.items()}
         winner, *others = sorted(handicapped, key=handicapped.__getitem__)
         table = ", ".join(f"{name} {score:.3g}" for name, score in scores.items() if score < inf)
@@ -69,7 +82,7 @@ def searched(start: Start, corpus: Corpus, request: Request, device: torch.devic
             lambda: max(minutes - (time.monotonic() - began) / 60, minutes / 2)
         )
         config = config.updated({"training": {"minutes": round(left, 4)}})
-    return replace(start, config=config)
+    return config
 
 
 def _with_request(surveyed: Config, request: Request) -> Config:
@@ -118,20 +131,14 @@ def _surveyed(config: Config, corpus: Corpus) -> tuple[Config, float]:
 
 
 def _heat(
-    name: str,
-    config: Config,
-    share: float,
-    start: Start,
-    corpus: Corpus,
-    request: Request,
-    device: torch.device,
+    name: str, config: Config, share: float, start: Start, corpus: Corpus, device: torch.device
 ) -> float:
     """The validation error after a short training; infinite if it cannot take the data."""
     steps, minutes = config.training.steps, config.training.minutes or 0
     budget = {"steps": max(round(share * steps), 1)} if steps else {"minutes": share * minutes}
     brief = config.updated({"training": budget | {"validations": 1}})
     try:
-        task = new_task(replace(start, config=brief), corpus, request, device)
+        task = new_task(replace(start, config=brief), corpus, device)
         task.network.param_name = None
         return try_out(task)
     except InputError as error:  # If every candidate fails, the first fails again, in the open.

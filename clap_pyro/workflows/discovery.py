@@ -17,10 +17,9 @@ from clap_pyro.reports.clip_report import write_clip_report
 from clap_pyro.runtime.folder import RunFolder
 from clap_pyro.runtime.notes import ConceptName, Scale
 from clap_pyro.runtime.trained import TrainedModel, read_description
-from clap_pyro.training.launch import launch
-from clap_pyro.training.presets import fitting_size
+from clap_pyro.training.corpus import fitting_size
+from clap_pyro.training.launch import default_folder, launch
 from clap_pyro.training.request import Request
-from clap_pyro.training.sources import Source, default_folder
 
 _TABLE, _PAGE = "laws.csv", "report.html"
 _MARKS = {_TABLE: b"sequence,concept,name,form,probability,", _PAGE: b"clap_pyro report</title>"}
@@ -72,9 +71,8 @@ def discover(
         options = replace(options, seconds="auto")
     clip = load_data(video, options=options, size=size)
     _check_clip(clip, video)
-    request = Request.of({"model": {"image_size": clip.shape[2:4]}}, settings)
-    source = Source(video, options=options, frames=clip)
-    model = launch(request, source, folder.path, "clip", None, device, resume, progress_bar)
+    request = Request.of({"model": {"image_size": clip.shape[2:4]}}, settings, preset="clip")
+    model = launch(request, video, folder.path, None, options, device, resume, progress_bar, clip)
     _name_places(model, *clip.native_sizes[0])
     laws = read_laws(model, clip, seed=seed)
     save_laws(laws, model.path / _TABLE)

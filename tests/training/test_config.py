@@ -8,7 +8,7 @@ from clap_pyro.laws import NP
 from clap_pyro.runtime.build import build, resolved
 from clap_pyro.runtime.config import read_toml, scheduled
 from clap_pyro.training import preset, preset_names
-from clap_pyro.training.presets import fitting_size
+from clap_pyro.training.corpus import fitting_size
 from clap_pyro.training.request import Request
 from clap_pyro.vision.layout import Layout
 
