@@ -4,15 +4,11 @@ import base64
 import io
 from collections.abc import Iterable, Sequence
 from html import escape
-from typing import TYPE_CHECKING
 
 import numpy as np
 from PIL import Image
 
-if TYPE_CHECKING:
-    from clap_pyro.data.sequences import Sequences
-
-_ROWS, _COLUMNS, _SIDE = 4, 12, 56
+_ROWS, _SIDE = 4, 56
 
 
 def table(title: str, rows: Iterable[Sequence[object]]) -> str:
@@ -27,25 +23,21 @@ def table(title: str, rows: Iterable[Sequence[object]]) -> str:
     return f"<b>{escape(title)}</b><table>{body}</table>"
 
 
-def contact_sheet(data: "Sequences") -> str:
-    """Evenly spaced frames of the first sequences, each over its input."""
-    rows = []
-    for row in range(min(len(data), _ROWS)):
-        frames = np.unique(np.linspace(0, max(data.lengths[row] - 1, 0), _COLUMNS).round())
-        inputs = data.inputs if data.inputs is None or data.inputs.ndim == 2 else data.inputs[row]
-        cells = []
-        for frame in frames.astype(int):
-            label = frame if inputs is None else ", ".join(f"{x:.4g}" for x in inputs[frame])
-            picture = "missing"
-            if data.observed[row, frame]:
-                pixels = data.frames([row], [frame])[0]
-                image = Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
-                image.thumbnail((2 * _SIDE, 2 * _SIDE))
-                image.save(buffer := io.BytesIO(), "png")
-                picture = _img(buffer, f"frame {frame}", _SIDE)
-            cells.append(f'<td style="text-align:center;padding:1px">{picture}<br>{label}</td>')
-        rows.append(f"<tr>{''.join(cells)}</tr>")
-    return f"<b>{escape(repr(data))}</b><table>{''.join(rows)}</table>"
+def frame_cell(pixels: np.ndarray | None, index: int, label: object) -> str:
+    """A frame's thumbnail over its label. A missing frame has no ``pixels``."""
+    picture = "missing"
+    if pixels is not None:
+        image = Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
+        image.thumbnail((2 * _SIDE, 2 * _SIDE))
+        image.save(buffer := io.BytesIO(), "png")
+        picture = _img(buffer, f"frame {index}", _SIDE)
+    return f'<td style="text-align:center;padding:1px">{picture}<br>{label}</td>'
+
+
+def contact_sheet(title: str, rows: Iterable[Iterable[str]]) -> str:
+    """Rows of :func:`frame_cell`."""
+    body = "".join(f"<tr>{''.join(cells)}</tr>" for cells in rows)
+    return f"<b>{escape(title)}</b><table>{body}</table>"
 
 
 def point_chart(title: str, x: np.ndarray, z: np.ndarray, mask: np.ndarray) -> str:

@@ -2,7 +2,7 @@
 
 import copy
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from clap_pyro.data import pixels, stores, validation
-from clap_pyro.data.notebook import contact_sheet
+from clap_pyro.data.notebook import contact_sheet, frame_cell
 from clap_pyro.data.writing import write_sequence_file
 from clap_pyro.errors import InputError
 from clap_pyro.files import PathLike
@@ -19,6 +19,7 @@ logger = logging.getLogger(__name__)
 
 FRAMES = "frames"
 """The unit of the frame index."""
+_SHOWN_SEQUENCES, _SHOWN_FRAMES = 4, 12
 
 
 class Sequences:
@@ -77,7 +78,17 @@ class Sequences:
         return f"Sequences(shape={self.shape}, source={self.source!r})"
 
     def _repr_html_(self) -> str:
-        return contact_sheet(self)
+        rows = range(min(len(self), _SHOWN_SEQUENCES))
+        return contact_sheet(repr(self), map(self._shown_frames, rows))
+
+    def _shown_frames(self, row: int) -> Iterator[str]:
+        """Evenly spaced frames of one sequence, each over its input."""
+        frames = np.linspace(0, max(self.lengths[row] - 1, 0), _SHOWN_FRAMES).round()
+        inputs = self.inputs if self.inputs is None or self.inputs.ndim == 2 else self.inputs[row]
+        for frame in np.unique(frames).astype(int):
+            label = frame if inputs is None else ", ".join(f"{x:.4g}" for x in inputs[frame])
+            image = self.frames([row], [frame])[0] if self.observed[row, frame] else None
+            yield frame_cell(image, frame, label)
 
     def __getitem__(self, index: Any) -> "Sequences":
         """The chosen sequences, sharing these frames. An integer gives a set of one."""
@@ -159,7 +170,16 @@ class Sequences:
 
     def save(self, path: PathLike) -> None:
         """Write a sequence file: ``.npz``, ``.h5`` or ``.hdf5``."""
-        write_sequence_file(self, path)
+        fields = {
+            "inputs": self.inputs,
+            "input_unit": self.input_unit if self.inputs is not None and self.input_unit else None,
+            "observed": self.observed,
+            "lengths": self.lengths if (self.lengths < self.shape[1]).any() else None,
+            "factors": self.factors,
+            "factor_names": self.factor_names or None,
+            "source": self.source,
+        }
+        write_sequence_file(path, self.shape, self.frames, fields)
 
     def _with(self, **changes: Any) -> "Sequences":
         other = copy.copy(self)

@@ -3,71 +3,63 @@
 import io
 import math
 import zipfile
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from clap_pyro.data import stores
 from clap_pyro.files import PathLike, atomic_path, check_output
 
-if TYPE_CHECKING:
-    from clap_pyro.data.sequences import Sequences
-
 FORMAT_VERSION = 1
 SUFFIXES = (".npz", ".h5", ".hdf5")
 
 _CHUNK_BYTES = 1 << 18  # a streamed frame costs the unpacking of its whole chunk
 
+Shape = tuple[int, ...]
+Frames = Callable[[Any, Any], np.ndarray]  # from sequence and frame indices
 
-def write_sequence_file(data: "Sequences", path: PathLike) -> None:
+
+def write_sequence_file(
+    path: PathLike, shape: Shape, frames: Frames, fields: Mapping[str, Any]
+) -> None:
+    """:param fields: the file's arrays apart from the images. Those that are None are left out."""
     path = check_output(path, SUFFIXES)
     write = _write_npz if path.suffix.lower() == ".npz" else _write_hdf5
+    fields = {"format_version": FORMAT_VERSION, **fields}
+    arrays = {key: np.asarray(value) for key, value in fields.items() if value is not None}
     with atomic_path(path) as scratch:
-        write(data, scratch)
+        write(scratch, shape, frames, arrays)
 
 
-def _small_arrays(data: "Sequences") -> dict[str, np.ndarray]:
-    values = {
-        "format_version": FORMAT_VERSION,
-        "inputs": data.inputs,
-        "input_unit": data.input_unit if data.inputs is not None and data.input_unit else None,
-        "observed": data.observed,
-        "lengths": data.lengths if (data.lengths < data.shape[1]).any() else None,
-        "factors": data.factors,
-        "factor_names": data.factor_names or None,
-        "source": data.source,
-    }
-    return {key: np.asarray(value) for key, value in values.items() if value is not None}
-
-
-def _write_npz(data: "Sequences", path: Path) -> None:
+def _write_npz(path: Path, shape: Shape, frames: Frames, arrays: dict[str, np.ndarray]) -> None:
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         with archive.open("images.npy", "w", force_zip64=True) as member:
-            header = {"descr": "|u1", "fortran_order": False, "shape": data.shape}
+            header = {"descr": "|u1", "fortran_order": False, "shape": shape}
             np.lib.format.write_array_header_1_0(member, header)
-            for index in stores.blocks(np.ones(data.shape[:2], bool), data.shape[2:]):
-                member.write(data.frames(*index).tobytes())
-        for key, array in _small_arrays(data).items():
+            for index in stores.blocks(np.ones(shape[:2], bool), shape[2:]):
+                member.write(frames(*index).tobytes())
+        for key, array in arrays.items():
             with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, array, allow_pickle=False)
 
 
-def _write_hdf5(data: "Sequences", path: Path) -> None:
+def _write_hdf5(path: Path, shape: Shape, frames: Frames, arrays: dict[str, np.ndarray]) -> None:
     import h5py
 
-    count, length, *frame_shape = data.shape
+    count, length, *frame_shape = shape
     step = min(length, max(1, _CHUNK_BYTES // math.prod(frame_shape)))
     with _DeferringFile(path, "w+") as raw, h5py.File(raw, "w") as file:
         images = file.create_dataset(
-            "images", data.shape, np.uint8, chunks=(1, step, *frame_shape), compression=1
+            "images", shape, np.uint8, chunks=(1, step, *frame_shape), compression=1
         )
         for sequence in range(count):
             for start in range(0, length, step):
                 frame_idx = np.arange(start, min(start + step, length))
-                images[sequence, start : start + step] = data.frames(sequence, frame_idx)
+                images[sequence, start : start + step] = frames(sequence, frame_idx)
                 raw.check()
-        for key, array in _small_arrays(data).items():
+        for key, array in arrays.items():
             if array.dtype.kind == "U":
                 file.create_dataset(key, data=array.tolist(), dtype=h5py.string_dtype())
             else:
