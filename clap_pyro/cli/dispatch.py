@@ -14,24 +14,12 @@ from contextlib import contextmanager
 from importlib.metadata import version
 from typing import Any
 
-from clap_pyro.cli import (
-    data,
-    discover,
-    evaluate,
-    inspect,
-    laws,
-    metrics,
-    name,
-    solve,
-    study,
-    train,
-    use,
-)
+from clap_pyro.cli import data, discover, evaluate, laws, name, reasoning, train, use
 from clap_pyro.cli.arguments import protect_inputs
 from clap_pyro.cli.values import Parser
 from clap_pyro.errors import ClapWarning, InputError
 
-_COMMANDS = (data, inspect, train, discover, use, laws, name, evaluate, metrics, solve, study)
+_COMMANDS = (data, train, discover, use, laws, name, evaluate, reasoning)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -1,4 +1,4 @@
-"""``clap-pyro evaluate``."""
+"""``clap-pyro evaluate`` and ``metrics``: scoring a model, or a file of codes."""
 
 import argparse
 import json
@@ -20,6 +20,11 @@ _PREDICTORS = {
 
 
 def add_parser(commands: argparse._SubParsersAction) -> None:
+    _add_evaluate(commands)
+    _add_metrics(commands)
+
+
+def _add_evaluate(commands: argparse._SubParsersAction) -> None:
     parser = model_command(commands, "evaluate", "score predictions", needs_data=False)
     add = parser.add_argument
     add("--targets", metavar="2,4", type=listed(int), help="how many random frames to hide")
@@ -29,10 +34,10 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
     add("--repeats", metavar="R", type=at_least(1), default=10)
     add("--seed", metavar="N", type=at_least(0), default=0)
     add("--json", action="store_true", help="print one JSON object")
-    parser.set_defaults(run=_run)
+    parser.set_defaults(run=_evaluate)
 
 
-def _run(args: argparse.Namespace) -> None:
+def _evaluate(args: argparse.Namespace) -> None:
     from clap_pyro.analysis import evaluate, evaluate_held_out
 
     if (args.targets or args.frames) if args.hide else args.context:
@@ -101,3 +106,44 @@ def _concept_lines(result: dict[str, Any]) -> Iterator[str]:
 
 def _pairs(scores: dict[str, float], digits: int) -> str:
     return ", ".join(f"{key} {value:.{digits}f}" for key, value in scores.items())
+
+
+def _add_metrics(commands: argparse._SubParsersAction) -> None:
+    parser = commands.add_parser(
+        "metrics",
+        help="score the disentanglement of a file of codes",
+        description="Score codes against ground-truth factors: MIG, SAP, DCI and the accuracy "
+        "of classifiers.",
+    )
+    parser.add_argument(
+        "file",
+        metavar="FILE.npz",
+        help="holds codes_train, factors_train, codes_test and factors_test; rows are samples",
+    )
+    parser.add_argument(
+        "--classifier",
+        choices=["original", "fast"],
+        default="original",
+        help="the published classifiers (default), or far quicker ones",
+    )
+    parser.add_argument(
+        "--sap", choices=["discrete", "continuous"], default="discrete", help="default: discrete"
+    )
+    parser.add_argument("--seed", type=int, default=0, metavar="N", help="seeds the classifiers")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.set_defaults(run=_metrics)
+
+
+def _metrics(args: argparse.Namespace) -> None:
+    from clap_pyro.analysis.metrics import score_file
+
+    scores = score_file(
+        args.file,
+        classifier=args.classifier,
+        continuous_sap=args.sap == "continuous",
+        seed=args.seed % 2**32,
+    )
+    if args.json:
+        print(json.dumps(scores))
+    else:
+        print("\n".join(f"{name:<22}{score:.4f}" for name, score in scores.items()))
