@@ -1,13 +1,20 @@
-"""Frames that are fetched on demand instead of being held in one array."""
+"""Frames that are fetched on demand instead of being held in one array, and their cache."""
 
 import math
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 _BLOCK_VALUES = 1 << 21
+
+
+def cache_folder() -> Path:
+    """Where generated and unpacked data are kept between runs."""
+    return Path(os.environ.get("CLAP_PYRO_CACHE") or "~/.cache/clap_pyro").expanduser()
 
 
 class FrameStore(ABC):

@@ -8,8 +8,7 @@ from matplotlib.figure import Figure
 
 from clap_pyro.data.grids import FactorGrid
 from clap_pyro.reasoning.puzzles import CHOICES, CONTEXT, sample_puzzles
-from clap_pyro.reasoning.results import METRIC_LABELS, StudyResults
-from clap_pyro.reasoning.statistics import extremes
+from clap_pyro.reasoning.results import METRIC_LABELS, StudyResults, extremes
 
 _GROUP_TITLES = {"all": "All", "best": "The best half:", "worst": "The worst half:"}
 _REFERENCES = {

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any
 from clap_pyro.data.grids import FactorGrid
 from clap_pyro.files import write_atomically
 from clap_pyro.reasoning.config import FORMAT_VERSION
-from clap_pyro.reasoning.results import METRIC_LABELS, StudyResults
-from clap_pyro.reasoning.statistics import RESAMPLES
+from clap_pyro.reasoning.results import METRIC_LABELS, RESAMPLES, StudyResults
 from clap_pyro.reports import pages
 
 if TYPE_CHECKING:

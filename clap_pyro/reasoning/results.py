@@ -5,15 +5,16 @@ import io
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from clap_pyro.files import write_atomically
 from clap_pyro.reasoning.cells import BASELINES, CLAP_RULES, Cell
 from clap_pyro.reasoning.config import FORMAT_VERSION, StudyConfig
-from clap_pyro.reasoning.statistics import extremes, rank_correlation
 
+RESAMPLES = 2000
+FEWEST_ENCODERS = 6  # fewer often agree in rank by chance, and the interval then has no width
 METRIC_LABELS = {
     "beta_vae_score": "BetaVAE score",
     "factor_vae_score": "FactorVAE score",
@@ -138,6 +139,45 @@ class StudyResults:
         _write_csv(self.folder / "results.csv", self.rows)
         _write_csv(self.folder / "correlations.csv", self.correlations)
         _write_csv(self.folder / "rule_correlations.csv", self.rule_correlations)
+
+
+class Correlation(NamedTuple):
+    """Spearman's ρ with its 95% interval; all NaN where it is not defined."""
+
+    rho: float
+    low: float
+    high: float
+
+
+def rank_correlation(scores: np.ndarray, accuracies: np.ndarray) -> Correlation:
+    """The interval is the percentile bootstrap's, over encoders."""
+    from scipy.stats import bootstrap
+
+    if len(scores) < FEWEST_ENCODERS or np.ptp(scores) == 0 or np.ptp(accuracies) == 0:
+        return Correlation(np.nan, np.nan, np.nan)
+    low, high = bootstrap(
+        (scores, accuracies),
+        _spearman,
+        n_resamples=RESAMPLES,
+        paired=True,
+        method="percentile",
+        rng=0,
+    ).confidence_interval
+    return Correlation(float(_spearman(scores, accuracies)), float(low), float(high))
+
+
+def extremes(values: np.ndarray, parts: int) -> tuple[np.ndarray, np.ndarray]:
+    """The indices of the lowest and of the highest 1 / ``parts`` of ``values``."""
+    order, count = np.argsort(values, kind="stable"), max(len(values) // parts, 1)
+    return order[:count], order[-count:]
+
+
+def _spearman(first: np.ndarray, second: np.ndarray, axis: int = -1) -> np.ndarray:
+    from scipy.stats import rankdata
+
+    a, b = (rankdata(each, axis=axis) - (each.shape[axis] + 1) / 2 for each in (first, second))
+    # A resample may repeat a single encoder, which counts as no correlation.
+    return (a * b).sum(axis) / np.sqrt((a * a).sum(axis) * (b * b).sum(axis)).clip(1e-12)
 
 
 def _write_csv(path: Path, rows: list[dict[str, Any]]) -> None:

@@ -15,8 +15,7 @@ from clap_pyro.data.grids.room import RenderedRoom
 from clap_pyro.errors import InputError
 from clap_pyro.reasoning import StudyConfig, StudyResults, describe_study, run_study
 from clap_pyro.reasoning.cells import Cell, run_cell
-from clap_pyro.reasoning.results import METRIC_LABELS, Outcome
-from clap_pyro.reasoning.statistics import rank_correlation
+from clap_pyro.reasoning.results import METRIC_LABELS, Outcome, rank_correlation
 
 TINY = """
 grids = ["{grid}"]

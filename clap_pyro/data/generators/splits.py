@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
-from clap_pyro.data.cache import cache_folder
 from clap_pyro.data.generators.info import random_streams
 from clap_pyro.data.generators.registry import RECIPES, check_name, generator_info
 from clap_pyro.data.generators.worlds import WORLDS
 from clap_pyro.data.sequences import Sequences
+from clap_pyro.data.stores import cache_folder
 from clap_pyro.errors import ClapWarning, InputError
 from clap_pyro.files import MOST_BYTES
 

@@ -2,12 +2,7 @@
 
 from clap_pyro.data.grids.grid import FactorGrid
 from clap_pyro.data.grids.load import GRID_NAMES, load_grid
-from clap_pyro.data.grids.sweeps import (
-    ROOM_CATEGORICAL,
-    ROOM_FACTOR_NAMES,
-    render_room,
-    room_sweeps,
-)
+from clap_pyro.data.grids.room import ROOM_CATEGORICAL, ROOM_FACTOR_NAMES, render_room, room_sweeps
 
 __all__ = [
     "GRID_NAMES",

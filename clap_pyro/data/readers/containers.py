@@ -16,9 +16,9 @@ from typing import IO, Any
 
 import numpy as np
 
-from clap_pyro.data.cache import cache_folder
 from clap_pyro.data.readers import options
 from clap_pyro.data.readers.failures import damaged, decoding
+from clap_pyro.data.stores import cache_folder
 from clap_pyro.errors import InputError
 from clap_pyro.files import atomic_path
 

@@ -1,12 +1,13 @@
-"""Decoding TIFF with tifffile, which knows a hyperstack's axes."""
+"""Decoding TIFF with tifffile, which knows a hyperstack's axes, and reading its times."""
 
 import logging
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 import numpy as np
 from PIL import Image
@@ -15,7 +16,7 @@ from clap_pyro.data import pixels
 from clap_pyro.data.readers.failures import damaged, decoding
 from clap_pyro.data.readers.layout import arrange, canonical_shape, fitting
 from clap_pyro.data.readers.pictures import Clip, Frames, upright
-from clap_pyro.data.readers.tiff_times import stated_seconds
+from clap_pyro.data.readers.units import SECONDS, symbol
 from clap_pyro.errors import InputError
 
 _LETTERS = {"T": "N", "Y": "H", "X": "W", "C": "C", "S": "C"}
@@ -37,7 +38,10 @@ def open_tiff(path: Path, given: str | None) -> list[Clip]:
             pixels.check_limits(count, first.imagelength, first.imagewidth)
             return [
                 Clip(
-                    path, partial(_pages, path, stated_seconds(file, 0, count)), count == 1, is_deep
+                    path,
+                    partial(_pages, path, _stated_seconds(file, 0, count)),
+                    count == 1,
+                    is_deep,
                 )
             ]
         clips = []
@@ -47,7 +51,7 @@ def open_tiff(path: Path, given: str | None) -> list[Clip]:
             pixels.check_limits(length, height, width)
             # The file's times are those of its T axis, if it has one.
             follows_time = "T" not in stack.axes or layout[stack.axes.index("T")] == "N"
-            seconds = stated_seconds(file, index, length) if follows_time else [None] * length
+            seconds = _stated_seconds(file, index, length) if follows_time else [None] * length
             frames = [partial(_stack, path, index, layout, s, seconds) for s in range(sequences)]
             clips += [Clip(path, each, length == 1, is_deep) for each in frames]
         return clips
@@ -139,3 +143,35 @@ def _opened(path: Path) -> Iterator[Any]:
                 raise damaged("its list of pages is cut short")
     finally:
         logger.removeFilter(keep)  # type: ignore[arg-type]
+
+
+def _stated_seconds(file: Any, series: int, length: int) -> Sequence[float | None]:
+    """Each frame's second from the first, as ImageJ or OME state it. All None if unclear."""
+    with suppress(LookupError, ValueError, ElementTree.ParseError):
+        times = _ome(file.ome_metadata, series, length) if file.is_ome else _imagej(file, length)
+        if np.isfinite(times).all() and np.ptp(times) > 0:
+            return (times - times[0]).tolist()
+    return [None] * length
+
+
+def _imagej(file: Any, length: int) -> np.ndarray:
+    """Its ``fps`` is only the speed at which it plays a stack."""
+    stated = file.imagej_metadata or {}
+    return np.arange(length) * _seconds(stated["finterval"], stated.get("tunit"))
+
+
+def _ome(description: str, series: int, length: int) -> np.ndarray:
+    """The planes' own times where every frame has one, and else the interval."""
+    stack = ElementTree.fromstring(description).findall(".//{*}Pixels")[series]
+    times = np.full(length, np.inf)
+    for plane in stack.findall("{*}Plane[@DeltaT]"):
+        frame = int(plane.get("TheT", 0))  # Its channels and depths are taken one after another.
+        times[frame] = min(times[frame], _seconds(plane.get("DeltaT"), plane.get("DeltaTUnit")))
+    if np.isfinite(times).all() and np.ptp(times) > 0:
+        return times
+    step = _seconds(stack.attrib["TimeIncrement"], stack.get("TimeIncrementUnit"))
+    return np.arange(length) * step if int(stack.attrib["SizeT"]) == length else np.zeros(length)
+
+
+def _seconds(value: Any, unit: Any) -> float:
+    return float(value) * SECONDS[symbol(str(unit or "s")) or ""]
