@@ -28,9 +28,8 @@ if TYPE_CHECKING:
     from clap_pyro.reports.outputs import save_edit, save_encoding, save_prediction, save_surprise
     from clap_pyro.reports.pictures import Strip, save_picture
     from clap_pyro.reports.report import write_report
-    from clap_pyro.scoring.evaluation import evaluate
+    from clap_pyro.scoring.evaluation import evaluate, evaluate_held_out
     from clap_pyro.scoring.factors import concept_usage
-    from clap_pyro.scoring.held_out import evaluate_held_out
     from clap_pyro.scoring.verdict import Verdict, judge
     from clap_pyro.scoring.world_scores import score_world
     from clap_pyro.workflows.discovery import Discovery, discover
@@ -77,9 +76,8 @@ __all__ = [
 
 _ELSEWHERE = {
     "workflows.discovery": ("Discovery", "discover"),
-    "scoring.evaluation": ("evaluate",),
+    "scoring.evaluation": ("evaluate", "evaluate_held_out"),
     "scoring.factors": ("concept_usage",),
-    "scoring.held_out": ("evaluate_held_out",),
     "reports.outputs": ("save_edit", "save_encoding", "save_prediction", "save_surprise"),
     "reports.pictures": ("Strip", "save_picture"),
     "reports.report": ("write_report",),

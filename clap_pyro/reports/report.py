@@ -13,8 +13,8 @@ from clap_pyro.reports.law_plots import loss_chart
 from clap_pyro.reports.pages import write_page
 from clap_pyro.runtime.domain import beyond_the_range, fingerprint
 from clap_pyro.runtime.trained import Data, TrainedModel
+from clap_pyro.scoring.diagnostics import MOST_SEQUENCES, Subset
 from clap_pyro.scoring.evaluation import default_data, evaluate
-from clap_pyro.scoring.trial import MOST_SEQUENCES, Trial
 from clap_pyro.scoring.verdict import verdict_of
 
 logger = logging.getLogger(__name__)
@@ -39,17 +39,17 @@ def write_report(
 
 
 def _contents(model: TrainedModel, sequences: Sequences, seed: int) -> dict[str, Any]:
-    trial, history = Trial(model, sequences, seed), model.history()
-    verdict, counts = verdict_of(trial), trial.data.observed.sum(1)
+    subset, history = Subset(model, sequences, seed), model.history()
+    verdict, counts = verdict_of(subset), subset.data.observed.sum(1)
     # Sequences with the most frames make the best examples.
-    fullest = trial.data[np.argsort(-counts, kind="stable")]
+    fullest = subset.data[np.argsort(-counts, kind="stable")]
     examples = [_excerpt(model, fullest[row]) for row in range(min(len(fullest), 2))]
     page = {
         "name": model.path.resolve().name,
         "model": model.config.model,
         "steps": max((row["step"] for row in history), default=None),
         "verdict": verdict,
-        "judged": len(trial.data),
+        "judged": len(subset.data),
         "trained_on": fingerprint(sequences) == model.domain.fingerprint,
         "predictions": [_predictions(model, example, seed) for example in examples],
         "losses": loss_chart(history),
@@ -61,7 +61,7 @@ def _contents(model: TrainedModel, sequences: Sequences, seed: int) -> dict[str,
         )
     if verdict.kinds:
         example = examples[0]
-        page |= report_concepts.contents(trial, verdict.kinds, example, _frames_to_hide(example))
+        page |= report_concepts.contents(subset, verdict.kinds, example, _frames_to_hide(example))
     return page
 
 

@@ -14,8 +14,8 @@ from clap_pyro.reports.law_plots import law_chart
 from clap_pyro.reports.pictures import Strip
 from clap_pyro.runtime.kinds import ConceptKind
 from clap_pyro.runtime.trained import TrainedModel
+from clap_pyro.scoring.diagnostics import Subset
 from clap_pyro.scoring.factors import factor_matches, match_score, with_edit_errors
-from clap_pyro.scoring.trial import Trial
 from clap_pyro.vision.frames import to_uint8
 
 _TRACKS_FROM = 0.9
@@ -25,11 +25,10 @@ _RECONSTRUCTIONS, _EDITED_SEQUENCES, _SWAPPED_FRAMES = 12, 8, 32
 
 @torch.no_grad()
 def contents(
-    trial: Trial, kinds: Sequence[ConceptKind], example: Sequences, hidden: list[int]
+    subset: Subset, kinds: Sequence[ConceptKind], example: Sequences, hidden: list[int]
 ) -> dict[str, Any]:
-    model, titles = trial.model, concept_titles(trial.model)
-    assert trial.codes is not None
-    codes, shown = trial.codes[np.nonzero(trial.data.observed)], _shown(model, kinds)
+    model, titles = subset.model, concept_titles(subset.model)
+    codes, shown = subset.codes[np.nonzero(subset.data.observed)], _shown(model, kinds)
     traversals = [
         [
             Strip(titles[a] if len(rows) == 1 else f"{titles[a]}.{dim}", row)
@@ -38,16 +37,16 @@ def contents(
         for a in shown
         for rows in [traversal(clap_of(model), codes, a)]
     ]
-    factors = _factors(trial, titles)
+    factors = _factors(subset, titles)
     return {
-        "reconstructions": _reconstructions(trial),
+        "reconstructions": _reconstructions(subset),
         "concepts": _rows(model, kinds, shown),
         "factors": factors,
         "has_edits": any("hidden_edit" in row for row in factors),
         "tracks_from": _TRACKS_FROM,
         "traversals": pictures.sheet(traversals, ["least", *[""] * 7, "most"]),
         "laws": law_chart(model, example, hidden, shown, codes.cpu().numpy()),
-        "swap": _swaps(trial, kinds, shown, example) if len(trial.data) > 1 else None,
+        "swap": _swaps(subset, kinds, shown, example) if len(subset.data) > 1 else None,
     }
 
 
@@ -76,9 +75,8 @@ def _rows(model: TrainedModel, kinds: Sequence[ConceptKind], shown: list[int]) -
     ]
 
 
-def _factors(trial: Trial, titles: list[str]) -> list[dict[str, Any]]:
-    assert trial.codes is not None
-    matches = factor_matches(trial.model, trial.data, trial.codes.cpu().numpy())
+def _factors(subset: Subset, titles: list[str]) -> list[dict[str, Any]]:
+    matches = factor_matches(subset.model, subset.data, subset.codes.cpu().numpy())
     return [
         {
             **match,
@@ -88,20 +86,19 @@ def _factors(trial: Trial, titles: list[str]) -> list[dict[str, Any]]:
             "score": score,
         }
         for name, match in with_edit_errors(
-            trial.model, trial.data[:_EDITED_SEQUENCES], matches
+            subset.model, subset.data[:_EDITED_SEQUENCES], matches
         ).items()
         for measure, score in [match_score(match)]
     ]
 
 
-def _reconstructions(trial: Trial) -> bytes:
-    assert trial.codes is not None
-    count = len(trial.at[0])
+def _reconstructions(subset: Subset) -> bytes:
+    count = len(subset.at[0])
     picks = np.linspace(0, count - 1, min(count, _RECONSTRUCTIONS)).round().astype(int)
-    at = trial.at[0][picks], trial.at[1][picks]
-    drawn = to_uint8(trial.decode(trial.codes[at]))
-    strips = [Strip("frame", trial.data.frames(*at)), Strip("redrawn", drawn, True)]
-    return pictures.sheet([strips], pictures.input_titles(trial.feed.inputs[at], 4))
+    at = subset.at[0][picks], subset.at[1][picks]
+    drawn = to_uint8(subset.decode(subset.codes[at]))
+    strips = [Strip("frame", subset.data.frames(*at)), Strip("redrawn", drawn, True)]
+    return pictures.sheet([strips], pictures.input_titles(subset.feed.inputs[at], 4))
 
 
 def most_unlike(gaps: np.ndarray, spreads: np.ndarray) -> int:
@@ -110,13 +107,12 @@ def most_unlike(gaps: np.ndarray, spreads: np.ndarray) -> int:
 
 
 def _swaps(
-    trial: Trial, kinds: Sequence[ConceptKind], shown: list[int], example: Sequences
+    subset: Subset, kinds: Sequence[ConceptKind], shown: list[int], example: Sequences
 ) -> bytes:
     """The example takes the look, then each main motion, of a sequence that is unlike it."""
-    assert trial.codes is not None
-    model, means = trial.model, trial.codes.nanmean(1).cpu().numpy()
+    model, means = subset.model, subset.codes.nanmean(1).cpu().numpy()
     gaps = np.linalg.norm(means - np.nanmean(model.encode(example)[0], 0), axis=-1)
-    donor = trial.data[most_unlike(gaps[:, shown], means.std(0).mean(-1)[shown])]
+    donor = subset.data[most_unlike(gaps[:, shown], means.std(0).mean(-1)[shown])]
     still = [a for a, concept in enumerate(kinds) if concept.kind != "moving"]
     swaps = {"still": still} if any(concept.kind == "still" for concept in kinds) else {}
     titles = concept_titles(model)

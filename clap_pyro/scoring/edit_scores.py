@@ -1,4 +1,4 @@
-"""Swaps of laws between neighbouring sequences, scored against the scene truly rendered."""
+"""The scorer of edits: swap laws between sequences, and compare with the scene truly rendered."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,7 +9,7 @@ import torch
 
 from clap_pyro.analysis.concepts import clap_of
 from clap_pyro.analysis.editing import parse_laws, render_laws, swap_laws
-from clap_pyro.data import Sequences
+from clap_pyro.data import GeneratorInfo, Sequences
 from clap_pyro.laws import Law
 from clap_pyro.runtime.build import build
 from clap_pyro.runtime.devices import private_randomness
@@ -21,39 +21,41 @@ from clap_pyro.vision.frames import to_uint8
 _CALIBRATION_SEQUENCES = 64
 
 
-def frame_error(frames: np.ndarray, truth: np.ndarray) -> float:
-    """The squared error a frame between two uint8 ``(S, N, H, W, C)``."""
-    pairs = zip(torch.from_numpy(frames), torch.from_numpy(truth), strict=True)
-    return float(np.mean([sse(*pair).mean().item() for pair in pairs]))
+def rendered(model: TrainedModel, generator: GeneratorInfo, factors: np.ndarray) -> np.ndarray:
+    """The true frames of these factors, at the model's size."""
+    return model.prepare(Sequences(generator.render(factors))).to_array()
 
 
 class EditScorer:
-    """Gives each sequence some concepts' laws from the next one. No frame may be missing."""
+    """Gives each sequence some concepts' laws from the next one. No frame may be missing.
 
-    def __init__(self, model: TrainedModel, data: Sequences) -> None:
-        self.model, self.data = model, data
+    :param unedited: the frames that stand for making no edit.
+    """
+
+    def __init__(self, model: TrainedModel, data: Sequences, unedited: np.ndarray) -> None:
+        self.model, self.data, self.unedited = model, data, unedited
         self.donors = np.roll(np.arange(len(data)), -1)
         self.inputs = model.domain.inputs_for(data)
         self.hidden = list(range(1, data.shape[1], 2))
         self.laws = parse_laws(model, data)
 
-    def errors(
-        self, concepts: Sequence[int], own: np.ndarray, truth: np.ndarray
-    ) -> dict[str, float]:
-        """With every frame shown. ``own`` is the frames unedited, and ``truth`` truly edited."""
-        edited = self._edited(self.model, self.laws, concepts, self.inputs)
-        return {"edit_error": frame_error(edited, truth), "no_edit_error": frame_error(own, truth)}
+    def swapped(self, factors: np.ndarray, names: Sequence[str]) -> np.ndarray:
+        """The factors after a perfect edit, which takes those called ``names`` from the donor."""
+        return np.where(np.isin(self.data.factor_names, names), factors[self.donors], factors)
 
-    def hidden_errors(
-        self, concepts: Sequence[int], own: np.ndarray, truth: np.ndarray
-    ) -> dict[str, float]:
-        """On every second frame, which neither the donor nor the receiver shows."""
+    def errors(self, concepts: Sequence[int], truth: np.ndarray) -> dict[str, float]:
+        """The squared error a frame of the ``model`` and of ``no_edit``, with every frame shown."""
+        edited = self._edited(self.model, self.laws, concepts, self.inputs)
+        return _errors({"model": edited, "no_edit": self.unedited}, truth)
+
+    def hidden_errors(self, concepts: Sequence[int], truth: np.ndarray) -> dict[str, float]:
+        """The same on every second frame, hidden, beside the model ``untrained`` and ``no_law``."""
         inputs = self.inputs[:, self.hidden]
         frames = {
             name: self._edited(*parsed, concepts, inputs) for name, parsed in self._parsed.items()
         }
-        frames |= {"no_law": self._copied(concepts), "no_edit": own[:, self.hidden]}
-        return {name: frame_error(drawn, truth[:, self.hidden]) for name, drawn in frames.items()}
+        frames |= {"no_law": self._copied(concepts), "no_edit": self.unedited[:, self.hidden]}
+        return _errors(frames, truth[:, self.hidden])
 
     @cached_property
     def _parsed(self) -> dict[str, tuple[TrainedModel, list[Law]]]:
@@ -75,6 +77,15 @@ class EditScorer:
         copied[:, :, list(concepts)] = copied[self.donors][:, :, list(concepts)]
         decode, shape = clap_of(self.model).decode, self.model.domain.shape
         return np.stack([to_uint8(in_chunks(decode, sequence, shape)) for sequence in copied])
+
+
+def _errors(edits: dict[str, np.ndarray], truth: np.ndarray) -> dict[str, float]:
+    def error(frames: np.ndarray) -> float:
+        # A sequence at a time, because floats take four times the memory.
+        pairs = zip(torch.from_numpy(frames), torch.from_numpy(truth), strict=True)
+        return float(np.mean([sse(*pair).mean().item() for pair in pairs]))
+
+    return {name: error(frames) for name, frames in edits.items()}
 
 
 def _untrained(model: TrainedModel, data: Sequences) -> TrainedModel:

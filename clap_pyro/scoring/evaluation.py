@@ -1,6 +1,5 @@
-"""The paper's evaluation: squared error and selection accuracy, beside two baselines."""
+"""The paper's evaluation, on random frames, and its variant on frames that training never saw."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -14,9 +13,9 @@ from clap_pyro.errors import InputError
 from clap_pyro.runtime.abilities import HasLaws
 from clap_pyro.runtime.devices import private_randomness
 from clap_pyro.runtime.trained import Data, TrainedModel
-from clap_pyro.scores import mean_image, nearest_frame, sse
 from clap_pyro.scoring.calibration import law_scores
 from clap_pyro.scoring.factors import factor_scores
+from clap_pyro.scoring.prediction_scores import Index, PredictionScorer
 
 _DISTRACTORS = (1, 2, 4, 8, 16)
 
@@ -65,11 +64,11 @@ def evaluate(
     if repeats < 1:
         raise InputError(f"--repeats must be at least 1, not {repeats}.")
     result: dict[str, Any] = {"sequences": len(sequences), "targets": {}}
-    scorer = _Scorer(model, sequences)
+    scorer = PredictionScorer(model, sequences)
     for count in counts:
         with private_randomness(model.device, seed):
             rng = np.random.default_rng([seed, count])
-            result["targets"][str(count)] = scorer.score(count, frames, repeats, rng)
+            result["targets"][str(count)] = _score_targets(scorer, count, frames, repeats, rng)
     if laws:
         shown = sequences.observed
         shown = choose(shown, frames, np.random.default_rng(seed)) if frames else shown
@@ -80,55 +79,68 @@ def evaluate(
     return result
 
 
-class _Scorer:
-    def __init__(self, model: TrainedModel, data: Sequences) -> None:
-        self.network = model.network
-        self.feed = model.feed(data)
-        self.codes = self.feed.encode(self.network)
+@torch.no_grad()
+def evaluate_held_out(
+    model: TrainedModel,
+    data: Data | None,
+    hide: Iterable[int],
+    context: int | None = None,
+    *,
+    repeats: int = 10,
+    seed: int = 0,
+) -> dict[str, float]:
+    """The squared error a frame on the frames ``hide``, given ``context`` random other frames.
 
-    def score(
-        self, count: int, frames: int | None, repeats: int, rng: np.random.Generator
-    ) -> dict[str, Any]:
-        observed = self.feed.data.observed
-        observed = observed & (observed.sum(1, keepdims=True) > count)
-        errors, accuracy = defaultdict(list), {}
-        for repeat in range(repeats):
-            shown = choose(observed, frames, rng) if frames else observed
-            target = choose(shown, count, rng)
-            totals, codes = self._predict(shown & ~target, target, with_codes=repeat == 0)
-            for name, total in totals.items():
-                errors[name].append(total / observed.any(1).sum())
-            truth = (
-                self.codes[torch.from_numpy(target)]
-                .flatten()
-                .view(-1, count, *self.codes.shape[2:])
-            )
-            for name, predicted in codes.items():
-                accuracy[name] = selection_accuracy(predicted.view_as(truth), truth, rng)
-        return {
-            **{name: float(np.mean(values)) for name, values in errors.items()},
-            "sampled_sd": float(np.std(errors["sampled"], ddof=repeats > 1)),
-            "sequences": int(observed.any(1).sum()),
-            "selection_accuracy": accuracy,
-        }
+    This is the COIL-20 protocol. The keys are ``mean`` (the model's mean prediction),
+    ``mean_image``, ``nearest_frame`` and, with one input, ``linear_blend`` of the context frames on
+    either side.
+    """
+    sequences = default_data(model, data)
+    others = sequences.hide(hide).observed
+    target = sequences.observed & ~others
+    if not target.any():
+        raise InputError("--hide names no observed frame, so there is nothing to score.")
+    if repeats < 1 or (context is not None and context < 1):
+        raise InputError("--context and --repeats must be at least 1.")
+    scorer, rng = PredictionScorer(model, sequences), np.random.default_rng(seed)
+    predictors = ["mean", "mean_image", "nearest_frame"]
+    if scorer.can_blend:
+        predictors.append("linear_blend")
+    contexts = [choose(others, context, rng) for _ in range(repeats)] if context else [others]
+    rounds = [scorer.errors(predictors, seen, target) for seen in contexts]
+    return {name: float(np.mean([errors[name] for errors in rounds])) for name in predictors}
 
-    def _predict(
-        self, context: np.ndarray, target: np.ndarray, with_codes: bool
-    ) -> tuple[dict[str, float], dict[str, Tensor]]:
-        totals: dict[str, float] = defaultdict(float)
-        codes: dict[str, Tensor] = defaultdict(lambda: torch.zeros_like(self.codes))
-        for piece in self.feed.pieces(context, target, self.network, concepts=self.codes):
-            truth = self.feed.frames(*piece.at)
-            for name, predicted in {
-                "mean": piece.frames(self.network),
-                "sampled": piece.frames(self.network, sample=True),
-                "mean_image": piece.answer(mean_image(self.network.mean_image)),
-                "nearest_frame": piece.answer(nearest_frame),
-            }.items():
-                totals[name] += sse(predicted, truth).sum().item()
-                if with_codes:
-                    codes[name][piece.at] = self.network.encode(predicted)
-        return totals, {name: code[torch.from_numpy(target)] for name, code in codes.items()}
+
+def _score_targets(
+    scorer: PredictionScorer, count: int, frames: int | None, repeats: int, rng: np.random.Generator
+) -> dict[str, Any]:
+    """SSE-k for k = ``count`` over the repeats, and selection accuracy from the first of them."""
+    predictors = ["mean", "sampled", "mean_image", "nearest_frame"]
+    observed = scorer.data.observed & (scorer.data.observed.sum(1, keepdims=True) > count)
+    sequences = int(observed.any(1).sum())
+    codes = {name: torch.zeros_like(scorer.codes) for name in predictors}
+
+    def encode(name: str, at: Index, predicted: Tensor) -> None:
+        codes[name][at] = scorer.model.network.encode(predicted)
+
+    rounds, accuracy = [], {}
+    for repeat in range(repeats):
+        shown = choose(observed, frames, rng) if frames else observed
+        target = choose(shown, count, rng)
+        keep = encode if repeat == 0 else None
+        rounds.append(scorer.errors(predictors, shown & ~target, target, on_prediction=keep))
+        if repeat == 0:
+            at = np.nonzero(target)
+            truth = scorer.codes[at].reshape(sequences, -1)
+            for name in predictors:
+                accuracy[name] = selection_accuracy(codes[name][at].view_as(truth), truth, rng)
+    sse_k = {name: [count * errors[name] for errors in rounds] for name in predictors}
+    return {
+        **{name: float(np.mean(values)) for name, values in sse_k.items()},
+        "sampled_sd": float(np.std(sse_k["sampled"], ddof=repeats > 1)),
+        "sequences": sequences,
+        "selection_accuracy": accuracy,
+    }
 
 
 def selection_accuracy(

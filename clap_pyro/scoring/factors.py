@@ -11,7 +11,7 @@ from clap_pyro.analysis.correlation import own_concepts, tracking
 from clap_pyro.data import BUILTIN_NAMES, GeneratorInfo, Sequences, generator_info
 from clap_pyro.runtime.trained import Data, TrainedModel
 from clap_pyro.scores import sse
-from clap_pyro.scoring.edit_scores import EditScorer
+from clap_pyro.scoring.edit_scores import EditScorer, rendered
 from clap_pyro.scoring.world_scores import score_world, world_of
 
 _MOST_SEQUENCES = 500
@@ -165,13 +165,16 @@ def with_edit_errors(model: TrainedModel, data: Sequences, matches: Matches) -> 
     restating, column = np.eye(len(data.factor_names)), data.factor_names.index
     for start, size in generator.spans.items():
         restating[column(size), column(start)] = 0.5 * matches[start].get("by_middle", False)
-    scorer, own, factors = EditScorer(model, data), data.to_array(), data.factors @ restating
-    scored = {}
+    scorer, scored = EditScorer(model, data, data.to_array()), {}
     for name, match in matches.items():
-        swapped = np.where(np.isin(data.factor_names, name), factors[scorer.donors], factors)
-        truth = model.prepare(Sequences(generator.render(swapped @ np.linalg.inv(restating))))
-        edit = [match["concept"]], own, truth.to_array()
-        scored[name] = match | scorer.errors(*edit) | {"hidden_edit": scorer.hidden_errors(*edit)}
+        factors = scorer.swapped(data.factors @ restating, [name]) @ np.linalg.inv(restating)
+        concepts, truth = [match["concept"]], rendered(model, generator, factors)
+        errors = scorer.errors(concepts, truth)
+        scored[name] = match | {
+            "edit_error": errors["model"],
+            "no_edit_error": errors["no_edit"],
+            "hidden_edit": scorer.hidden_errors(concepts, truth),
+        }
     return scored
 
 

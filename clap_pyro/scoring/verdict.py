@@ -7,10 +7,11 @@ import numpy as np
 import torch
 
 from clap_pyro.analysis.concepts import concept_kinds, concept_list
+from clap_pyro.runtime.abilities import HasLaws
 from clap_pyro.runtime.kinds import ConceptKind
 from clap_pyro.runtime.trained import Data, TrainedModel
+from clap_pyro.scoring.diagnostics import MOST_SEQUENCES, Subset
 from clap_pyro.scoring.evaluation import default_data
-from clap_pyro.scoring.trial import MOST_SEQUENCES, Trial
 
 _LEARNT_BELOW = 0.9
 _DRAWS_BELOW = 0.3
@@ -60,22 +61,23 @@ class Verdict:
 
 def judge(model: TrainedModel, data: Data | None = None, *, seed: int = 0) -> Verdict:
     """Judge a model on up to 40 sequences, with no true factors. New data make the best test."""
-    return verdict_of(Trial(model, default_data(model, data, MOST_SEQUENCES), seed))
+    return verdict_of(Subset(model, default_data(model, data, MOST_SEQUENCES), seed))
 
 
 @torch.no_grad()
-def verdict_of(trial: Trial) -> Verdict:
-    scores, kinds = {"noise": trial.noise, **trial.gap_errors()}, []
+def verdict_of(subset: Subset) -> Verdict:
+    scores, kinds = {"noise": subset.noise, **subset.gap_errors()}, []
     learnt = _share(scores, "gap", "gap_mean_image") < _LEARNT_BELOW if "gap" in scores else None
-    found = {"blend": _filling(scores, learnt, trial.feed.inputs.shape[-1])}
-    if trial.codes is not None:
-        kinds, scores = concept_kinds(trial.model, trial.data), scores | trial.drawing_errors()
+    found = {"blend": _filling(scores, learnt, subset.can_blend)}
+    if isinstance(subset.model.network, HasLaws):
+        kinds = concept_kinds(subset.model, subset.data)
+        scores |= subset.reconstruction_errors()
         still = np.array([concept.kind != "moving" for concept in kinds])
-        if len(trial.data) > 1:
-            scores |= trial.swap_errors(still)
+        if len(subset.data) > 1:
+            scores |= subset.swap_errors(still)
             scores["swap"] = _swap_estimate(scores)
         found["draws"] = _drawing(scores)
-        found["kinds"] = Finding("What are its concepts?", None, _kinds(trial.model, kinds))
+        found["kinds"] = Finding("What are its concepts?", None, _kinds(subset.model, kinds))
         found["swaps"] = _swapping(scores, kinds)
     good = {name: finding.good for name, finding in found.items()}
     advice = list(dict.fromkeys(f.advice for f in found.values() if f.good is False))
@@ -127,8 +129,8 @@ def _claims(good: dict[str, bool | None]) -> Iterator[str]:
             yield yes if good[name] else no
 
 
-def _filling(scores: dict[str, float], learnt: bool | None, inputs: int) -> Finding:
-    rival = "blending neighbouring frames" if inputs == 1 else "copying the nearest frame"
+def _filling(scores: dict[str, float], learnt: bool | None, can_blend: bool) -> Finding:
+    rival = "blending neighbouring frames" if can_blend else "copying the nearest frame"
     question = f"Does it beat {rival}?"
     if learnt is None:
         return Finding(question, None, "That takes a sequence of at least two frames.")

@@ -12,9 +12,8 @@ from clap_pyro.errors import InputError
 from clap_pyro.runtime.abilities import HasLaws
 from clap_pyro.runtime.domain import beyond_the_range
 from clap_pyro.runtime.trained import Data, TrainedModel
-from clap_pyro.scores import sse
-from clap_pyro.scoring.blending import blends
-from clap_pyro.scoring.edit_scores import EditScorer
+from clap_pyro.scoring.edit_scores import EditScorer, rendered
+from clap_pyro.scoring.prediction_scores import PredictionScorer
 
 _HIDDEN = {"gap": [6, 7, 8], "forecast": [12, 13, 14, 15]}
 
@@ -52,34 +51,20 @@ def score_world(
     sequences = model.prepare(known.sequences("test") if data is None else data)
     if sequences.factors is None or not world_of(sequences, known):
         raise InputError(f"Give two or more whole sequences of {known.name}, with their factors.")
-    truth = _rendered(model, known, sequences.factors)
+    truth = rendered(model, known.info, sequences.factors)
+    scorer, predictors = PredictionScorer(model, sequences), ["mean", "mean_image", "linear_blend"]
     scores: dict[str, Any] = {}
     with beyond_the_range():
         # Times are random, so a test's first or last may fall just outside those of training.
         for name, hidden in _HIDDEN.items():
-            scores[name], scores[f"{name}_blend"] = _filling(model, sequences, truth, hidden)
+            context = sequences.hide(hidden).observed
+            errors = scorer.errors(predictors, context, ~context, truth=truth)
+            scores[name] = errors["mean"] / errors["mean_image"]
+            scores[f"{name}_blend"] = errors["linear_blend"] / errors["mean_image"]
         if isinstance(model.network, HasLaws):
             scores |= _correlations(model, known, sequences)
             scores |= _swaps(model, known, sequences, truth, controls)
     return scores
-
-
-def _rendered(model: TrainedModel, world: World, factors: np.ndarray) -> np.ndarray:
-    return model.prepare(Sequences(world.info.render(factors))).to_array()
-
-
-def _filling(
-    model: TrainedModel, data: Sequences, truth: np.ndarray, hidden: list[int]
-) -> tuple[float, float]:
-    def error(frames: torch.Tensor, at: Any) -> float:
-        return sse(frames.cpu(), torch.from_numpy(truth[at])).sum().item()
-
-    feed, context = model.feed(data), data.hide(hidden).observed
-    pieces = feed.pieces(context, ~context, model.network)
-    predicted = sum(error(piece.frames(model.network), piece.at) for piece in pieces)
-    blended = sum(error(frames, at) for at, frames in blends(feed, context, ~context))
-    unit = error(model.network.mean_image, ~context)
-    return predicted / unit, blended / unit
 
 
 def _correlations(model: TrainedModel, world: World, data: Sequences) -> dict[str, Any]:
@@ -105,16 +90,18 @@ def _correlations(model: TrainedModel, world: World, data: Sequences) -> dict[st
 
 
 def _swaps(
-    model: TrainedModel, world: World, data: Sequences, own: np.ndarray, controls: bool
+    model: TrainedModel, world: World, data: Sequences, unedited: np.ndarray, controls: bool
 ) -> dict[str, Any]:
     assert data.factors is not None
-    scorer, still = EditScorer(model, data), np.flatnonzero(still_concepts(model, data)).tolist()
-    is_look = np.isin(data.factor_names, list(world.looks))
-    truth = _rendered(model, world, np.where(is_look, data.factors[scorer.donors], data.factors))
-    errors = scorer.errors(still, own, truth)
-    scores: dict[str, Any] = {"swap": errors["edit_error"] / (errors["no_edit_error"] or np.nan)}
+    scorer = EditScorer(model, data, unedited)
+    still = np.flatnonzero(still_concepts(model, data)).tolist()
+    truth = rendered(model, world.info, scorer.swapped(data.factors, list(world.looks)))
+    scores: dict[str, Any] = {"swap": _over_no_edit(scorer.errors(still, truth))["model"]}
     if controls:
-        hidden = scorer.hidden_errors(still, own, truth)
-        unit = hidden.pop("no_edit") or np.nan
-        scores["hidden_swap"] = {name: error / unit for name, error in hidden.items()}
+        scores["hidden_swap"] = _over_no_edit(scorer.hidden_errors(still, truth))
     return scores
+
+
+def _over_no_edit(errors: dict[str, float]) -> dict[str, float]:
+    unit = errors["no_edit"] or np.nan
+    return {name: error / unit for name, error in errors.items() if name != "no_edit"}

@@ -7,11 +7,10 @@ from torch import Tensor
 from clap_pyro.analysis.concepts import angle_concepts, clap_of
 from clap_pyro.data import Sequences
 from clap_pyro.data.episodes import choose
-from clap_pyro.runtime.abilities import HasLaws
 from clap_pyro.runtime.trained import TrainedModel
 from clap_pyro.runtime.windows import in_chunks
-from clap_pyro.scores import nearest_frame, sse
-from clap_pyro.scoring.blending import blends
+from clap_pyro.scores import sse
+from clap_pyro.scoring.prediction_scores import PredictionScorer
 from clap_pyro.vision.frames import as_float
 
 MOST_SEQUENCES = 40
@@ -23,17 +22,18 @@ _HARDLY_MOVES = 0.05
 _CLEARLY = 0.1  # in cosine; true swaps of the practice worlds then raise a fault of under 0.01
 
 
-class Trial:
-    """A sample of the data, encoded once. Errors are squared and summed over a frame."""
+class Subset(PredictionScorer):
+    """A few evenly spaced sequences, and a few random ``frames`` of each, at the indices ``at``.
+
+    Errors are squared and summed over a frame.
+    """
 
     def __init__(self, model: TrainedModel, data: Sequences, seed: int) -> None:
-        self.model, self.rng = model, np.random.default_rng(seed)
         count = min(len(data), int(np.clip(_ENCODED_FRAMES // data.shape[1], 3, MOST_SEQUENCES)))
-        self.feed = model.feed(data[np.linspace(0, len(data) - 1, count).round().astype(int)])
-        if np.prod(self.feed.data.shape) <= _HELD_BYTES:  # Some stores draw or decode each fetch.
-            self.feed.data.images = self.feed.data.to_array()
-        self.data, self.shape = self.feed.data, model.domain.shape
-        self.codes = self.feed.encode(model.network) if isinstance(model.network, HasLaws) else None
+        super().__init__(model, data[np.linspace(0, len(data) - 1, count).round().astype(int)])
+        if np.prod(self.data.shape) <= _HELD_BYTES:  # Some stores draw or decode each fetch.
+            self.data.images = self.data.to_array()
+        self.shape, self.rng = model.domain.shape, np.random.default_rng(seed)
         each = int(np.clip(_SCORED_PIXELS // (count * self.shape[0] * self.shape[1]), 4, 32))
         self.scored = choose(self.data.observed, each, self.rng)
         self.at = np.nonzero(self.scored)
@@ -42,7 +42,7 @@ class Trial:
 
     def gap_errors(self) -> dict[str, float]:
         """Hide runs of ``gap_length`` frames, and fill them in. Empty if there are too few."""
-        observed, feed, network = self.data.observed, self.feed, self.model.network
+        observed = self.data.observed
         length = int(np.clip(observed.sum(1).max() // 5, 1, _LONGEST_GAP))
         target = np.zeros_like(observed)
         for row, seen in enumerate(map(np.flatnonzero, observed)):
@@ -52,22 +52,16 @@ class Trial:
                 target[row, part[start : start + run]] = True
         if not target.any():
             return {}
-        context = observed & ~target
-        pieces = feed.pieces(context, target, network, concepts=self.codes)
-        answers = {
-            "gap": ((piece.at, piece.frames(network)) for piece in pieces),
-            "gap_mean_image": [(np.nonzero(target), network.mean_image)],
-            "gap_blend": blends(feed, context, target)
-            if feed.inputs.shape[-1] == 1
-            else ((p.at, p.answer(nearest_frame)) for p in feed.pieces(context, target)),
-        }
-        return {"gap_length": length} | {
-            name: sum(sse(y, feed.frames(*at)).sum().item() for at, y in parts) / int(target.sum())
-            for name, parts in answers.items()
+        blend = "linear_blend" if self.can_blend else "nearest_frame"
+        errors = self.errors(["mean", "mean_image", blend], observed & ~target, target)
+        return {
+            "gap_length": length,
+            "gap": errors["mean"],
+            "gap_mean_image": errors["mean_image"],
+            "gap_blend": errors[blend],
         }
 
-    def drawing_errors(self) -> dict[str, float]:
-        assert self.codes is not None
+    def reconstruction_errors(self) -> dict[str, float]:
         return {
             "reconstruction": _error(self.decode(self.codes[self.at]), self.frames),
             "mean_image": _error(self.model.network.mean_image, self.frames),
@@ -82,14 +76,13 @@ class Trial:
         ``swap_pose``, of a motion that changes with the look.
         """
         network, rows = clap_of(self.model), self.at[0]
-        assert self.codes is not None
-        lawful = self.codes.clone()
+        predicted = self.codes.clone()
         observed = self.data.observed
         for piece in self.feed.pieces(
             observed, self.scored, self.model.network, concepts=self.codes
         ):
-            lawful[piece.at] = piece.concepts(network)
-        z, order = lawful[self.at], self.rng.permutation(len(self.data))
+            predicted[piece.at] = piece.concepts(network)
+        z, order = predicted[self.at], self.rng.permutation(len(self.data))
         donors = np.roll(order, 1)[order.argsort()]
         looks = z[np.searchsorted(rows, np.arange(len(self.data)))]
         is_still = torch.from_numpy(still).to(z.device).unsqueeze(-1)
@@ -104,7 +97,7 @@ class Trial:
             "swap_cycle": _error(self.decode(back.where(is_still, given)), swapped)
             + _error(self.decode(own.where(is_still, back)), redrawn),
             "swap_leak": _error(
-                self.decode(given + self._hidden_looks(still, donors)[rows]), swapped
+                self.decode(given + self._leaked_looks(still, donors)[rows]), swapped
             ),
             "swap_pose": _pose_error(redrawn, swapped, rows),
         }
@@ -112,9 +105,8 @@ class Trial:
     def decode(self, z: Tensor) -> Tensor:
         return in_chunks(clap_of(self.model).decode, z, self.shape).clamp(0, 1)
 
-    def _hidden_looks(self, still: np.ndarray, donors: np.ndarray) -> Tensor:
+    def _leaked_looks(self, still: np.ndarray, donors: np.ndarray) -> Tensor:
         """The step to the donor along those mixtures of moving concepts that hardly move."""
-        assert self.codes is not None
         step, moving = torch.zeros_like(self.codes[:, 0]), ~still
         moving[list(angle_concepts(self.model))] = False
         if not moving.any():

@@ -1,0 +1,103 @@
+"""The scorer of predictions: hide frames, predict them, and sum the squared errors."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from clap_pyro.data import Sequences
+from clap_pyro.runtime.abilities import HasLaws
+from clap_pyro.runtime.feed import Feed
+from clap_pyro.runtime.trained import TrainedModel
+from clap_pyro.runtime.windows import chunks
+from clap_pyro.scores import mean_image, nearest_frame, sse
+
+Index = tuple[np.ndarray, np.ndarray]
+"""Some frames, as their sequences and their places in them."""
+
+
+class PredictionScorer:
+    """A model and some sequences, which are encoded once for any number of splits.
+
+    The predictors are the model's ``mean`` and ``sampled`` predictions, and three that need no
+    model: ``mean_image``, ``nearest_frame`` and ``linear_blend``.
+    """
+
+    def __init__(self, model: TrainedModel, data: Sequences) -> None:
+        self.model, self.feed = model, model.feed(data)
+        self.data = self.feed.data
+
+    @cached_property
+    def codes(self) -> Tensor:
+        """``(sequence, frame, concept, dim)``: NaN where a frame is not observed."""
+        return self.feed.encode(self.model.network)
+
+    @property
+    def can_blend(self) -> bool:
+        """A frame has neighbours on either side only if there is one input."""
+        return self.feed.inputs.shape[-1] == 1
+
+    def errors(
+        self,
+        predictors: Sequence[str],
+        context: np.ndarray,
+        target: np.ndarray,
+        *,
+        truth: np.ndarray | None = None,
+        on_prediction: Callable[[str, Index, Tensor], None] | None = None,
+    ) -> dict[str, float]:
+        """Each predictor's squared error a target frame, given two ``(sequence, frame)`` masks.
+
+        :param truth: uint8 frames to compare with, in place of the data's own.
+        :param on_prediction: is shown each predictor's frames, a few at a time.
+        """
+        totals = dict.fromkeys(predictors, 0.0)
+        for name, at, frames in self._predictions(predictors, context, target):
+            wanted = self.feed.frames(*at) if truth is None else torch.from_numpy(truth[at])
+            totals[name] += sse(frames, wanted.to(frames.device)).double().sum().item()
+            if on_prediction:
+                on_prediction(name, at, frames)
+        return {name: total / int(target.sum()) for name, total in totals.items()}
+
+    def _predictions(
+        self, predictors: Sequence[str], context: np.ndarray, target: np.ndarray
+    ) -> Iterator[tuple[str, Index, Tensor]]:
+        feed, network = self.feed, self.model.network
+        codes = self.codes if isinstance(network, HasLaws) else None
+        for piece in feed.pieces(context, target, network, concepts=codes):
+            if "mean" in predictors:
+                yield "mean", piece.at, piece.frames(network)
+            if "sampled" in predictors:
+                yield "sampled", piece.at, piece.frames(network, sample=True)
+            if "mean_image" in predictors:
+                yield "mean_image", piece.at, piece.answer(mean_image(network.mean_image))
+        if "nearest_frame" in predictors:
+            # A law's own windows may be too wide to hold every target's nearest frame.
+            for piece in feed.pieces(context, target):
+                yield "nearest_frame", piece.at, piece.answer(nearest_frame)
+        if "linear_blend" in predictors:
+            for at, frames in _blends(feed, context, target):
+                yield "linear_blend", at, frames
+
+
+def _blends(feed: Feed, context: np.ndarray, target: np.ndarray) -> Iterator[tuple[Index, Tensor]]:
+    """Interpolate the context frames on either side by the first input, a few at a time."""
+    period = feed.domain.scaling.period[0] or None
+    for row in np.flatnonzero(target.any(1)):
+        seen, wanted = np.flatnonzero(context[row]), np.flatnonzero(target[row])
+        x = feed.inputs[row, :, 0]
+        x = x % period if period else x
+        seen = seen[x[seen].argsort()]
+        knots = x[seen]
+        if period:  # The last frame comes round again before the first, and the first after it.
+            seen = np.r_[seen[-1], seen, seen[0]]
+            knots = np.r_[knots[-1] - period, knots, knots[0] + period]
+        for part in chunks(len(wanted), shape=feed.domain.shape):
+            share, left = np.modf(np.interp(x[wanted[part]], knots, np.arange(len(seen))))
+            rows = np.full(len(share), row)
+            ends = seen[left.astype(int)], seen[np.ceil(left + share).astype(int)]
+            first, second = (feed.frames(rows, frames) / 255 for frames in ends)
+            weight = torch.from_numpy(share).to(first).view(-1, 1, 1, 1)
+            yield (rows, wanted[part]), first.lerp(second, weight)
