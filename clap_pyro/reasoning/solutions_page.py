@@ -1,16 +1,16 @@
 """Solved puzzles as a page, a picture or arrays."""
 
-import io
 from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw
 
 from clap_pyro.data.raven import CONTEXT
-from clap_pyro.files import PathLike, atomic_path, check_output, write_atomically
+from clap_pyro.files import PathLike, check_output, write_atomically
 from clap_pyro.reasoning.solving import Solutions
-from clap_pyro.reports.outputs import FORMAT_VERSION
+from clap_pyro.reports.outputs import save_arrays
 from clap_pyro.reports.pages import write_page
+from clap_pyro.reports.pictures import png
 
 SOLUTION_FILES = (".html", ".htm", ".png", ".npz")
 
@@ -23,12 +23,11 @@ def save_solutions(solutions: Solutions, out: PathLike) -> None:
     """Write a self-contained ``.html`` report, a ``.png`` of the first puzzles, or an ``.npz``."""
     out = check_output(out, SOLUTION_FILES)
     if out.suffix.lower() == ".npz":
-        with atomic_path(out) as scratch, scratch.open("wb") as file:
-            np.savez_compressed(file, **_arrays(solutions))
+        save_arrays(out, **_arrays(solutions))
     elif out.suffix.lower() == ".png":
         first = range(min(len(solutions.puzzles), _MOST_SHOWN))
         sheet = np.concatenate([_picture(solutions, puzzle) for puzzle in first])
-        write_atomically(out, _png(Image.fromarray(sheet)))
+        write_atomically(out, png(Image.fromarray(sheet)))
     else:
         write_page("solutions.html", _contents(solutions), out)
 
@@ -37,7 +36,6 @@ def _arrays(solutions: Solutions) -> dict[str, Any]:
     context, drawn = solutions.puzzles.images[:, :CONTEXT], solutions.drawn
     explained = [solutions.explanation(puzzle) for puzzle in range(len(drawn))]
     return {
-        "format_version": FORMAT_VERSION,
         "choices": solutions.choices,
         "probabilities": solutions.probabilities,
         "foreign": np.array(solutions.foreign, int),
@@ -79,7 +77,7 @@ def _card(solutions: Solutions, puzzle: int) -> dict[str, Any]:
     puzzles = solutions.puzzles
     return {
         "name": puzzles.names[puzzle] if puzzles.names else f"Puzzle {puzzle}",
-        "picture": _png(_picture(solutions, puzzle)),
+        "picture": png(_picture(solutions, puzzle)),
         "is_foreign": puzzle in solutions.foreign,
         "choice": solutions.choices[puzzle],
         "probability": solutions.probabilities[puzzle].max(),
@@ -109,9 +107,3 @@ def _picture(solutions: Solutions, puzzle: int) -> Image.Image:
         corner = place(panel, 0.5 + number // 4, 3.5 + number % 4, colours.get(number))
         pen.text(corner, str(number), "#1971c2")
     return picture
-
-
-def _png(picture: Image.Image) -> bytes:
-    buffer = io.BytesIO()
-    picture.save(buffer, "PNG")
-    return buffer.getvalue()

@@ -3,7 +3,7 @@
 import io
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
@@ -128,14 +128,21 @@ def in_unit(
     return flat.reshape(*values.shape[:-1], 1)
 
 
+def new_figure(
+    width: float, height: float, layout: Literal["constrained"] | None = "constrained"
+) -> "Figure":
+    """In inches. Matplotlib is slow to import, so that waits for the first chart."""
+    from matplotlib.figure import Figure
+
+    return Figure((width, height), layout=layout)
+
+
 def panels_of(
     count: int, columns: int, width: float, legend: float = 0
 ) -> tuple["Figure", list["Axes"]]:
     """Panels at fixed places, in inches: an automatic layout would draw everything twice."""
-    from matplotlib.figure import Figure
-
     rows, height = -(-count // columns), 2.5
-    figure, panels = Figure(figsize=(width * columns, height * rows + legend)), []
+    figure, panels = new_figure(width * columns, height * rows + legend, None), []
     for place in range(count):
         row, column = divmod(place, columns)
         box = (
@@ -151,10 +158,10 @@ def panels_of(
     return figure, panels
 
 
-def as_png(figure: "Figure") -> bytes:
+def as_png(figure: "Figure", dpi: int = 110) -> bytes:
     buffer = io.BytesIO()
     with warnings.catch_warnings():
         # A name in a script that the font lacks is still shown properly in the page's table.
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        figure.savefig(buffer, format="png", dpi=110)
+        figure.savefig(buffer, format="png", dpi=dpi)
     return buffer.getvalue()

@@ -66,9 +66,7 @@ def sheet(blocks: Sequence[Sequence[Strip]], titles: Sequence[str] | None = None
                 picture.paste(_tile(strip, frame), (left + place * width, top))
             top += height
         top += _GAP
-    buffer = io.BytesIO()
-    picture.save(buffer, "PNG")
-    return buffer.getvalue()
+    return png(picture)
 
 
 def animation(blocks: Sequence[Sequence[Strip]], titles: Sequence[str] | None = None) -> bytes:
@@ -115,6 +113,12 @@ def side_by_side(strips: Sequence[Strip]) -> bytes:
 def _animated(strips: Sequence[Strip]) -> range:
     length = max(len(strip.frames) for strip in strips)
     return range(0, length, -(-length // _MOST_ANIMATED))
+
+
+def png(picture: Image.Image) -> bytes:
+    buffer = io.BytesIO()
+    picture.save(buffer, "PNG")
+    return buffer.getvalue()
 
 
 def _gif(pictures: Sequence[Image.Image]) -> bytes:
