@@ -1,7 +1,5 @@
 """The scene's networks in runs of version 1, which learnt corrections to each measured place."""
 
-from dataclasses import replace
-
 import torch
 from torch import Tensor
 
@@ -24,7 +22,7 @@ class _CorrectedThing(ThingAutoencoder):
     def __init__(self, shape: ImageShape, thing: Thing) -> None:
         super().__init__(shape, thing)
         pivots = (thing.turning, thing.sizing) != ("none", "none")
-        self.anchor = None
+        self.lever = self.anchor = None
         if pivots and {"place", "picture"} <= self.parts.keys():
             self.anchor = starting_at_zero(mlp([min(thing.picture, _ANCHOR_FEATURES), 2]))
 
@@ -32,15 +30,10 @@ class _CorrectedThing(ThingAutoencoder):
         parts = super()._with_learnt(parts, learnt[:, 2:])
         pose = Pose(parts["place"], parts["turn"][:, 0], parts["scale"])
         nudge = _NUDGE * (pose.turn() @ learnt[:, :2, None].detach()).squeeze(2)
-        lever = self._lever(parts, pose) / self.estimator.reach
-        return parts | {"place": parts["place"] + nudge - lever}
-
-    def _drawn_pose(self, parts: Parts, pose: Pose) -> Pose:
-        return replace(pose, place=pose.place + self._lever(parts, pose))
+        return parts | {"place": parts["place"] + nudge}
 
     @torch.no_grad()
-    def _lever(self, parts: Parts, pose: Pose) -> Tensor | float:
-        """From the point about which a thing spins or grows to its middle, in pixels."""
+    def _to_middle(self, parts: Parts, pose: Pose) -> Tensor | float:
         if self.anchor is None:
             return 0.0
         lever = _ANCHOR_PIXELS * self.anchor(parts["picture"][:, :_ANCHOR_FEATURES])

@@ -41,6 +41,9 @@ class MeasuringEncoder(nn.Module, ABC):
     def encode(self, measures: Tensor) -> Evidence:
         """``(frame, measure)`` to ``(frame, code)``."""
 
+    def calibrate_on_tracks(self, images: Tensor, t: Tensor) -> None:
+        """Before training, see ``(stretch, frame, ...)``: short runs of frames at times ``t``."""
+
     def forward(self, images: Tensor) -> Evidence:
         return self.encode(self.measure(images))
 

@@ -53,6 +53,12 @@ class Scene(nn.Module):
         if self.visibility:
             self.visibility.calibrate(masks, view, self.foreground.noise)
 
+    def calibrate_on_tracks(self, images: Tensor, t: Tensor) -> None:
+        if any(thing.lever is not None for thing in self.things):
+            *own, _ = self._by_thing(self.measure(images.flatten(0, 1)))
+            for thing, measures in zip(self.things, own, strict=True):
+                thing.calibrate_on_tracks(measures.unflatten(0, t.shape), t)
+
     @torch.no_grad()
     def measure(self, images: Tensor) -> Tensor:
         """Each thing's measures, the tint, and then the sightings."""
@@ -64,7 +70,7 @@ class Scene(nn.Module):
         return torch.cat([*found, view.tint, *sighting], 1)
 
     def encode(self, measures: Tensor) -> Evidence:
-        *own, rest = _split(measures, [sum(thing.measures.values()) for thing in self.things])
+        *own, rest = self._by_thing(measures)
         codes = [thing.encode(part) for thing, part in zip(self.things, own, strict=True)]
         if not self.visibility:
             return Evidence(torch.cat([*codes, rest], 1))
@@ -96,6 +102,9 @@ class Scene(nn.Module):
             frames = frames.scatter_add(2, pixels, _nearly_clamped(mixed) - behind)
         return frames.unflatten(2, self.residual.shape[1:]).movedim(1, -1)
 
+    def _by_thing(self, measures: Tensor) -> tuple[Tensor, ...]:
+        return _split(measures, [sum(thing.measures.values()) for thing in self.things])
+
     @torch.no_grad()
     def _masks(self, images: Tensor) -> tuple[Tensor, View]:
         frames = as_float(images.movedim(-1, 1).contiguous())
@@ -121,6 +130,10 @@ class _Encoder(MeasuringEncoder):
     def __init__(self, scene: Scene) -> None:
         super().__init__()
         self.halves = _Half(scene.measure), _Half(scene.encode)
+        self._calibrate = scene.calibrate_on_tracks
+
+    def calibrate_on_tracks(self, images: Tensor, t: Tensor) -> None:
+        self._calibrate(images, t)
 
     def measure(self, images: Tensor) -> Tensor:
         return self.halves[0](images)

@@ -16,6 +16,7 @@ from torch.nn import functional as F
 from clap_pyro.nets.layers import follow_range, mlp, within_range
 from clap_pyro.vision.background import View
 from clap_pyro.vision.embedding import Embedding
+from clap_pyro.vision.estimates import spin_centre
 from clap_pyro.vision.frames import ImageShape
 from clap_pyro.vision.layout import Thing
 from clap_pyro.vision.measurement import (
@@ -30,6 +31,7 @@ from clap_pyro.vision.pose import Pose
 _SPARE_FEATURES = 24
 _WIDTH = 96
 _STRAIGHTENING = 0.1
+_LEVER_FEATURES = 4
 PIXEL_STEP = 0.1
 """Scales what is learnt for each pixel, which Adam would otherwise shake too hard."""
 
@@ -41,7 +43,7 @@ def starting_at_zero(network: nn.Sequential) -> nn.Sequential:
 
 
 def _named(values: Tensor, sizes: dict[str, int]) -> Parts:
-    return dict(zip(sizes, values.split(list(sizes.values()), 1), strict=True))
+    return dict(zip(sizes, values.split(list(sizes.values()), -1), strict=True))
 
 
 class ThingAutoencoder(nn.Module):
@@ -49,6 +51,7 @@ class ThingAutoencoder(nn.Module):
     basis: Tensor
     spread: Tensor
     bounds: Tensor
+    lever: Tensor | None
 
     spare_outputs = 0
 
@@ -81,6 +84,10 @@ class ThingAutoencoder(nn.Module):
         # Drawing undoes this matrix, so the laws can turn the free concepts without harm.
         self.mixing = nn.Parameter(torch.eye(thing.free)) if thing.free else None
         self.register_buffer("bounds", torch.zeros(2, thing.free))
+        # A symmetric shape can spin only about its middle.
+        may_wobble = thing.turning == "spin" and thing.symmetries == (1,)
+        looks = 1 + min(thing.picture, _LEVER_FEATURES)
+        self.register_buffer("lever", torch.zeros(looks, 2) if may_wobble else None)
         self.register_buffer("mean", torch.zeros(pixels))
         self.register_buffer("basis", torch.zeros(features, pixels))
         self.register_buffer("spread", torch.ones(()))
@@ -97,6 +104,13 @@ class ThingAutoencoder(nn.Module):
         self.spread.copy_((2 * strengths[0] / len(pictures) ** 0.5).clamp(min=1))
         if self.embedding:
             self.embedding.calibrate(self._features(pictures))
+
+    def calibrate_on_tracks(self, measures: Tensor, t: Tensor) -> None:
+        """Find the point about which it spins, from ``(stretch, frame, measure)``."""
+        if self.lever is not None:
+            parts = _named(measures, self.measures)
+            place, looks = parts["place"] * self.estimator.reach, self._looks(parts["features"])
+            self.lever.copy_(spin_centre(place, parts["turn"][..., 0], looks, t))
 
     def measure(self, mask: Tensor, view: View) -> Tensor:
         """All that encoding needs of the pixels. Training does not change it."""
@@ -116,6 +130,9 @@ class ThingAutoencoder(nn.Module):
         parts = _named(measures, self.measures)
         learnt = self.encoder(torch.cat([4 * parts["features"], parts["colour"]], 1))
         parts = self._with_learnt(parts, learnt)
+        pose = Pose(parts["place"], parts["turn"][:, 0], parts["scale"])
+        offset = self._to_middle(parts, pose)
+        parts["place"] = parts["place"] - offset / self.estimator.reach
         return torch.cat([parts[part] for part in self.parts], 1)
 
     def deviations(self, error: Tensor, share: Tensor) -> Tensor:
@@ -140,7 +157,9 @@ class ThingAutoencoder(nn.Module):
         picture = picture.add(self.residual(F.silu(self.decoder(4 * look))), alpha=PIXEL_STEP)
         measured = self.estimator.from_concepts(parts)
         picture = painted(picture.unflatten(1, self.picture_shape), measured)
-        pose = self._drawn_pose(parts, measured.pose)
+        pose = replace(
+            measured.pose, place=measured.pose.place + self._to_middle(parts, measured.pose)
+        )
         corner, box = pose.footprint(self.thing.window, self.size)
         shift = corner + (pose.place.new_tensor(box[::-1]) / 2 - self.estimator.reach)
         drawn = replace(pose, place=pose.place - shift).placed(picture, self.thing.window, box)
@@ -161,5 +180,12 @@ class ThingAutoencoder(nn.Module):
                 follow_range(self.bounds, found["free"])
         return parts | found
 
-    def _drawn_pose(self, parts: Parts, pose: Pose) -> Pose:
-        return pose
+    def _to_middle(self, parts: Parts, pose: Pose) -> Tensor | float:
+        """From the thing's place, about which it spins, to its middle, in pixels."""
+        if self.lever is None:
+            return 0.0
+        lever = self._looks(parts.get("features", parts["picture"])) @ self.lever
+        return (pose.turn() @ lever.unsqueeze(2)).squeeze(2)
+
+    def _looks(self, features: Tensor) -> Tensor:
+        return F.pad(features[..., : min(self.thing.picture, _LEVER_FEATURES)], (1, 0), value=1.0)

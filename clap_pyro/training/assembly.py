@@ -8,6 +8,7 @@ import torch
 
 from clap_pyro.conditional import ConditionalModel
 from clap_pyro.nets import Autoencoder
+from clap_pyro.nets.base import MeasuringEncoder
 from clap_pyro.registry import Allowed
 from clap_pyro.runtime import devices
 from clap_pyro.runtime.abilities import HasLaws
@@ -25,6 +26,7 @@ logger = logging.getLogger(__name__)
 
 _CALIBRATION_FRAMES = 1024
 _FROZEN_EPISODES = 100
+_STRETCH, _STRETCHES, _FEWEST_STRETCHES = 6, 48, 12
 
 
 def new_task(start: Start, corpus: Corpus, device: torch.device) -> SequenceTask:
@@ -75,8 +77,22 @@ def new_network(
     frames = (rng.random(usable[rows].shape) + usable[rows]).argmax(1)
     with devices.private_randomness(feed.device, 0):
         network.to(feed.device).calibrate(feed.frames(rows, frames))
+    if network.measuring_encoder and feed.inputs.shape[-1] == 1:
+        _calibrate_on_tracks(network.measuring_encoder, feed, usable)
     _accelerate(network, config.training)
     return network
+
+
+def _calibrate_on_tracks(encoder: MeasuringEncoder, feed: Feed, usable: np.ndarray) -> None:
+    """Show it evenly chosen stretches of neighbouring frames."""
+    places = np.argwhere(usable)
+    starts = np.flatnonzero(places[_STRETCH - 1 :, 0] == places[: 1 - _STRETCH, 0])
+    if len(starts) >= _FEWEST_STRETCHES:
+        chosen = starts[:: -(-len(starts) // _STRETCHES), None] + np.arange(_STRETCH)
+        rows, frames = places[chosen.ravel()].T
+        x = feed.domain.scaling.features(feed.inputs[rows, frames])[:, 0].reshape(chosen.shape)
+        images = feed.frames(rows, frames).unflatten(0, chosen.shape)
+        encoder.calibrate_on_tracks(images, torch.from_numpy(x).to(feed.device))
 
 
 def _domain(start: Start, corpus: Corpus) -> Domain:

@@ -12,6 +12,7 @@ from clap_pyro.vision.measurement import Measurement
 from clap_pyro.vision.pose import moments
 
 _MOST_STILL = 96
+_WOBBLE_LEFT = 0.25
 
 
 def tint(groups: Tensor, frames: Tensor) -> Tint:
@@ -55,6 +56,26 @@ def pivot(middle: Tensor, covariance: Tensor, sources: Tensor) -> tuple[float, f
 def _least_squares(rows: Tensor, wanted: Tensor) -> Tensor:
     ridge = rows.T @ rows + 1e-3 * len(rows) * torch.eye(2, device=rows.device)
     return torch.view_as_complex(torch.linalg.solve(ridge, rows.T @ wanted))
+
+
+def spin_centre(place: Tensor, turn: Tensor, looks: Tensor, t: Tensor) -> Tensor:
+    """The weights ``(look, 2)`` that give a thing's middle, as seen from the point it spins about.
+
+    A middle that is off that point wobbles in step with the turn. The weights are zero unless they
+    take away most of the track's wobble. Each argument starts with ``(stretch, frame)``.
+    """
+    basis = torch.linalg.vander(t - t.mean(1, keepdim=True), N=3).double()
+    about_parabola = (torch.eye(t.shape[1], device=t.device) - basis @ basis.pinverse()).cdouble()
+    wobble = about_parabola @ torch.view_as_complex(place.double().contiguous()).unsqueeze(2)
+    columns = about_parabola @ (torch.exp(1j * turn.double()).unsqueeze(2) * looks)
+    left = before = wobble.abs().square().sum((1, 2), keepdim=True)
+    for _ in range(4):  # Reweighting sets aside the stretches with a bounce.
+        weight = (left + left.median() + 1e-12).rsqrt()
+        rows, wanted = (weight * columns).flatten(0, 1), (weight * wobble).flatten(0, 1)
+        found = rows.pinverse(1e-3) @ wanted
+        left = (wobble - columns @ found).abs().square().sum((1, 2), keepdim=True)
+    is_clear = left.median() < _WOBBLE_LEFT * before.median()
+    return torch.view_as_real(found[:, 0]).to(place) * is_clear
 
 
 def symmetries(kinds: Tensor, sources: Tensor) -> tuple[int, ...]:

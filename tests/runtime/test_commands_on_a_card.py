@@ -68,11 +68,11 @@ reconstruction = 10
 """
 # Loops whose length no flag sets. A fault shows in their first rounds as well as in their last.
 FEWER = {
-    "analysis.calibration._DRAWS": 3,
+    "scoring.calibration._DRAWS": 3,
     "analysis.surprises._LAW_DRAWS": 2,
     "analysis.surprises._ROUNDS": 1,
-    "analysis.clip_report._DRAWS": 2,
-    "analysis.law_plots._DRAWS": 2,
+    "reports.clip_report._DRAWS": 2,
+    "reports.law_plots._DRAWS": 2,
     "reasoning.rule_reasoner._STEPS": 2,
     "training.search._GROUPS": 8,
     "training.search._SINGLES": 32,
