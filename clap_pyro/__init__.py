@@ -7,6 +7,7 @@ from clap_pyro.errors import ClapWarning, InputError
 
 if TYPE_CHECKING:
     from clap_pyro.analysis import (
+        concept_table,
         discover,
         edit,
         evaluate,
@@ -46,6 +47,7 @@ __all__ = [
     "RandomFunction",
     "Sequences",
     "TrainedModel",
+    "concept_table",
     "discover",
     "edit",
     "evaluate",

@@ -1,7 +1,7 @@
 """The table in the middle. Whatever reads frames fills it, and laws read nothing else."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -170,13 +170,31 @@ class Concepts:
         return one.replace(
             values=scale(one.values) * one.zoom[:, None],
             deviations=scale.deviation(one.values, one.deviations) * one.zoom[:, None],
-            concepts=[Concept(old.name, old.kind, old.thing, old.unit, None, period, old.still)],
+            concepts=[replace(old, scale=None, period=period)],
+            zoom=1.0,
+        )
+
+    def in_units(self) -> Self:
+        """Every concept in its unit. One that still holds several numbers becomes ``name.0``, …"""
+        parts = [self.in_unit(a) for a in range(len(self.concepts))]
+        return self.replace(
+            values=np.concatenate([part.values[:, :, 0] for part in parts], -1),
+            deviations=np.concatenate([part.deviations[:, :, 0] for part in parts], -1),
+            concepts=[
+                c for part in parts for c in _numbered(part.concepts[0], part.values.shape[-1])
+            ],
             zoom=1.0,
         )
 
     def replace(self, **changes: Any) -> Self:
         """A copy with these arguments changed."""
         return type(self)(**vars(self) | changes)
+
+
+def _numbered(concept: Concept, size: int) -> list[Concept]:
+    if size == 1:
+        return [concept]
+    return [replace(concept, name=f"{concept.name}.{dim}") for dim in range(size)]
 
 
 def _spread(array: np.ndarray, shape: tuple[int, ...], name: str) -> np.ndarray:

@@ -125,6 +125,11 @@ def write_atomically(path: PathLike, content: str | bytes) -> None:
         scratch.write_bytes(encoded)
 
 
+def as_text(cell: str) -> str:
+    """For a CSV. A spreadsheet would run a cell that starts like a formula."""
+    return f"'{cell}" if cell.startswith(("=", "+", "-", "@")) else cell
+
+
 def _remove_leftovers(folder: Path) -> None:
     """Delete the scratch files of writers that were killed. A living one holds its file."""
     for file in folder.glob(".*.partial*"):

@@ -3,7 +3,13 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from clap_pyro.analysis.concepts import concept_kinds, concept_names, find_concepts, still_concepts
+from clap_pyro.analysis.concepts import (
+    concept_kinds,
+    concept_names,
+    concept_table,
+    find_concepts,
+    still_concepts,
+)
 from clap_pyro.analysis.editing import (
     Curves,
     edit,
@@ -41,6 +47,7 @@ __all__ = [
     "Verdict",
     "concept_kinds",
     "concept_names",
+    "concept_table",
     "concept_usage",
     "concepts_to_pandas",
     "concepts_to_xarray",

@@ -1,20 +1,26 @@
-"""Concepts by kind and by name."""
+"""A model's concepts: their table, their kinds and their names."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 
+from clap_pyro.concepts import Concept, Concepts, Scale, default_name
 from clap_pyro.data import Sequences
 from clap_pyro.errors import InputError
 from clap_pyro.runtime.abilities import HasLaws
+from clap_pyro.runtime.domain import own_inputs, padded
 from clap_pyro.runtime.kinds import ConceptKind, measure_kinds
 from clap_pyro.runtime.notes import ConceptName, Notes
 from clap_pyro.runtime.trained import Data, TrainedModel
 
-Concepts = str | Iterable[int | str]
+Selection = str | Iterable[int | str]
 """Numbers, names, ``"still"`` or ``"moving"``: a list, or one text with commas."""
 
 GROUPS = ("still", "moving")
+
+_ACROSS_THE_FRAME = Scale(weights=[1], coefficients=[0.5, 0.5])
+"""From a place's -1 to 1, to shares of the frame. A table's ``zoom`` makes those pixels."""
 
 
 def clap_of(model: TrainedModel) -> HasLaws:
@@ -28,6 +34,46 @@ def clap_of(model: TrainedModel) -> HasLaws:
 
 def notes_of(model: TrainedModel) -> Notes:
     return Notes.read(model.path, clap_of(model).concepts)
+
+
+def descriptions(model: TrainedModel) -> list[Concept]:
+    """What the networks know of each concept, under the names and units that the user gave."""
+    names, found = concept_names(model), list(clap_of(model).descriptions)
+    for a, concept in enumerate(found):
+        name = names.get(a)
+        if concept.kind == "place":
+            concept = replace(concept, unit="px", scale=_ACROSS_THE_FRAME)
+        if name and name.scale and not (name.is_place and concept.kind == "place"):
+            concept = replace(concept, unit=name.unit, scale=name.scale)
+        is_taken = any(concept.name == other.name for other in names.values())
+        own = default_name(a, concept.still) if is_taken else concept.name
+        found[a] = replace(concept, name=name.name if name else own)
+    return found
+
+
+def concept_table(model: TrainedModel, data: Data) -> Concepts:
+    """What the encoder finds in these frames, in its own numbers.
+
+    ``in_units()`` then gives places in each sequence's pixels, and named concepts in their units.
+    """
+    network, feed, concepts = clap_of(model), model.feed(data), descriptions(model)
+    found, data = feed.evidence(network), feed.data
+    values = found.value if found.present is None else found.value.where(found.present, np.nan)
+    deviations = found.deviation if found.deviation is not None else values.new_zeros(())
+    zoom = np.ones((len(data), len(concepts)))
+    for place in place_concepts(model):
+        for a, sides in zip(place, data.native_sizes.T[::-1], strict=True):
+            zoom[:, a] = sides if concepts[a].scale is _ACROSS_THE_FRAME else 1
+    return Concepts(
+        values.cpu().numpy(),
+        padded(feed.inputs if data.inputs is None else own_inputs(data), data),
+        concepts,
+        deviations.clamp(min=network.sigma_z).cpu().numpy(),
+        observed=data.observed,
+        input_unit=model.domain.unit_for(data),
+        input_periods=model.domain.scaling.period,
+        zoom=zoom,
+    )
 
 
 def concept_kinds(model: TrainedModel, data: Data | None = None) -> list[ConceptKind]:
@@ -66,8 +112,12 @@ def in_own_unit(
 
 def concept_titles(model: TrainedModel) -> list[str]:
     """Each concept's name, or else "concept 3"."""
-    names = concept_names(model)
-    return [names[a].name if a in names else f"concept {a}" for a in range(clap_of(model).concepts)]
+    named = enumerate(descriptions(model))
+    return [concept.name if has_name(concept, a) else f"concept {a}" for a, concept in named]
+
+
+def has_name(concept: Concept, number: int) -> bool:
+    return concept.name != default_name(number, concept.still)
 
 
 def concept_list(model: TrainedModel, concepts: Iterable[int]) -> str:
@@ -81,17 +131,21 @@ def concept_list(model: TrainedModel, concepts: Iterable[int]) -> str:
 
 def angle_concepts(model: TrainedModel) -> tuple[int, ...]:
     """The concepts that are angles, in half turns of the picture's own period."""
-    return tuple(getattr(getattr(model.network, "autoencoder", None), "angles", ()))
+    return tuple(a for a, concept in enumerate(clap_of(model).descriptions) if concept.period)
 
 
 def place_concepts(model: TrainedModel) -> tuple[tuple[int, int], ...]:
     """The pairs of concepts that are a place, from -1 to 1 across and down the frame."""
-    return tuple(getattr(getattr(model.network, "autoencoder", None), "places", ()))
+    places = [a for a, concept in enumerate(clap_of(model).descriptions) if concept.kind == "place"]
+    return tuple(zip(places[::2], places[1::2], strict=False))
 
 
-def find_concepts(model: TrainedModel, concepts: Concepts, data: Data | None = None) -> list[int]:
+def find_concepts(model: TrainedModel, concepts: Selection, data: Data | None = None) -> list[int]:
     """The numbers of these concepts, in order. ``data`` is as for :func:`concept_kinds`."""
-    named = {name.name: a for a, name in concept_names(model).items()}
+    known = list(enumerate(descriptions(model)))
+    named = {concept.name: a for a, concept in known}
+    given = concept_names(model)
+    listed = [c.name for a, c in known if a in given or (has_name(c, a) and not c.still)]
     found: list[int] = []
     for item in concepts.split(",") if isinstance(concepts, str) else concepts:
         word = str(item).strip()
@@ -110,7 +164,7 @@ def find_concepts(model: TrainedModel, concepts: Concepts, data: Data | None = N
         else:
             raise InputError(
                 f"--concepts: no concept is called {word!r}. Give numbers or "
-                f"{', '.join([*GROUPS, *named])}; `clap-pyro name` gives concepts names."
+                f"{', '.join([*GROUPS, *listed])}; `clap-pyro name` gives concepts names."
             )
     return sorted(check_concepts(found, clap_of(model).concepts))
 

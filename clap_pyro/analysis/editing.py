@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
-from clap_pyro.analysis.concepts import Concepts, check_concepts, clap_of, find_concepts
+from clap_pyro.analysis.concepts import Selection, check_concepts, clap_of, find_concepts
 from clap_pyro.data.episodes import gather
 from clap_pyro.errors import InputError
 from clap_pyro.laws import Law
@@ -115,7 +115,7 @@ def law_curves(
     return Curves(values[0], values[1:])
 
 
-def edit(model: TrainedModel, data: Data, donors: Sequence[tuple[Data, Concepts]]) -> np.ndarray:
+def edit(model: TrainedModel, data: Data, donors: Sequence[tuple[Data, Selection]]) -> np.ndarray:
     """Redraw sequence i of ``data`` with some laws from sequence i of each donor.
 
     :param donors: pairs of a donor's data and the concepts that it gives: numbers, names,

@@ -2,110 +2,74 @@
 
 import csv
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from clap_pyro.analysis.concepts import angle_concepts, clap_of, concept_names, in_own_unit
-from clap_pyro.analysis.own_laws import read_own_law
-from clap_pyro.data.scaling import InputScaling
-from clap_pyro.files import PathLike, atomic_path, check_output
-from clap_pyro.laws import LawSpec, Points
-from clap_pyro.laws.readable.summary import Summary, read_with_auto
-from clap_pyro.registry import LAWS
-from clap_pyro.runtime.abilities import HasLaws
-from clap_pyro.runtime.devices import private_randomness
-from clap_pyro.runtime.notes import ConceptName
+from clap_pyro.analysis.concepts import clap_of, concept_names, has_name
+from clap_pyro.analysis.summaries import Summaries, under_own_laws, under_untrained_law
+from clap_pyro.analysis.table_laws import Family, Source, TableLaws
+from clap_pyro.concepts import HALF_TURNS, Concept, Concepts
+from clap_pyro.files import PathLike, as_text, atomic_path, check_output
+from clap_pyro.laws.readable.summary import Summary
+from clap_pyro.runtime.kinds import picture_changes
 from clap_pyro.runtime.trained import Data, TrainedModel
-from clap_pyro.runtime.windows import chunks
-from clap_pyro.scores import sse
 
 LawTable = dict[str, list[dict[str, Any]]]
 
 _ANGLE = "It is an angle, in half turns (1 is 180°), times the shape's symmetry if it has one."
-_UNSEEN = 0.002  # Shares of the picture's change in a sequence.
-_JITTER = 0.1
-_STEADY = 0.03  # The share of a number's deviation that may lie within a sequence.
+_UNSEEN = 0.002
+"""The share of the picture's change below which text and pages only name a concept."""
 _COLUMNS = ("concept", "name", "form", "probability", "poor_fit", "unexplained", "equation")
 _USERS_TEXT = ("name", "unit", "input_unit")
 _HEADER = ("sequence", *_COLUMNS, "constant", "mean", "low", "high", "unit", "input_unit")
 
-
-@dataclass(frozen=True)
-class _Number:
-    """One number of a concept: ``values`` is ``(sequence, frame)``, the others ``(sequence,)``."""
-
-    values: np.ma.MaskedArray
-    change: np.ndarray
-    steady: np.ndarray
+_Read = tuple[Summaries, str, str]
+"""A concept's summaries, the unit of their constants, and a note on that."""
 
 
 @torch.no_grad()
-def read_laws(model: TrainedModel, data: Data, *, seed: int = 0) -> LawTable:
+def read_laws(
+    model: Source, data: Data | Concepts | None = None, *, seed: int = 0, law: Family | None = None
+) -> LawTable:
     """The likeliest form and its constants, for each sequence and concept: ``laws --json``.
 
-    A concept whose own law has named constants is read under that law, and any other under
-    ``auto``. A named concept's constants are in its ``unit``, and each sequence has the
-    ``input_unit`` of its periods and rates.
+    A concept whose trained law has named constants is read under that law, and any other under
+    ``auto``. Constants are in their concept's ``unit``, and each sequence has the ``input_unit`` of
+    its periods and rates.
+
+    :param model: a model, with its ``data``; or a table of :class:`~clap_pyro.Concepts` alone.
+    :param law: for a table, a readable law or a Pyro program to use in place of ``auto``.
     """
-    network, feed = clap_of(model), model.feed(data)
-    codes, seen = feed.encode(model.network), feed.data.observed
-    angles, names = angle_concepts(model), concept_names(model)
-    pooled = [a for g in network.law_groups() for a in g.concepts if _is_pooled(g.function)]
-    changes = _changes(network, codes, pooled, feed.domain.shape)
-    changes /= changes.sum((1, 2), keepdims=True).clip(1e-6)
-    scaling = _round_origin(InputScaling.fit(feed.inputs[seen], feed.domain.scaling.period))
-    x = torch.from_numpy(scaling.features(feed.inputs)).unsqueeze(-2)
-
-    def afresh(number: _Number, rows: list[int], is_angle: bool, family: str) -> list[Summary]:
-        z = torch.from_numpy(number.values.filled(0)[rows])[..., None, None]
-        points = Points(x[rows], z, torch.from_numpy(seen[rows]).unsqueeze(-1))
-        spec = LawSpec(1, 1, x.shape[-1], 0, scaling, (is_angle,))
-        return read_with_auto(points, spec, LAWS.find(family))
-
-    def with_auto(number: _Number, is_angle: bool) -> list[Summary]:
-        readings = [_constant(row) for row in number.values]
-        if rows := np.flatnonzero(~number.steady).tolist():
-            for row, found in zip(rows, afresh(number, rows, is_angle, "auto"), strict=True):
-                if found.form != "constant":
-                    readings[row] = found
-                elif number.change[row] > _JITTER:  # Noise that fills the picture is no constant.
-                    readings[row] = Summary("none", found.probability, unexplained=1.0)
-                else:
-                    readings[row] = replace(readings[row], probability=found.probability)
-        return readings
-
-    table: list[list[dict[str, Any]]] = [[] for _ in seen]
-    with private_randomness(model.device, seed):
-        own = read_own_law(network, feed, codes)
-        for a in range(network.concepts):
-            values, change, label = codes[:, :, a].double().cpu().numpy(), changes[:, a], {}
-            family, caveat = model.config.model.concept_laws[a], _ANGLE * (a in angles)
-            if name := names.get(a):
-                label = {"name": name.name}
-                # A plug-in's priors are written for the concept as it is, and an angle wraps.
-                if name.scale and (name.scale.wrap or a in angles or (a in own and ":" in family)):
-                    caveat = _own_scale(name)
-                elif name.scale:
-                    values = in_own_unit(model, name, values, feed.data)[..., None]
-                    change, label["unit"] = change.sum(1, keepdims=True), name.unit
-            numbers = _numbers(values, change, a in angles, a in pooled)
-            if a in own and "unit" in label:
-                own[a] = [afresh(numbers[0], list(range(len(seen))), False, family)]
-            readings = own.get(a) or [with_auto(number, a in angles) for number in numbers]
-            for row, laws in enumerate(table):
-                entries = [_entry(each[row], caveat) for each in readings]
-                main = entries[change[row].argmax()]
-                more = {"numbers": entries} if len(entries) > 1 else {}
-                laws.append(
-                    {"concept": a, **label, **main, "change": change[row].sum().item(), **more}
-                )
-    ranked = (sorted(row, key=lambda law: -law["change"]) for row in table)
-    unit = feed.domain.unit_for(feed.data)
-    return {"sequences": [{"laws": laws, "input_unit": unit} for laws in ranked]}
+    changes = None
+    if isinstance(model, Concepts) and data is None:
+        table = model
+        columns = [table.in_unit(a) for a in range(len(table.concepts))]
+        found = [_read_afresh(one, law or "auto", seed) for one in columns]
+    else:
+        laws = TableLaws.of(model, data, law)
+        assert isinstance(model, TrainedModel)
+        table, own = laws.table, under_own_laws(laws, seed)
+        found = [_read(model, table, a, own.get(a), seed) for a in range(len(table.concepts))]
+        changes = picture_changes(clap_of(model), table, model.domain.shape, model.device)
+    sizes = _signal_to_noise(table) if changes is None else changes
+    sequences = []
+    for s, name in enumerate(table.sequences):
+        entries = [
+            _entry(a, table.concepts[a], *read, s, sizes[s, a]) for a, read in enumerate(found)
+        ]
+        if changes is None:
+            entries.sort(key=lambda law: (_rank(law), -sizes[s, law["concept"]].sum()))
+        else:
+            entries = [
+                law | {"change": c.sum().item()} for law, c in zip(entries, changes[s], strict=True)
+            ]
+            entries.sort(key=lambda law: -law["change"])
+        label = {} if name == str(s) else {"name": name}
+        sequences.append(label | {"laws": entries, "input_unit": table.input_unit})
+    return {"sequences": sequences}
 
 
 def save_laws(table: LawTable, out: PathLike) -> None:
@@ -117,96 +81,96 @@ def save_laws(table: LawTable, out: PathLike) -> None:
         writer = csv.DictWriter(file, _HEADER, extrasaction="ignore")
         writer.writeheader()
         for s, sequence in enumerate(table["sequences"]):
+            name = as_text(sequence.get("name", str(s)))
             for law in sequence["laws"]:
-                texts = {key: _as_text((sequence | law).get(key, "")) for key in _USERS_TEXT}
+                texts = {key: as_text((sequence | law).get(key, "")) for key in _USERS_TEXT}
                 for constant, ends in (law["constants"] or {"": {}}).items():
-                    writer.writerow(law | texts | {"sequence": s, "constant": constant} | ends)
+                    writer.writerow(law | texts | {"sequence": name, "constant": constant} | ends)
 
 
 def describe_laws(table: LawTable) -> Iterator[str]:
-    """What :func:`read_laws` gave, as lines of text. The constant concepts share a line."""
+    """What :func:`read_laws` gave, as lines of text. Concepts that hardly move are only named."""
     for s, sequence in enumerate(table["sequences"]):
         unit = sequence.get("input_unit")
-        yield f"sequence {s}" + f", with t in {unit}" * bool(unit)
-        still = [law for law in sequence["laws"] if law["form"] == "constant"]
-        for law in (law for law in sequence["laws"] if law["form"] != "constant"):
+        yield f"sequence {sequence.get('name', s)}" + f", with t in {unit}" * bool(unit)
+        for law in filter(is_moving, sequence["laws"]):
             title = law.get("name", f"concept {law['concept']}")
             title += f", in {law['unit']}" if law.get("unit") else ""
             yield f"  {title}: {law['form']}, probability {law['probability']:.2f}"
             yield from (f"    {law[key]}" for key in ("equation", "note") if law[key])
             for name, c in law["constants"].items():
                 yield f"    {name:<12} {c['mean']:>11.5g}   90%: {c['low']:.5g} to {c['high']:.5g}"
-        if still:
-            still.sort(key=lambda law: law["concept"])
-            yield f"  constant: {', '.join(str(law.get('name', law['concept'])) for law in still)}"
+        rest = sorted((x for x in sequence["laws"] if not is_moving(x)), key=lambda x: x["concept"])
+        if unseen := [law for law in rest if law["form"] != "constant"]:
+            yield f"  too small to see: {_listed(unseen)}"
+        if still := [law for law in rest if law["form"] == "constant"]:
+            yield f"  constant: {_listed(still)}"
 
 
-def _as_text(cell: str) -> str:
-    """A spreadsheet would run one that starts like a formula."""
-    return f"'{cell}" if cell.startswith(("=", "+", "-", "@")) else cell
+def is_moving(law: dict[str, Any]) -> bool:
+    """Whether an entry's concept changes, and by enough to see."""
+    return law["form"] != "constant" and law.get("change", 1) >= _UNSEEN
 
 
-def _own_scale(name: ConceptName) -> str:
-    note = "Its constants are on the concept's own scale"
-    if name.scale and len(name.scale.coefficients) == 2 and name.unit and not name.is_place:
-        return f"{note}, on which 1 is {abs(name.scale.coefficients[1]):.4g} {name.unit}."
-    return f"{note}, which runs from -1 to 1 across the frame." if name.is_place else f"{note}."
+def _listed(laws: list[dict[str, Any]]) -> str:
+    names = [str(law.get("name", law["concept"])) for law in laws]
+    others = [name for name in names if not name.startswith("look_")]
+    looks = len(names) - len(others)
+    return ", ".join([*others, f"{looks} looks"] if looks > 1 else names)
 
 
-def _round_origin(scaling: InputScaling) -> InputScaling:
-    """Equations count from the start of the range, so it is made a round number."""
-    spans = np.subtract(scaling.high, scaling.low)
-    steps = 10 ** np.floor(np.log10(np.where(spans > 0, spans, 1)) - 1)
-    low = (np.floor(scaling.low / steps + 1e-6) * steps).clip(max=scaling.low)
-    return scaling.model_copy(update={"low": low.tolist()})
+def _read(model: TrainedModel, table: Concepts, a: int, own: Summaries | None, seed: int) -> _Read:
+    """A model's concept is read in a unit only where its run names one."""
+    concept, family = table.concepts[a], model.config.model.concept_laws[a]
+    name, note = concept_names(model).get(a), _ANGLE * bool(concept.period)
+    if name and name.scale:
+        # A plug-in's priors are written for the concept as it is, and an angle wraps.
+        if not (name.scale.wrap or concept.period or (own and ":" in family)):
+            return _read_afresh(table.in_unit(a), family if own else "auto", seed)
+        note = "Its constants are on the concept's own scale"
+        if name.is_place:
+            note += ", which runs from -1 to 1 across the frame"
+        elif len(name.scale.coefficients) == 2 and name.unit:
+            note += f", on which 1 is {abs(name.scale.coefficients[1]):.4g} {name.unit}"
+        note += "."
+    unscaled = table.select(a).replace(concepts=[replace(concept, scale=None)])
+    return own or under_untrained_law(unscaled, "auto", seed), "", note
 
 
-def _is_pooled(law: object) -> bool:
-    return getattr(law, "pooled", False)
+def _read_afresh(one: Concepts, family: Family, seed: int) -> _Read:
+    summaries, unit = under_untrained_law(one, family, seed), one.concepts[0].unit
+    return (summaries, "", _ANGLE) if unit == HALF_TURNS else (summaries, unit, "")
 
 
-def _entry(reading: Summary, caveat: str) -> dict[str, Any]:
+def _entry(
+    a: int, concept: Concept, found: Summaries, unit: str, note: str, row: int, sizes: np.ndarray
+) -> dict[str, Any]:
+    """The main entry is that of the number with the greatest of these ``sizes``."""
+    label: dict[str, Any] = {"concept": a, "kind": concept.kind}
+    label |= {"name": concept.name} if has_name(concept, a) else {}
+    label |= {"thing": concept.thing} if concept.thing is not None else {}
+    label |= {"unit": unit} if unit else {}
+    entries = [_fields(number[row], note) for number in found]
+    return label | (entries[sizes.argmax()] | {"numbers": entries} if entries[1:] else entries[0])
+
+
+def _fields(summary: Summary, caveat: str) -> dict[str, Any]:
     note = ""
-    if reading.form == "none":
+    if summary.form == "none":
         note = "No readable form fits: every fit is poor."
-    elif reading.poor_fit:
-        note = f"The fit is poor: it leaves {reading.unexplained:.0%} of the variance unexplained."
-    return asdict(reading) | {"poor_fit": reading.poor_fit, "note": f"{note} {caveat}".strip()}
+    elif summary.poor_fit:
+        note = f"The fit is poor: it leaves {summary.unexplained:.0%} of the variance unexplained."
+    return asdict(summary) | {"poor_fit": summary.poor_fit, "note": f"{note} {caveat}".strip()}
 
 
-def _numbers(values: np.ndarray, change: np.ndarray, is_angle: bool, pooled: bool) -> list[_Number]:
-    numbers = []
-    for own, share in zip(np.ma.masked_invalid(values).transpose(2, 0, 1), change.T, strict=True):
-        small = (
-            (own.std(1) <= _STEADY * own.std()).filled(True) & (share < _JITTER) & (not is_angle)
-        )
-        steady = small | (share < _UNSEEN) | (own.count(1) < 2) | pooled
-        numbers.append(_Number(own, share, steady))
-    return numbers
+def _rank(law: dict[str, Any]) -> int:
+    """With no picture to go by, what moves a whole thing comes before what only changes it."""
+    return 2 if law["form"] == "constant" else int(law["kind"] not in ("place", "angle"))
 
 
-def _constant(values: np.ma.MaskedArray) -> Summary:
-    if not values.count():
-        return Summary("none", 1.0, unexplained=1.0)
-    level, reach = float(values.mean()), 1.645 * float(values.std()) / values.count() ** 0.5
-    ends = {"mean": level, "low": level - float(reach), "high": level + float(reach)}
-    return Summary("constant", 1.0, {"level": ends}, f"z = {level:.4g}")
-
-
-def _changes(network: HasLaws, codes: Tensor, pooled: list[int], shape: Any) -> np.ndarray:
-    """``(sequence, concept, number)``: the picture's change as a number leaves its median.
-
-    It is zero for a ``pooled`` concept, whose law gives a sequence one value.
-    """
-    usual = codes.nanmedian(1).values.nan_to_num(0)
-    levels = codes.new_tensor([0.05, 0.25, 0.75, 0.95])
-    changes = np.zeros(usual.shape)
-    for rows in chunks(len(codes), shape=shape):
-        frames = network.decode(usual[rows])
-        others = codes[rows].nanquantile(levels, 1, interpolation="nearest").nan_to_num(0)
-        for a, d in np.ndindex(usual.shape[1:]):
-            for other in () if a in pooled else others:
-                moved = usual[rows].clone()
-                moved[:, a, d] = other[:, a, d]
-                changes[rows, a, d] += sse(network.decode(moved), frames).cpu().numpy()
-    return changes
+def _signal_to_noise(table: Concepts) -> np.ndarray:
+    """``(sequence, concept, number)``: the spread over the deviation, or else over a step."""
+    values, deviations = map(np.ma.masked_invalid, (table.values, table.deviations))
+    steps = np.ma.median(np.ma.abs(values[:, 1:] - values[:, :-1]), 1).filled(0)
+    noise = np.ma.median(deviations, 1).filled(0)
+    return (values.std(1) / np.where(noise > 0, noise, steps)).filled(0)

@@ -11,16 +11,15 @@ from pyro.infer import MCMC, NUTS, SVI, Trace_ELBO
 from pyro.infer.autoguide import AutoMultivariateNormal, init_to_mean
 from torch import Tensor
 
-from clap_pyro.analysis.editing import check_concepts, clap_of, parse_laws
 from clap_pyro.analysis.sequence_density import SequenceDensity
+from clap_pyro.analysis.table_laws import Family, Source, TableLaws
 from clap_pyro.analysis.tables import input_coordinates, optional
+from clap_pyro.concepts import Concepts
 from clap_pyro.errors import InputError
 from clap_pyro.laws.base import mistake
-from clap_pyro.laws.law import stack_points
 from clap_pyro.laws.program import ProgramGroup
 from clap_pyro.runtime.devices import private_randomness
-from clap_pyro.runtime.domain import own_inputs
-from clap_pyro.runtime.trained import Data, TrainedModel
+from clap_pyro.runtime.trained import Data
 
 if TYPE_CHECKING:
     from arviz import InferenceData
@@ -30,9 +29,9 @@ _PARTICLES = 64
 
 
 def law_posterior(
-    model: TrainedModel,
-    data: Data,
-    concept: int,
+    model: Source,
+    data: Data | Concepts | None = None,
+    concept: int | str | None = None,
     *,
     sequence: int = 0,
     hide: Iterable[int] = (),
@@ -41,13 +40,16 @@ def law_posterior(
     warmup: int = 150,
     chains: int = 2,
     seed: int = 0,
+    law: Family | None = None,
 ) -> "InferenceData | DataTree":
-    """The posterior of one concept's law in one sequence, given its frames' mean concepts.
+    """The posterior of one concept's law in one sequence, given what its frames show of it.
 
     Both methods start from the law's guide, and do not cross to a distant mode. Discrete sites are
     summed out, then drawn exactly; a law with its own evidence and guide keeps their likeliest.
     The result is an ``InferenceData`` under ArviZ 0, and a ``DataTree`` under ArviZ 1.
 
+    :param model: with ``data`` and ``law``, as for :func:`read_laws`.
+    :param concept: its number or its name.
     :param warmup: NUTS's tuning steps, or SVI's steps towards a full-rank Gaussian.
     """
     arviz = optional("arviz")
@@ -55,33 +57,39 @@ def law_posterior(
         raise InputError(
             "Give method 'nuts' or 'svi', with at least 4 draws, 1 warmup and 1 chain."
         )
-    network, sequences = clap_of(model), model.prepare(data, hide)
-    check_concepts([concept], network.concepts)
-    if not -len(sequences) <= sequence < len(sequences):
-        raise InputError(f"There is no sequence {sequence}. Use 0 to {len(sequences) - 1}.")
-    sequences = sequences[sequence]
-    if not sequences.observed.any():
-        raise InputError(f"Sequence {sequence} has no observed frame. Hide fewer.")
-    group = next(group for group in network.law_groups() if concept in group.concepts)
+    if isinstance(model, Concepts) or data is None or isinstance(data, Concepts):
+        laws, row = TableLaws.of(model, data, law), sequence
+        count, hidden = len(laws.table), list(hide)
+    else:  # Only that sequence is encoded.
+        sequences, row, hidden = model.prepare(data, hide), 0, []
+        count = len(sequences)
+        laws = TableLaws.of(model, sequences[sequence % count], law)
+    if not -count <= sequence < count:
+        raise InputError(f"There is no sequence {sequence}. Use 0 to {count - 1}.")
+    table = laws.table[row]
+    if concept is None:
+        raise InputError(f"Name the concept: one of {', '.join(table.names)}, or its number.")
+    number = table.index(concept)
+    frames = np.setdiff1d(np.flatnonzero(table.present[0, :, number]), hidden)
+    if not len(frames):
+        raise InputError(f"Sequence {sequence} has no observed frame that shows that concept.")
+    group = next(group for group in laws.groups if number in group.concepts)
     if not isinstance(group, ProgramGroup):
         raise mistake(group.function, "it has no priors. Use a law that has a method model(x)")
-    with private_randomness(model.device, seed), pyro.get_param_store().scope():
-        target = SequenceDensity(group, stack_points(parse_laws(model, sequences)), concept)
+    with private_randomness(laws.x.device, seed), pyro.get_param_store().scope():
+        target = SequenceDensity(group, laws.points(group, (np.array([[row]]), frames)), number)
         sampler = _nuts if method == "nuts" and target.size else _svi
         white, statistics = sampler(target, draws, warmup, chains)
         groups = target.describe(white)
-    by_number = ["dim"] if network.concept_size > 1 and not group.function.whole_concepts else []
+    by_number = ["dim"] if table.values.shape[-1] > 1 and not group.function.whole_concepts else []
     dims = dict.fromkeys(groups["posterior"], by_number)
     dims["z"] = ["frame", "dim"][: groups["observed_data"]["z"].ndim]
-    frames = np.flatnonzero(sequences.observed[0])
     if arviz.__version__.startswith("0."):
         result = arviz.from_dict(**groups, **statistics, dims=dims, coords={"frame": frames})
     else:
         result = arviz.from_dict(groups | statistics, dims=dims, coords={"frame": frames})
-    given = sequences.inputs is not None
-    inputs = (own_inputs if given else model.domain.inputs_for)(sequences)[:, frames]
     for name in groups.keys() - {"posterior"}:
-        result[name].coords.update(input_coordinates(inputs, "frame"))
+        result[name].coords.update(input_coordinates(table.inputs[:, frames], "frame"))
     return result
 
 

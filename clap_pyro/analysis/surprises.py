@@ -2,29 +2,22 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
-import pyro
 import torch
 from scipy.ndimage import maximum_filter1d
-from torch import Tensor
 
-from clap_pyro.analysis.concepts import clap_of
-from clap_pyro.analysis.own_laws import all_points
+from clap_pyro.analysis.table_laws import Family, Source, TableLaws
+from clap_pyro.concepts import Concepts
 from clap_pyro.data.episodes import ranks
-from clap_pyro.laws import Points
 from clap_pyro.laws.group import LawGroup
 from clap_pyro.laws.program import ProgramGroup
-from clap_pyro.laws.values import side_by_side
 from clap_pyro.runtime.devices import private_randomness
-from clap_pyro.runtime.feed import Feed
-from clap_pyro.runtime.trained import Data, TrainedModel
-from clap_pyro.runtime.windows import Picked, chunks, windows
+from clap_pyro.runtime.trained import Data
+from clap_pyro.runtime.windows import chunks
 
 _FOLDS = 16
-_LAW_DRAWS, _VALUE_DRAWS = 12, 16
 _ROUNDS, _REACH, _MOST_ASIDE = 3, 12, 0.25
 _SUSPECT, _OUTLIER = 1.7, 4.0  # in deviations
 
@@ -33,28 +26,32 @@ Moments = Callable[[np.ndarray], np.ndarray]
 
 
 @torch.no_grad()
-def surprise(model: TrainedModel, data: Data, *, seed: int = 0) -> dict[str, np.ndarray]:
+def surprise(
+    model: Source, data: Data | Concepts | None = None, *, seed: int = 0, law: Family | None = None
+) -> dict[str, np.ndarray]:
     """Each frame's negative log density given the others; NaN where it is not observed.
 
-    Returns ``by_concept``, ``(S, N, A)``, and its sum, ``surprise``. The density is the Gaussian
-    with the mean and variance that the concept's law predicts. Outliers are scored, but are left
-    out of the frames that predict the rest.
+    Returns ``by_concept``, ``(S, N, A)``, which is NaN for an absent concept, and its sum over the
+    others, ``surprise``. The density is the Gaussian with the mean and variance that the concept's
+    law predicts, widened by the value's own deviation. Outliers are scored, but are left out of the
+    frames that predict the rest. ``model``, ``data`` and ``law`` are as for :func:`read_laws`.
     """
-    network, feed = clap_of(model), model.feed(data)
-    codes, seen = feed.encode(model.network), feed.data.observed
-    order = ranks(seen, feed.inputs[..., 0])
-    by_concept = np.full(codes.shape[:3], np.nan, np.float32)
-    with private_randomness(model.device, seed):
-        for group in network.law_groups():
-            given = partial(_from_draws, group, feed, codes)
+    laws = TableLaws.of(model, data, law)
+    table = laws.table
+    by_concept = np.full(table.present.shape, np.nan, np.float32)
+    with private_randomness(laws.x.device, seed):
+        for group in laws.groups:
+            seen = np.asarray(table.present[..., group.concepts].any(-1))
+            order, given = ranks(seen, table.inputs[..., 0]), partial(_from_draws, laws, group)
             if hasattr(group.function, "leave_one_out"):
-                each_left_out = partial(_in_closed_form, group, feed, codes)
+                each_left_out = partial(_in_closed_form, laws, group)
             else:
                 each_left_out = partial(_in_folds, given, order)
             miss, variance = np.moveaxis(_robustly(each_left_out, given, seen, order), -1, 0)
             nats = (miss**2 / variance + np.log(math.tau * variance)).sum(-1) / 2
             by_concept[..., group.concepts] = nats
-    return {"surprise": by_concept.sum(-1), "by_concept": by_concept}
+    total = np.where(table.observed, np.nansum(by_concept, -1), np.float32("nan"))
+    return {"surprise": total, "by_concept": by_concept}
 
 
 def _robustly(
@@ -94,44 +91,26 @@ def _in_folds(given: Callable[..., np.ndarray], order: np.ndarray, known: np.nda
     return found
 
 
-def _blank(group: LawGroup, codes: Tensor) -> np.ndarray:
-    return np.full((*codes.shape[:2], len(group.concepts), codes.shape[-1], 2), np.nan)
-
-
-def _in_closed_form(group: LawGroup, feed: Feed, codes: Tensor, known: np.ndarray) -> np.ndarray:
+def _in_closed_form(laws: TableLaws, group: LawGroup, known: np.ndarray) -> np.ndarray:
     assert isinstance(group, ProgramGroup)
-    found, needed = _blank(group, codes), np.flatnonzero(known.any(1))
+    values = laws.table.values[:, :, group.concepts]
+    found, needed = np.full((*values.shape, 2), np.nan), np.flatnonzero(known.any(1))
     for part in chunks(len(needed), known.shape[1]):
         rows = needed[part]
-        mask = torch.from_numpy(known[rows]).to(codes.device).unsqueeze(-1)
-        points = group.own_points(replace(all_points(feed, codes, rows), mask=mask))
+        points = group.own_points(laws.points(group, rows, known[rows]))
         both = torch.stack(group.call("leave_one_out", points), -1)
         found[rows] = both.unflatten(2, found.shape[2:4]).cpu().numpy()
-    found[~known] = np.nan
+    found[~known[..., None, None] | np.isnan(values)] = np.nan
     return found
 
 
 def _from_draws(
-    group: LawGroup, feed: Feed, codes: Tensor, known: np.ndarray, wanted: np.ndarray
+    laws: TableLaws, group: LawGroup, known: np.ndarray, wanted: np.ndarray
 ) -> np.ndarray:
-    """The ``wanted`` frames' moments, from draws of the law given the ``known`` ones."""
-    found, law, whole = _blank(group, codes), group.function, all_points(feed, codes)
-    x = whole.x[:, :, 0].cpu().numpy()
-    turns = 2 * codes.new_tensor(law.spec.angles or [False]).unsqueeze(-1)
-    in_order = torch.arange(len(group.concepts), device=codes.device)
-
-    def points(picked: Picked) -> Points:
-        mask = torch.from_numpy(picked.mask).to(codes.device).unsqueeze(-1)
-        return Points(whole.x[picked.padded], whole.z[picked.padded], mask)
-
-    for (seen,), target in windows([(x, known)], (x, wanted), law.context_points):
-        context, asked = points(seen), points(target)
-        with pyro.plate("draws", _LAW_DRAWS, dim=-4), pyro.plate("batch", len(seen.rows), dim=-3):
-            latent = group.model(context, asked, None)
-        values = side_by_side([group.predict(latent, context, asked.x[..., 0, :])], in_order)
-        values = values.expand((_LAW_DRAWS, *values.batch_shape[-3:]))
-        miss = asked.z[:, :, group.columns] - values.mean.mean(0)
-        miss = miss - turns * (miss / turns.clamp(min=1)).round()
-        variance = values.sample((_VALUE_DRAWS,)).var((0, 1)).clamp(min=1e-12)
-        found[target.packed] = torch.stack([miss, variance], -1).cpu().numpy()[target.mask]
-    return found
+    table = laws.table.select(*group.concepts)
+    mean, variance = laws.predicted(group, known, wanted)
+    periods = np.array([[concept.period] for concept in table.concepts])
+    miss = table.values - mean
+    miss -= periods * (miss / np.where(periods > 0, periods, np.inf)).round()
+    own = np.nan_to_num(table.deviations**2 - group.function.spec.sigma_z**2).clip(0)
+    return np.stack([miss, variance + own], -1)

@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from clap_pyro.analysis.concepts import concept_table
 from clap_pyro.analysis.editing import law_curves
+from clap_pyro.analysis.table_laws import Source
+from clap_pyro.concepts import Concepts
 from clap_pyro.errors import InputError
 from clap_pyro.laws import Law
-from clap_pyro.runtime.domain import own_inputs, within_length
 from clap_pyro.runtime.trained import Data, TrainedModel
 
 if TYPE_CHECKING:
@@ -20,20 +22,26 @@ if TYPE_CHECKING:
 _DIMS = ("sequence", "frame", "concept", "dim")
 
 
-def concepts_to_xarray(model: TrainedModel, data: Data) -> "Dataset":
-    """The frames' mean concepts, ``z``, which is NaN where a frame is not observed.
+def concepts_to_xarray(model: Source, data: Data | None = None) -> "Dataset":
+    """The frames' concepts, ``z``, which is NaN where a frame does not show one.
 
     Its dims are sequence, frame, concept and dim. One input that all sequences share takes the
     frame's place, as ``input``.
+
+    :param model: a model, with its ``data``. Or a table alone, which also gives each value's
+        deviation, ``sd``, and each concept's ``name``.
     """
-    sequences = model.prepare(data)
-    inputs = (model.domain.inputs_for if sequences.inputs is None else own_inputs)(sequences)
-    inputs = np.where(within_length(sequences)[..., None], inputs, np.nan)
-    return _dataset({"z": (_DIMS, model.encode(sequences))}, inputs)
+    if isinstance(model, Concepts):
+        variables = {"z": (_DIMS, model.values), "sd": (_DIMS, model.deviations)}
+        return _dataset(variables | {"name": ("concept", model.names)}, model.inputs)
+    if data is None:
+        raise InputError("Give the data that the model is to encode.")
+    table = concept_table(model, data)
+    return _dataset({"z": (_DIMS, table.values.astype(np.float32))}, table.inputs)
 
 
-def concepts_to_pandas(model: TrainedModel, data: Data) -> "DataFrame":
-    """A row for each observed frame, concept and dim, with its inputs and ``z``."""
+def concepts_to_pandas(model: Source, data: Data | None = None) -> "DataFrame":
+    """:func:`concepts_to_xarray`, with a row for each value that is present."""
     return _rows(concepts_to_xarray(model, data)).dropna(subset="z", ignore_index=True)
 
 

@@ -13,8 +13,8 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
     add = parser.add_argument
     add(
         "data",
-        metavar="VIDEO",
-        help="a video, a GIF or a TIFF stack, from a camera that stays still",
+        metavar="CLIP",
+        help="a video, a GIF or a TIFF stack, from a camera that stays still; or a .csv of tracks",
     )
     add("--out", metavar="RUN", help="the run folder (default: a new one under runs/)")
     budget = parser.add_mutually_exclusive_group()

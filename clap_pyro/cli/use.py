@@ -42,7 +42,7 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
     parser.set_defaults(run=_predict)
 
     parser = model_command(commands, "encode", "write each frame's concepts")
-    parser.add_argument("--out", metavar="FILE.npz", required=True)
+    parser.add_argument("--out", metavar="FILE", required=True, help=".npz, or .csv for tracks")
     parser.set_defaults(run=_encode)
 
     parser = model_command(commands, "edit", "redraw sequences with laws taken from others")
@@ -88,7 +88,7 @@ def _points(flags: list[list[float]], size: int) -> list[list[float]]:
 def _encode(args: argparse.Namespace) -> None:
     from clap_pyro.analysis import save_encoding
 
-    check_output(args.out, (".npz",))
+    check_output(args.out, (".npz", ".csv"))
     model = load_model(args)
     save_encoding(model, load_sequences(args, args.data, model), args.out)
     print(args.out)

@@ -8,6 +8,9 @@ from pydantic import BaseModel, ConfigDict
 
 from clap_pyro.errors import InputError
 
+_LEAST_OVERLAP = 0.2
+_LEAST_SHARE_OF_RANGE = 0.1
+_COMPARED_SEQUENCES = 256
 _MOST_RANGES = 1e15  # Laws square their inputs, and float32 ends at 3e38.
 
 
@@ -63,3 +66,22 @@ class InputScaling(BaseModel):
         slack = 1e-6 * np.subtract(self.high, self.low)
         inside = (inputs >= self.low - slack) & (inputs <= self.high + slack)
         return bool((inside | np.greater(self.period, 0)).all())
+
+
+def unshared_clocks(inputs: np.ndarray, periods: Sequence[float]) -> list[int]:
+    """The inputs in which the sequences' ranges barely overlap, so that one scale serves none.
+
+    :param inputs: ``(sequence, frame, input)``, with NaN in the padding.
+    """
+    columns, ends = [], (np.nanmin(inputs, 1), np.nanmax(inputs, 1))
+    for column, (low, high) in enumerate(np.transpose(ends, (2, 0, 1))):
+        moving = np.flatnonzero(high > low)
+        if len(moving) < 2 or any(periods[column : column + 1]):
+            continue
+        rows = moving[:: -(-len(moving) // _COMPARED_SEQUENCES)]
+        pairs = rows[np.array(np.triu_indices(len(rows), 1))]
+        overlap = (high[pairs].min(0) - low[pairs].max(0)).clip(0) / (high - low)[pairs].min(0)
+        share = (high - low).max() / (high.max() - low.min())
+        if overlap.mean() < _LEAST_OVERLAP or share < _LEAST_SHARE_OF_RANGE:
+            columns.append(column)
+    return columns

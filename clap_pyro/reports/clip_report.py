@@ -1,16 +1,17 @@
-"""The page about one clip: its laws, its concepts over time, and a forecast."""
+"""The page of ``discover``: the laws, the concepts over time and, for a clip, a forecast."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from clap_pyro.analysis.concepts import angle_concepts, clap_of, concept_names
-from clap_pyro.analysis.editing import law_curves, parse_laws
-from clap_pyro.analysis.law_table import LawTable
+from clap_pyro.analysis.concepts import clap_of
+from clap_pyro.analysis.law_table import LawTable, is_moving
+from clap_pyro.concepts import Concepts
 from clap_pyro.data import Sequences
-from clap_pyro.reports.law_plots import as_png, in_unit, input_title, panels_of
+from clap_pyro.reports.law_plots import track_chart
 from clap_pyro.reports.pages import write_page
 from clap_pyro.reports.pictures import Strip, side_by_side
 from clap_pyro.runtime.domain import beyond_the_range
@@ -18,29 +19,32 @@ from clap_pyro.runtime.trained import TrainedModel
 from clap_pyro.scores import sse
 from clap_pyro.vision.frames import to_uint8
 
-_SHOWN_FRAMES, _CURVE_POINTS, _DRAWS, _MOST_CHARTS = 72, 256, 16, 4
-_MOST_FRAMES = 256
-_AHEAD = 0.25
-"""How far the charts run past the clip's end, as a share of its length."""
+_SHOWN_FRAMES, _MOST_FRAMES, _MOST_CHARTS, _MOST_SEQUENCES = 72, 256, 4, 8
 
 
-def write_clip_report(
-    model: TrainedModel, clip: Sequences, table: LawTable, out: Path, name: str
-) -> Path:
-    laws = table["sequences"][0]["laws"]
-    moving = [law for law in laws if law["form"] != "constant"]
+def write_laws_page(tracks: Concepts, laws: LawTable, out: Path, page: Mapping[str, Any]) -> Path:
+    """:param page: the ``name``, the tracks' ``checksum``, and any :func:`forecast_section`."""
+    sections = []
+    for s, sequence in enumerate(laws["sequences"][:_MOST_SEQUENCES]):
+        moving = list(filter(is_moving, sequence["laws"]))
+        section = {"name": tracks.sequences[s], "frames": tracks.observed[s].sum(), "laws": moving}
+        section["others"] = len(sequence["laws"]) - len(moving)
+        if moving and tracks.inputs.shape[-1] == 1:
+            section["chart"] = track_chart(tracks[s], moving[:_MOST_CHARTS])
+        if moving and (period := moving[0]["constants"].get("period")):
+            section["period"] = plus_minus(period["mean"], (period["high"] - period["low"]) / 2)
+        sections.append(section)
+    contents = {"sections": sections, "count": len(tracks), "unit": tracks.input_unit}
+    return write_page("clip.html", contents | dict(page), out)
+
+
+def forecast_section(model: TrainedModel, clip: Sequences) -> dict[str, Any]:
     frames = np.flatnonzero(clip.observed[0])
     # A random part, where an even one could beat against the period.
     clip = clip.hide(np.random.default_rng(0).permutation(frames)[_MOST_FRAMES:].tolist())
     with beyond_the_range():
         strips, errors = forecast_strips(model, clip)
-        chart = concept_chart(model, clip, moving[:_MOST_CHARTS]) if moving else None
-    page = {"name": name, "laws": moving, "constants": len(laws) - len(moving), "errors": errors}
-    page |= {"animation": side_by_side(strips), "chart": chart, "frames": len(frames)}
-    page["unit"] = model.domain.unit_for(clip)
-    if moving and (period := moving[0]["constants"].get("period")):
-        page["period"] = plus_minus(period["mean"], (period["high"] - period["low"]) / 2)
-    return write_page("clip.html", page, out)
+    return {"animation": side_by_side(strips), "errors": errors}
 
 
 def plus_minus(value: float, margin: float) -> str:
@@ -72,34 +76,3 @@ def forecast_strips(model: TrainedModel, clip: Sequences) -> tuple[list[Strip], 
         Strip("forecast of the last third", forecast, drawn=ahead),
     ]
     return strips, errors
-
-
-def concept_chart(model: TrainedModel, clip: Sequences, laws: list[dict[str, Any]]) -> bytes:
-    """Each concept's values, with its law's mean and 90% band, which run on past the clip."""
-    seen = clip.observed[0]
-    times, values = model.domain.inputs_for(clip)[0, seen, 0], model.encode(clip)[0, seen]
-    line = np.linspace(times.min(), times.max() + _AHEAD * np.ptp(times), _CURVE_POINTS)
-    curves = law_curves(model, parse_laws(model, clip), line, samples=_DRAWS)
-    figure, panels = panels_of(len(laws), columns=1, width=9)
-    for axes, law in zip(panels, laws, strict=True):
-        a, name = law["concept"], concept_names(model).get(law["concept"])
-        points, mean, draws = values[:, a], curves.mean[0, :, a], curves.draws[:, 0, :, a]
-        misses = draws - mean
-        if a in angle_concepts(model):
-            misses, mean = (misses + 1) % 2 - 1, np.unwrap(mean, period=2, axis=0)
-            points = points - 2 * np.round((points - mean[line.searchsorted(times)]) / 2)
-        reach = 1.645 * np.sqrt(np.square(misses).mean(0))
-        points, low, mean, high = (
-            in_unit(model, name, v, clip)[:, 0] for v in (points, mean - reach, mean, mean + reach)
-        )
-        axes.axvspan(times.max(), line[-1], color="#f1f3f5", lw=0)
-        axes.fill_between(line, low, high, color="#1c7ed6", alpha=0.25, lw=0)
-        axes.plot(line, mean, color="#1c7ed6", lw=1.2)
-        axes.plot(times, points, ".", color="black", ms=min(4, 1 + 150 / len(times)))
-        title = f"{name.name} ({name.unit})" if name else f"concept {a}"
-        axes.set_title(
-            f"{title}: {law['equation'] or 'no readable form'}", fontsize=9, parse_math=False
-        )
-        axes.set_xlabel(input_title(model.domain.unit_for(clip)), parse_math=False)
-        axes.set_xlim(line[0], line[-1])
-    return as_png(figure)

@@ -3,12 +3,20 @@
 import io
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from clap_pyro.analysis.concepts import angle_concepts, concept_names, in_own_unit
+from clap_pyro.analysis.concepts import (
+    angle_concepts,
+    concept_names,
+    concept_table,
+    concept_titles,
+    in_own_unit,
+)
 from clap_pyro.analysis.editing import law_curves, parse_laws
+from clap_pyro.analysis.table_laws import curve_through
+from clap_pyro.concepts import Concepts
 from clap_pyro.data import Sequences
 from clap_pyro.data.readers.units import SECONDS
 from clap_pyro.data.sequences import FRAMES
@@ -22,7 +30,9 @@ if TYPE_CHECKING:
 
 _TERMS = ("validation", "reconstruction", "target", "function", "tc")
 _COLOURS = ("#1c7ed6", "#e8590c", "#2f9e44", "#ae3ec9")
-_CURVE_POINTS, _DRAWS, _MOST_TICKS = 40, 32, 9
+_CURVE_POINTS, _TRACK_POINTS, _DRAWS, _MOST_TICKS = 40, 256, 32, 9
+_AHEAD = 0.25
+"""How far a track's chart runs past its end, as a share of its length."""
 
 
 def loss_chart(history: Sequence[Mapping[str, float]]) -> bytes | None:
@@ -60,7 +70,8 @@ def law_chart(
     :param codes: ``(frame, concept, dim)`` from all the data, which each axis must cover.
     """
     length = int(data.lengths[0])
-    inputs, own = model.domain.inputs_for(data)[0, :length], model.encode(data)[0, :length]
+    inputs = model.domain.inputs_for(data)[0, :length]
+    own = concept_table(model, data).values[0, :length]
     context = data.hide(hidden).observed[0, :length]
     if inputs.shape[1] == 1:
         places = inputs[:, 0]
@@ -86,7 +97,7 @@ def law_chart(
     for axes, a in zip(panels, concepts, strict=True):
         name = names.get(a)
         axes.set_xlabel(label, parse_math=False)
-        title = name.name + f" ({name.unit})" * bool(name.unit) if name else f"concept {a}"
+        title = concept_titles(model)[a] + (f" ({name.unit})" if name and name.unit else "")
         axes.set_title(title, y=1, parse_math=False)
         centre, spread, points, span = (
             in_unit(model, name, v[..., a, :], data) for v in (mean, draws, own, codes)
@@ -108,6 +119,39 @@ def law_chart(
             )
     handles, labels = figure.axes[0].get_legend_handles_labels()
     figure.legend(handles[:3], labels[:3], loc="lower center", ncols=3, frameon=False)
+    return as_png(figure)
+
+
+def track_chart(one: Concepts, entries: Sequence[Mapping[str, Any]]) -> bytes:
+    """One sequence's concepts, with the mean and 90% band of ``auto``, which run on past the end.
+
+    :param entries: what ``read_laws`` gave for the concepts to draw.
+    """
+    figure, panels = panels_of(len(entries), columns=1, width=9)
+    ends = one.inputs[one.observed].min(), one.inputs[one.observed].max()
+    line = np.linspace(ends[0], ends[1] + _AHEAD * np.ptp(ends), _TRACK_POINTS)
+    for axes, entry in zip(panels, entries, strict=True):
+        track = one.in_unit(entry["concept"])
+        shown, (concept,) = track.present[0, :, 0], track.concepts
+        times, values, errors = (
+            part[0, shown].reshape(shown.sum(), -1)[:, 0]
+            for part in (track.inputs, track.values, track.deviations)
+        )
+        mean, spread = curve_through(track, line)
+        if concept.period:
+            near = mean[line.searchsorted(times)]
+            values = values - concept.period * np.round((values - near) / concept.period)
+        axes.axvspan(ends[1], line[-1], color="#f1f3f5", lw=0)
+        reach = 1.645 * spread
+        axes.fill_between(line, mean - reach, mean + reach, color=_COLOURS[0], alpha=0.25, lw=0)
+        axes.plot(line, mean, color=_COLOURS[0], lw=1.2)
+        axes.plot(times, values, ".", color="black", ms=min(4, 1 + 150 / len(times)))
+        axes.set(xlim=(line[0], line[-1]), ylim=axes.get_ylim())
+        axes.vlines(times, values - 1.645 * errors, values + 1.645 * errors, "grey", lw=0.6)
+        title = concept.name + f" ({concept.unit})" * bool(concept.unit)
+        equation = entry["equation"] or "no readable form"
+        axes.set_title(f"{title}: {equation}", fontsize=9, parse_math=False)
+        axes.set_xlabel(input_title(one.input_unit), parse_math=False)
     return as_png(figure)
 
 

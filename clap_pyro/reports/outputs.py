@@ -7,14 +7,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from clap_pyro.analysis.concepts import (
-    Concepts,
+    Selection,
     concept_list,
     concept_names,
+    concept_table,
     find_concepts,
     still_concepts,
 )
 from clap_pyro.analysis.editing import edit
-from clap_pyro.analysis.naming import named_values
 from clap_pyro.analysis.surprises import surprise
 from clap_pyro.data import Sequences
 from clap_pyro.errors import InputError
@@ -28,6 +28,7 @@ from clap_pyro.reports.pictures import (
 )
 from clap_pyro.runtime.abilities import HasLaws
 from clap_pyro.runtime.trained import Data, TrainedModel
+from clap_pyro.tracks import write_tracks
 
 FORMAT_VERSION = 1
 FRAME_FILES = (".npz", ".png", ".gif")
@@ -72,7 +73,7 @@ def save_prediction(
 
 
 def save_edit(
-    model: TrainedModel, data: Data, donors: Sequence[tuple[Data, Concepts]], out: PathLike
+    model: TrainedModel, data: Data, donors: Sequence[tuple[Data, Selection]], out: PathLike
 ) -> None:
     """Write :func:`edit` as ``.npz``, or its first sequences as a ``.png`` or ``.gif``."""
     out = check_output(out, FRAME_FILES, [data, *(donor for donor, _ in donors)])
@@ -101,26 +102,31 @@ def save_edit(
 
 
 def save_encoding(model: TrainedModel, data: Data, out: PathLike) -> None:
-    """Write ``model.encode`` as ``concepts`` in an ``.npz``, with ``observed`` and ``still``.
+    """Write the frames' concepts: as a table of tracks in a ``.csv``, or as arrays in an ``.npz``.
 
-    Each concept's name and unit, or "", are in ``names`` and ``units``. ``values``, (S, N, A), has
-    it in that unit, or NaN.
+    The arrays are ``model.encode`` as ``concepts``, their ``deviations``, ``observed``, ``present``
+    and ``still``. The name and unit that each concept was given, or "", are in ``names`` and
+    ``units``. ``values``, (S, N, A), has it in that unit, or NaN.
     """
-    out, sequences = check_output(out, (".npz",), [data]), model.prepare(data)
-    concepts = model.encode(sequences)
-    arrays = {"concepts": concepts, "observed": sequences.observed}
+    out, sequences = check_output(out, (".npz", ".csv"), [data]), model.prepare(data)
+    if not _is_archive(out):
+        return write_tracks(concept_table(model, sequences), out)
+    arrays = {"concepts": model.encode(sequences), "observed": sequences.observed}
     if isinstance(model.network, HasLaws):
-        known = list(map(concept_names(model).get, range(model.network.concepts)))
-        names = [name.name if name else "" for name in known]
-        values, blank = (
-            named_values(model, concepts, sequences),
-            np.full(concepts.shape[:2], np.nan),
+        table, names = concept_table(model, sequences), concept_names(model)
+        known, values = (
+            list(map(names.get, range(len(table.concepts)))),
+            table.values[..., 0].copy(),
         )
+        for a, name in enumerate(known):
+            values[..., a] = table.in_unit(a).values[..., 0, 0] if name and name.scale else np.nan
         arrays |= {
+            "deviations": table.deviations.astype(np.float32),
+            "present": table.present,
             "still": still_concepts(model, sequences),
-            "names": np.array(names),
+            "names": np.array([name.name if name else "" for name in known]),
             "units": np.array([name.unit if name else "" for name in known]),
-            "values": np.stack([values.get(name, blank) for name in names], -1).astype(np.float32),
+            "values": values.astype(np.float32),
         }
     save_arrays(out, **arrays)
 

@@ -13,17 +13,13 @@ from pydantic import Field
 
 from clap_pyro.data import ReadOptions, Sequences
 from clap_pyro.data.readers.mpi3d import with_split
-from clap_pyro.data.scaling import InputScaling
+from clap_pyro.data.scaling import InputScaling, unshared_clocks
 from clap_pyro.data.sequences import FRAMES
 from clap_pyro.errors import ClapWarning, InputError, warn
 from clap_pyro.runtime.config import Config, Section
 from clap_pyro.runtime.reading import ReadRecord
 
 logger = logging.getLogger(__name__)
-
-_LEAST_OVERLAP = 0.2
-_LEAST_SHARE_OF_RANGE = 0.1
-_COMPARED_SEQUENCES = 256
 
 
 class Domain(Section):
@@ -45,7 +41,7 @@ class Domain(Section):
     @classmethod
     def of(cls, data: Sequences, config: Config) -> Self:
         given, real = own_inputs(data), within_length(data)
-        from_start = _unshared_clocks(data, config.model.period)
+        from_start = unshared_clocks(padded(given, data), config.model.period)
         inputs = given - _starts(data, from_start)
         longest = inputs[data.lengths.argmax()]
         # Subtracting a large start leaves its rounding error behind.
@@ -185,32 +181,15 @@ def within_length(data: Sequences) -> np.ndarray:
     return np.arange(data.shape[1]) < data.lengths[:, None]
 
 
-def _ends(data: Sequences) -> tuple[np.ndarray, np.ndarray]:
-    """Each sequence's least and greatest inputs, ``(sequence, input)``."""
-    inputs = np.where(within_length(data)[..., None], own_inputs(data), np.nan)
-    return np.nanmin(inputs, 1), np.nanmax(inputs, 1)
+def padded(inputs: np.ndarray, data: Sequences) -> np.ndarray:
+    """``(sequence, frame, input)``, with NaN past each sequence's end."""
+    return np.where(within_length(data)[..., None], inputs, np.nan)
 
 
 def _starts(data: Sequences, columns: Sequence[int]) -> np.ndarray:
     """``(sequence, 1, input)``: zero except in ``columns``. Subtract it before any float32."""
-    low = _ends(data)[0][:, None]
+    low = np.nanmin(padded(own_inputs(data), data), 1, keepdims=True)
     return np.where(np.isin(range(low.shape[-1]), columns), low, 0)
-
-
-def _unshared_clocks(data: Sequences, periods: Sequence[float]) -> list[int]:
-    """The inputs in which the sequences' ranges barely overlap, so that one scale serves none."""
-    columns = []
-    for column, (low, high) in enumerate(np.transpose(_ends(data), (2, 0, 1))):
-        moving = np.flatnonzero(high > low)
-        if len(moving) < 2 or any(periods[column : column + 1]):
-            continue
-        rows = moving[:: -(-len(moving) // _COMPARED_SEQUENCES)]
-        pairs = rows[np.array(np.triu_indices(len(rows), 1))]
-        overlap = (high[pairs].min(0) - low[pairs].max(0)).clip(0) / (high - low)[pairs].min(0)
-        share = (high - low).max() / (high.max() - low.min())
-        if overlap.mean() < _LEAST_OVERLAP or share < _LEAST_SHARE_OF_RANGE:
-            columns.append(column)
-    return columns
 
 
 def fingerprint(data: Sequences) -> int:

@@ -1,17 +1,19 @@
 """Whether each concept is still, moving or unused, judged by what it does to the picture."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from clap_pyro.concepts import Concepts
 from clap_pyro.conditional import ConditionalModel
 from clap_pyro.data.episodes import choose
 from clap_pyro.runtime.abilities import HasLaws
 from clap_pyro.runtime.config import Section
 from clap_pyro.runtime.feed import Feed
-from clap_pyro.runtime.windows import in_chunks
+from clap_pyro.runtime.windows import chunks, in_chunks
 from clap_pyro.scores import sse
 
 UNUSED_BELOW = 0.01
@@ -66,6 +68,29 @@ def measure_kinds(network: ConditionalModel, feed: Feed, usable: np.ndarray) -> 
         ConceptKind(kind=kind, within=round(inside, 5), overall=round(share, 5))
         for kind, inside, share in zip(kinds, within.tolist(), overall.tolist(), strict=True)
     ]
+
+
+@torch.no_grad()
+def picture_changes(
+    network: HasLaws, table: Concepts, shape: Sequence[int], device: torch.device
+) -> np.ndarray:
+    """``(sequence, concept, number)``: the share of the picture's change that each number makes.
+
+    That is the change as it leaves its median, and zero for a concept whose law holds it still.
+    """
+    codes = torch.tensor(table.values, dtype=torch.float32, device=device)
+    usual = codes.nanmedian(1).values.nan_to_num(0)
+    levels = codes.new_tensor([0.05, 0.25, 0.75, 0.95])
+    changes = np.zeros(usual.shape)
+    for rows in chunks(len(codes), shape=shape):
+        frames = network.decode(usual[rows])
+        others = codes[rows].nanquantile(levels, 1, interpolation="nearest").nan_to_num(0)
+        for a, d in np.ndindex(usual.shape[1:]):
+            for other in () if table.concepts[a].still else others:
+                moved = usual[rows].clone()
+                moved[:, a, d] = other[:, a, d]
+                changes[rows, a, d] += sse(network.decode(moved), frames).cpu().numpy()
+    return changes / changes.sum((1, 2), keepdims=True).clip(1e-6)
 
 
 def _can_move(

@@ -158,13 +158,16 @@ def launch(
     return TrainedModel(network.eval(), chosen, domain, folder.path)
 
 
-def default_folder(data: Data, resume: bool) -> Path:
-    """The first of ``runs/NAME``, ``runs/NAME.2``, ... that is free; to resume, the last used."""
+def default_folder(data: Data, resume: bool, marks: Iterable[str] = ()) -> Path:
+    """The first of ``runs/NAME``, ``runs/NAME.2``, ... that is free; to resume, the last used.
+
+    :param marks: the files, other than a run's, that show a folder to be in use.
+    """
     name = Path(data).resolve().stem if isinstance(data, str | os.PathLike) else "run"
     used = None
     for number in count(1):
         folder = Path("runs", name if number == 1 else f"{name}.{number}")
-        if not (folder / "run.json").exists():
+        if not any((folder / file).exists() for file in ("run.json", *marks)):
             break
         used = folder
     return used if resume and used else folder

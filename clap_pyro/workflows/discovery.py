@@ -1,28 +1,35 @@
-"""From one clip to its laws: train on it, read the posterior, and write a page."""
+"""From one clip, or a table of tracks, to its laws and a page about them."""
 
+import logging
 import os
+import zlib
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 
-from clap_pyro.analysis.concepts import notes_of, place_concepts
+from clap_pyro.analysis.concepts import concept_table, notes_of, place_concepts
 from clap_pyro.analysis.law_table import LawTable, read_laws, save_laws
-from clap_pyro.concepts import Scale
+from clap_pyro.concepts import Concepts, Scale
 from clap_pyro.data import ReadOptions, Sequences, load_data
 from clap_pyro.data.readers.options import SizeRule
 from clap_pyro.errors import InputError
-from clap_pyro.files import PathLike, check_output
-from clap_pyro.reports.clip_report import write_clip_report
+from clap_pyro.files import PathLike, check_output, write_atomically
+from clap_pyro.reports.clip_report import forecast_section, write_laws_page
 from clap_pyro.runtime.folder import RunFolder
 from clap_pyro.runtime.notes import ConceptName
 from clap_pyro.runtime.trained import TrainedModel, read_description
+from clap_pyro.tracks.reading import TRACK_FILES, read_tracks
+from clap_pyro.tracks.writing import tracks_text
 from clap_pyro.training.corpus import fitting_size
 from clap_pyro.training.launch import default_folder, launch
 from clap_pyro.training.request import Request
 
-_TABLE, _PAGE = "laws.csv", "report.html"
+logger = logging.getLogger(__name__)
+
+_TABLE, _PAGE, _TRACKS = "laws.csv", "report.html", "tracks.csv"
 _MARKS = {_TABLE: b"sequence,concept,name,form,probability,", _PAGE: b"clap_pyro report</title>"}
 """What every release has written in each."""
 _LARGEST_SIDE = 128
@@ -31,11 +38,17 @@ _LEAST_FRAMES = 8
 
 @dataclass(frozen=True)
 class Discovery:
-    """A run, the table that :func:`read_laws` gives for its clip, and the page about both."""
+    """What :func:`discover` found.
 
-    model: TrainedModel
+    :param model: the run on a clip. A table of tracks trains none, so it gives None.
+    :param laws: what :func:`read_laws` gives.
+    :param tracks: the concepts that the laws were read from.
+    """
+
+    model: TrainedModel | None
     laws: LawTable
     report: Path
+    tracks: Concepts | None = None
 
 
 def discover(
@@ -52,18 +65,25 @@ def discover(
 ) -> Discovery:
     """Measure the poses in one clip, and infer their laws.
 
-    Time comes from a table beside the clip, or else from its own timestamps. Training refines the
-    pictures and the poses; the laws can be read after one step.
+    Time comes from a table beside the clip, or else from its own timestamps. Training refines only
+    the pictures, so the laws can be read after one step.
 
-    The run in ``out`` also gets ``laws.csv`` and ``report.html``. Its places are named ``x`` and
-    ``y``, in the video's own pixels from the top left corner.
+    The run in ``out`` also gets ``tracks.csv``, ``laws.csv`` and ``report.html``. Its places are
+    named ``x`` and ``y``, in the video's own pixels from the top left corner.
 
+    :param video: a clip; or a ``.csv`` of tracks, for which nothing is trained.
     :param read_options: ``start`` and ``end`` trim the clip, and ``fps`` sets its rate.
     """
-    settings = {"training.minutes": minutes, "training.steps": steps, "training.seed": seed}
-    folder = RunFolder(out or default_folder(video, resume))
-    options = read_options or ReadOptions()
-    _check_room(folder, [video, options.csv])
+    folder = RunFolder(out or default_folder(video, resume, (_PAGE,)))
+    options, page = read_options or ReadOptions(), {"name": Path(video).name}
+    if Path(video).suffix.lower() in TRACK_FILES:
+        tracks = read_tracks(video, options)
+        _check_room_for_tracks(folder, video, resume)
+        if minutes or steps:
+            logger.info("A table of tracks needs no training, so the budget is not used.")
+        return _written(None, tracks, read_laws(tracks, seed=seed), folder.path, page, video)
+
+    _check_room(folder, [video, options.csv], folder.description_file.exists())
     size: SizeRule = partial(fitting_size, largest=_LARGEST_SIDE)
     if resume and folder.has_checkpoint():
         domain = read_description(folder)[1]
@@ -72,26 +92,75 @@ def discover(
         options = replace(options, seconds="auto")
     clip = load_data(video, options=options, size=size)
     _check_clip(clip, video)
+    settings = {"training.minutes": minutes, "training.steps": steps, "training.seed": seed}
     request = Request.of({"model": {"image_size": clip.shape[2:4]}}, settings, preset="clip")
     model = launch(request, video, folder.path, None, options, device, resume, progress_bar, clip)
     _name_places(model, *clip.native_sizes[0])
-    laws = read_laws(model, clip, seed=seed)
-    save_laws(laws, model.path / _TABLE)
-    report = write_clip_report(model, clip, laws, model.path / _PAGE, Path(video).name)
-    return Discovery(model, laws, report)
+    tracks = concept_table(model, clip)
+    laws = read_laws(model, tracks, seed=seed)
+    return _written(model, tracks, laws, model.path, page | forecast_section(model, clip), video)
 
 
-def _check_room(folder: RunFolder, reads: list[object]) -> None:
-    """The table and the page may replace only those of the run that is being resumed."""
-    for name, mark in _MARKS.items():
-        if not os.path.lexists(file := folder.path / name):
+def _written(
+    model: TrainedModel | None,
+    tracks: Concepts,
+    laws: LawTable,
+    folder: Path,
+    page: dict[str, Any],
+    source: PathLike,
+) -> Discovery:
+    text = tracks_text(tracks).encode()
+    save_laws(laws, folder / _TABLE)
+    is_input = _is_same(folder / _TRACKS, source)
+    page = page | {"checksum": "" if is_input else _checksum(text)}
+    report = write_laws_page(tracks, laws, folder / _PAGE, page)
+    if not is_input:
+        write_atomically(folder / _TRACKS, text)
+    return Discovery(model, laws, report, tracks)
+
+
+def _check_room_for_tracks(folder: RunFolder, source: PathLike, resume: bool) -> None:
+    if any(file.exists() for file in folder.files):
+        raise InputError(
+            f"{folder.path} holds a run, whose results would be lost. Choose another --out."
+        )
+    _check_room(folder, [source], may_replace=True)
+    if not resume and any((folder.path / name).exists() for name in _MARKS):
+        raise InputError(
+            f"{folder.path} already holds laws. Pass --resume to replace them, or choose another "
+            "--out."
+        )
+
+
+def _check_room(folder: RunFolder, reads: list[Any], may_replace: bool) -> None:
+    """Only files that ``discover`` wrote, and that nobody has mended since, may be replaced."""
+    page = folder.path / _PAGE
+    for name in (_TABLE, _PAGE, _TRACKS):
+        file = folder.path / name
+        if not os.path.lexists(file) or (name == _TRACKS and _is_same(file, reads[0])):
             continue
         check_output(file, reads=reads)
-        if not (folder.description_file.exists() and file.exists() and mark in file.read_bytes()):
-            raise InputError(
-                f"--out would overwrite {file}, which is not this run's. Move it, or choose "
-                "another folder."
-            )
+        content = file.read_bytes() if may_replace and file.exists() else b""
+        if name in _MARKS and _MARKS[name] not in content:
+            cause = "is not this run's"
+        elif name == _TRACKS and not (
+            page.exists() and _checksum(content).encode() in page.read_bytes()
+        ):
+            cause = "was edited, or is not this run's"
+        else:
+            continue
+        raise InputError(
+            f"--out would overwrite {file}, which {cause}. Move it, or choose another folder."
+        )
+
+
+def _checksum(content: bytes) -> str:
+    """The page holds that of the tracks that were written with it."""
+    return f"crc32 {zlib.crc32(content):08x}"
+
+
+def _is_same(file: Path, other: PathLike) -> bool:
+    return file.exists() and os.path.exists(other) and file.samefile(other)
 
 
 def _check_clip(clip: Sequences, video: PathLike) -> None:

@@ -213,6 +213,11 @@ class FormMixture(ProgramLaw):
             self._latest = [v.clone() for v in state], self.posterior(series, wanted=wanted)
         return self._latest[1]
 
+    def reweighted(self, series: Series, noise: Tensor | float) -> Tensor:
+        """The points' weights where the noise is known to be this, and not the typical one."""
+        ratios = series.weight.where(series.mask, 1) ** -2 - 1
+        return series.mask * (1 + ratios * (self.typical_noise()[:, None] / noise) ** 2).rsqrt()
+
     def _weights(self, points: Points) -> Tensor:
         """A point's variance is the noise's times 1 + (its deviation / the typical noise)²."""
         if points.deviation is None:

@@ -11,8 +11,7 @@ import pyro
 import torch
 from torch import Tensor
 
-from clap_pyro.laws.points import LawSpec, Points
-from clap_pyro.laws.readable.auto import Auto
+from clap_pyro.laws.points import Points
 from clap_pyro.laws.readable.base import Readable
 from clap_pyro.laws.readable.fit import NEVER, Fit
 from clap_pyro.laws.readable.mixture import FormMixture
@@ -20,11 +19,14 @@ from clap_pyro.laws.readable.series import LONG, Series
 
 DRAWS = 400
 _POINTS_AT_ONCE = 1024
-_CLOSE_BELOW, _POOR_ABOVE, _NONE_ABOVE = 0.01, 0.04, 0.6
-_FEWEST_TO_TRUST = 10
-_DOUBT = 20.0  # The prior odds of "none" against each form, which a random walk seldom overcomes.
+_POOR_ABOVE, _NONE_ABOVE = 0.04, 0.6
+"""Shares of the variance: the ``misfit`` of a poor fit, and the ``unexplained`` of no form."""
 _FEWEST_TO_TUNE, _TUNED_ON, _ROUNDS, _ODD_ONES = 8, 64, 4, 0.02
+"""Tuning takes from 8 to 64 sequences, in 4 rounds, and leaves 2% of the prior as it was."""
 _FEWEST_TO_TRIM, _OUTLIER, _MOST_TRIMMED = 20, 8.0, 0.1
+"""Of 20 points or more, up to a tenth are set aside if they miss by 8 times the median."""
+_SETTLED = 0.2
+"""A change in a point's weight that is not worth another fit."""
 
 
 @dataclass(frozen=True)
@@ -50,23 +52,16 @@ class Summary:
         return self.form == "none" or self.misfit > _POOR_ABOVE
 
 
-def read_with_auto(
-    points: Points, spec: LawSpec, family: type[FormMixture] = Auto
-) -> list[Summary]:
-    """Read one number, ``(sequence, point, 1)``, whatever its scale and whatever law trained it.
+NO_FORM = Summary("none", 1.0, unexplained=1.0)
+
+
+@torch.no_grad()
+def read_tuned(law: FormMixture, points: Points) -> list[Summary]:
+    """Read one number, ``(sequence, point, 1)``, under a law that has not been trained.
 
     With enough sequences the priors are tuned on them, which is how walls are learnt. A sequence
     unlike the rest may still follow the priors as they were.
-
-    :param family: a built-in readable law, in place of ``auto``.
     """
-    values = points.z[points.mask].double()
-    centre, unit = values.mean().item(), 2 * values.std(correction=0).item() or 1.0
-    centre, unit = (0.0, 1.0) if any(spec.angles) else (centre, unit)
-    law = family(replace(spec, sigma_z=2e-5 * unit), centre=centre, unit=unit).eval()
-    if isinstance(law, Auto):
-        law.weights[:, -1] *= _DOUBT
-        law.weights /= law.weights.sum()
     laws = [(law, 1.0)]
     if len(points.z) >= _FEWEST_TO_TUNE:
         tuned, series = copy.deepcopy(law), law.series(points)
@@ -79,7 +74,10 @@ def read_with_auto(
 
 @torch.no_grad()
 def read(laws: Sequence[tuple[FormMixture, float]], points: Points) -> Iterator[list[Summary]]:
-    """Each sequence's readings, one for each number, under a weighted mixture of ``laws``."""
+    """Each sequence's summaries, one for each number, under a weighted mixture of ``laws``.
+
+    The fit is repeated as the outliers and the noise, which weighs the deviations, become known.
+    """
     law, whole = laws[0][0], laws[0][0].series(points)
     size = max(_POINTS_AT_ONCE // whole.z.shape[-1], 1)
     for start in range(0, len(whole.z), size):
@@ -87,14 +85,16 @@ def read(laws: Sequence[tuple[FormMixture, float]], points: Points) -> Iterator[
         # Hands stray in at a clip's ends, so the first fit of a long series leaves those out.
         place = (given.mask.cumsum(-1) - 0.5) / given.count
         aside = ((place - 0.5).abs() > 0.5 - _MOST_TRIMMED) & given.mask & (given.count > LONG)
+        weight = law.reweighted(given, law.spec.sigma_z)
         for _ in range(3):
-            series = Series.of(given.t, given.z, given.weight * ~aside)
+            series = Series.of(given.t, given.z, weight * ~aside)
             series = series.unwrapped(law.angles, law.clock.is_time, law.spec.half_turn)
-            found = _Candidates(laws, series)
-            aside, before = found.outliers(given, law), aside
-            if (aside == before).all():
+            found, before = _Candidates(laws, series), (aside, weight)
+            weight = law.reweighted(given, found.noise)
+            aside = found.outliers(replace(given, weight=weight), law)
+            if (aside == before[0]).all() and (weight - before[1]).abs().max() < _SETTLED:
                 break
-        yield from found.readings((given.count - series.count).expand(-1, len(law.angles), -1))
+        yield from found.summaries((given.count - series.count).expand(-1, len(law.angles), -1))
 
 
 def summarise(draws: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -150,9 +150,8 @@ class _Candidates:
                 series, series.z - torch.stack(curves), law.angles, law.spec.half_turn
             )
         )
-        if len(self.forms) > 1:  # No random walk comes this close to a curve, so doubt gives way.
-            close = (self.unexplained < _CLOSE_BELOW) & (series.count >= _FEWEST_TO_TRUST)
-            self.logits += 2 * math.log(_DOUBT) * close
+        noises = [f.noise.take_along_dim(f.log_joint.argmax(-1, True), -1) for _, f in self.forms]
+        self.noise = torch.cat(noises, -1).take_along_dim(self.logits.argmax(-1, True), -1)
 
     def outliers(self, series: Series, law: FormMixture) -> Tensor:
         """Those points of a long ``series`` that lie far from the closest curve."""
@@ -168,7 +167,7 @@ class _Candidates:
         far = distances > (_OUTLIER * usual).maximum(least).maximum(limit)
         return far & (series.count >= _FEWEST_TO_TRIM)
 
-    def readings(self, outliers: Tensor) -> list[list[Summary]]:
+    def summaries(self, outliers: Tensor) -> list[list[Summary]]:
         names = sorted({form.name for form, _ in self.forms})
         device = self.logits.device
         labels = torch.tensor([names.index(form.name) for form, _ in self.forms], device=device)
@@ -182,21 +181,21 @@ class _Candidates:
         by_name = shares.new_zeros(*shares.shape[:2], len(names)).scatter_add(-1, labels, shares)
         probability, label = by_name.max(-1)
         best = shares.where(labels == label.unsqueeze(-1), -1).argmax(-1)
-        summaries = {i: self._summary(*self.forms[i]) for i in best.unique().tolist()}
+        drawn = {i: self._constants(*self.forms[i]) for i in best.unique().tolist()}
 
-        def reading(*at: int) -> Summary:
+        def summary(*at: int) -> Summary:
             i, name = int(best[at]), names[label[at]]
             found = Summary(name, min(probability[at].item(), 1), outliers=int(outliers[at]))
             if name == "none":
                 return replace(found, unexplained=1.0)
-            constants = intervals(summaries[i], *at)
+            constants = intervals(drawn[i], *at)
             left = self.unexplained[at][i].item(), self.misfit[at][i].item()
             equation = _equation(self.forms[i][0], constants)
             return Summary(name, found.probability, constants, equation, *left, found.outliers)
 
-        return [[reading(s, a) for a in range(best.shape[1])] for s in range(len(best))]
+        return [[summary(s, a) for a in range(best.shape[1])] for s in range(len(best))]
 
-    def _summary(self, form: Readable, found: Fit) -> dict[str, Tensor]:
+    def _constants(self, form: Readable, found: Fit) -> dict[str, Tensor]:
         with pyro.plate("draws", DRAWS, dim=-3):
             constants, _, _ = form.sample_posterior(found, lambda value: value)
         return summarise(form.report(constants))

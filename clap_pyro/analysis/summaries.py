@@ -1,0 +1,149 @@
+"""Summaries of the laws on a table. A concept's are ``[number][sequence]``."""
+
+from typing import Any
+
+import numpy as np
+import pyro
+import torch
+from pyro import poutine
+
+from clap_pyro.analysis.table_laws import Family, TableLaws
+from clap_pyro.concepts import Concepts
+from clap_pyro.laws import Points
+from clap_pyro.laws.program import ProgramGroup
+from clap_pyro.laws.readable import Auto
+from clap_pyro.laws.readable.mixture import FormMixture
+from clap_pyro.laws.readable.series import Series
+from clap_pyro.laws.readable.summary import (
+    DRAWS,
+    NO_FORM,
+    Summary,
+    intervals,
+    read,
+    read_tuned,
+    shares_left,
+    summarise,
+)
+from clap_pyro.laws.values import centre
+from clap_pyro.runtime.devices import private_randomness
+from clap_pyro.runtime.windows import chunks
+
+Summaries = list[list[Summary]]
+
+_MOST_SCATTER = 10.0
+"""In deviations. Values that jump about by more are not constant, though no curve joins them."""
+
+
+def under_untrained_law(one: Concepts, family: Family, seed: int) -> Summaries:
+    """Read one concept, a number at a time. Its result does not depend on any other concept."""
+    found = []
+    for dim in range(one.values.shape[-1]):
+        number = one.replace(values=one.values[..., dim], deviations=one.deviations[..., dim])
+        with private_randomness(torch.device("cpu"), seed):
+            found.append(_read_number(number, family))
+    return found
+
+
+def under_own_laws(laws: TableLaws, seed: int) -> dict[int, Summaries]:
+    """The concepts whose trained laws have named constants. ``auto`` is left to be tuned afresh."""
+    found: dict[int, Summaries] = {}
+    count, length, _, size = laws.table.values.shape
+    for group in laws.groups:
+        law = group.function
+        skipped = isinstance(law, Auto) or law.whole_concepts or law.pooled
+        if skipped or not isinstance(group, ProgramGroup):
+            continue
+        rows: list[list[Summary]] = []
+        with private_randomness(laws.x.device, seed):
+            for part in chunks(count, length):
+                points = laws.points(group, part)
+                if isinstance(law, FormMixture):
+                    rows += read([(law, 1.0)], group.own_points(points))
+                else:
+                    rows += _read_program(group, points)
+        if any(summary.constants for row in rows for summary in row):
+            numbers = [list(summaries) for summaries in zip(*rows, strict=True)]
+            found |= {a: numbers[i * size : (i + 1) * size] for i, a in enumerate(group.concepts)}
+    return found
+
+
+def _read_number(number: Concepts, family: Family) -> list[Summary]:
+    values, deviations = number.values[:, :, 0, 0], number.deviations[:, :, 0, 0]
+    if family == "auto" and number.concepts[0].still:
+        return list(map(_level, values, deviations))
+    found, rows = [NO_FORM] * len(number), np.flatnonzero(number.present.any((1, 2)))
+    if not len(rows):
+        return found
+    laws = TableLaws.untrained(number, family)
+    (group,) = laws.groups
+    assert isinstance(group, ProgramGroup)
+    if isinstance(group.function, FormMixture):
+        summaries = read_tuned(group.function, laws.points(group, rows))
+    else:
+        parts = (laws.points(group, rows[part]) for part in chunks(len(rows), values.shape[1]))
+        summaries = [row[0] for points in parts for row in _read_program(group, points)]
+    for row, summary in zip(rows, summaries, strict=True):
+        is_level, period = (
+            family == "auto" and summary.form == "constant",
+            number.concepts[0].period,
+        )
+        is_noise = is_level and _jumps_about(values[row], deviations[row], period)
+        found[row] = Summary("none", summary.probability, unexplained=1.0) if is_noise else summary
+    return found
+
+
+def _jumps_about(values: np.ndarray, deviations: np.ndarray, period: float) -> bool:
+    known = deviations > 0
+    steps = np.abs(np.diff(values[known]))
+    steps = np.minimum(steps % period, -steps % period) if period else steps
+    return bool(steps.size) and np.median(steps) > _MOST_SCATTER * np.median(deviations[known])
+
+
+def _level(values: np.ndarray, deviations: np.ndarray) -> Summary:
+    """The weighted mean of a concept that is known to be still, and no surer than its scatter."""
+    present = np.isfinite(values)
+    if not present.any():
+        return NO_FORM
+    values, variances = values[present], deviations[present] ** 2
+    is_known = (variances > 0).all()
+    weights = 1 / variances if is_known else np.ones_like(values)
+    level = float(np.average(values, weights=weights))
+    scatter = (weights * (values - level) ** 2).sum() / max(len(values) - 1, 1)
+    reach = 1.645 * float(max(scatter, is_known) / weights.sum()) ** 0.5
+    ends = {"mean": level, "low": level - reach, "high": level + reach}
+    return Summary("constant", 1.0, {"level": ends}, f"z = {level:.4g}")
+
+
+def _read_program(group: ProgramGroup, points: Points) -> list[list[Summary]]:
+    """Any program's constants are those of its sites that hold one number for a sequence."""
+    own = group.own_points(points)
+    batch, _, numbers = own.mask.shape
+    no_targets = points.map(lambda value: value[:, :1])
+    with (
+        poutine.trace() as tracer,
+        pyro.plate("draws", DRAWS, dim=-4),
+        pyro.plate("batch", batch, dim=-3),
+    ):
+        drawn = group.model(points, no_targets, None)
+    sites: dict[str, Any] = {
+        name: tracer.trace.nodes[f"{group.name}/{name}"] for name in group.structure.event_dims
+    }
+    summary = summarise(
+        {
+            name: site["value"].double().expand(DRAWS, batch, 1, numbers)[:, :, 0]
+            for name, site in sites.items()
+            if not site["fn"].event_dim and site["fn"].batch_shape[-2] == 1
+        }
+    )
+    curve = centre(drawn.values.fn).expand(DRAWS, -1, -1, -1).double().mean(0)[:, :-1].mT
+    series = Series.of(own.x.transpose(1, 2), own.z[..., 0].mT, own.mask.mT)
+    misses = series.z - curve.take_along_dim(series.order, -1)
+    left = torch.cat(shares_left(series, misses, own.mask.new_zeros(numbers)), -1)
+    name = type(group.function).__name__
+    return [
+        [
+            Summary(name, 1.0, intervals(summary, s, a), "", *left[s, a].tolist())
+            for a in range(numbers)
+        ]
+        for s in range(batch)
+    ]

@@ -1,0 +1,187 @@
+"""A table of concepts with a law for each: a model's own, or untrained ones at its scale."""
+
+import inspect
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pyro
+import torch
+from torch import Tensor
+
+from clap_pyro.analysis.concepts import clap_of, concept_table, descriptions
+from clap_pyro.concepts import Concepts
+from clap_pyro.data.scaling import InputScaling, unshared_clocks
+from clap_pyro.errors import InputError
+from clap_pyro.laws import LawSpec, Points, RandomFunction
+from clap_pyro.laws.base import defines, mistake
+from clap_pyro.laws.group import LawGroup
+from clap_pyro.laws.points import excess
+from clap_pyro.laws.program import law_group
+from clap_pyro.laws.readable import Auto
+from clap_pyro.laws.values import side_by_side
+from clap_pyro.registry import LAWS
+from clap_pyro.runtime.devices import private_randomness
+from clap_pyro.runtime.trained import Data, TrainedModel
+from clap_pyro.runtime.windows import windows
+
+Source = TrainedModel | Concepts
+"""A model, which needs data beside it, or a table alone."""
+
+Family = str | type[RandomFunction]
+
+_LAW_DRAWS, _VALUE_DRAWS, _CURVE_CONTEXT = 12, 16, 256
+_CLEAR = 0.1
+"""The quantile of a concept's deviations that stands for its clear frames."""
+_LEAST_NOISE, _LEAST_UNIT = 2e-5, 30
+"""The least noise, as a share of the priors' width, and the least width, in clear deviations.
+Under priors as narrow as the noise, nothing would tell a constant from a curve."""
+_NONE_ODDS = 20.0
+"""The prior odds of "none" against each named form, which a random walk seldom overcomes."""
+
+
+@dataclass(frozen=True)
+class TableLaws:
+    """:param x: the inputs as the laws take them, ``(sequence, frame, input)``."""
+
+    table: Concepts
+    groups: list[LawGroup]
+    x: Tensor
+
+    @classmethod
+    def of(cls, source: Source, data: Data | Concepts | None, law: Family | None = None) -> Self:
+        if isinstance(source, Concepts):
+            if data is not None:
+                raise InputError("A table of concepts needs no data. Name the other arguments.")
+            return cls.untrained(source, law or "auto")
+        if data is None or law is not None:
+            raise InputError("A model needs data, and has its own laws. `law` is for a table.")
+        table = data if isinstance(data, Concepts) else concept_table(source, data)
+        if list(table.concepts) != descriptions(source):
+            raise InputError(
+                "This table is not in the model's own numbers, as concept_table gives them. To "
+                "use it as it is, leave the model out."
+            )
+        x = _features(table, source.domain.scaling, source.domain.from_start)
+        return cls(table, clap_of(source).law_groups(), x.to(source.device))
+
+    @classmethod
+    def untrained(cls, table: Concepts, law: Family) -> Self:
+        """Each concept gets its own law, in its unit. Under ``auto``, a still one is constant."""
+        family = LAWS.find(name := LAWS.name(law), [law])
+        scaling, from_start = _scaling(table)
+        if table.values.shape[-1] == 1:
+            table = table.in_units()
+        groups = []
+        for a, concept in enumerate(table.concepts):
+            own = LAWS.find("constant") if name == "auto" and concept.still else family
+            groups.append(law_group(_untrained(own, table.select(a), scaling), [a], f"law_{a}"))
+        return cls(table, groups, _features(table, scaling, from_start).double())
+
+    def points(self, group: LawGroup, index: Any, chosen: np.ndarray | bool = True) -> Points:
+        """The table's points at an ``index`` of its sequences and frames, as ``group`` takes them.
+
+        :param chosen: ``(batch, point)``; the other points are masked.
+        """
+        parts = self.table.values, self.table.deviations
+        z, deviation = (torch.tensor(part[index]).to(self.x) for part in parts)
+        extra = excess(deviation, group.function.spec.sigma_z)
+        assert extra is not None
+        mask = z[..., 0].isfinite() & torch.tensor(chosen, device=z.device).unsqueeze(-1)
+        x = self.x[index].unsqueeze(-2)
+        return Points(x, z.nan_to_num(0), mask, extra if extra.any() else None)
+
+    def predicted(
+        self, group: LawGroup, known: np.ndarray, wanted: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and variance of the group's values, ``(sequence, frame, concept, dim)``.
+
+        They come from draws of the law given the ``known`` frames, and are NaN unless ``wanted``.
+        """
+        shape = (2, *known.shape, len(group.concepts), self.table.values.shape[-1])
+        found, x = np.full(shape, np.nan), self.x.cpu().numpy()
+        for (seen,), target in windows([(x, known)], (x, wanted), group.function.context_points):
+            context = self.points(group, seen.padded, seen.mask)
+            real = torch.from_numpy(target.mask).to(self.x.device).unsqueeze(-1)
+            both = _moments(group, context, self.x[target.padded].unsqueeze(-2), real)
+            found[:, *target.packed] = both.cpu().numpy()[:, target.mask]
+        return found[0], found[1]
+
+
+def curve_through(one: Concepts, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and deviation of ``auto`` at these inputs, for one sequence of one concept."""
+    frames = np.flatnonzero(one.present[0, :, 0])
+    # A random part, where an even one could beat against the period.
+    frames = np.sort(np.random.default_rng(0).permutation(frames)[:_CURVE_CONTEXT])
+    one = one.replace(
+        **{key: getattr(one, key)[:, frames] for key in ("values", "deviations", "inputs")},
+        observed=True,
+    )
+    laws = TableLaws.untrained(one, "auto")
+    (group,), scaling = laws.groups, _scaling(one)[0]
+    x = torch.from_numpy(scaling.features(inputs[None, :, None])).to(laws.x).unsqueeze(-2)
+    context = laws.points(group, slice(None))
+    with private_randomness(x.device, 0):
+        mean, variance = _moments(group, context, x, torch.tensor(True))
+    return mean[0, :, 0, 0].numpy(), variance[0, :, 0, 0].sqrt().numpy()
+
+
+@torch.no_grad()
+def _moments(group: LawGroup, context: Points, x: Tensor, real: Tensor) -> Tensor:
+    """The mean, then the variance, of draws at ``x``, which is ``(batch, target, 1, input)``."""
+    z = context.z.new_zeros(*x.shape[:2], *context.z.shape[2:])
+    asked = Points(x, z, real.expand(z.shape[:-1]))
+    with pyro.plate("draws", _LAW_DRAWS, dim=-4), pyro.plate("batch", len(x), dim=-3):
+        latent = group.model(context, asked, None)
+    in_order = torch.arange(len(group.concepts), device=x.device)
+    values = side_by_side([group.predict(latent, context, x[..., 0, :])], in_order)
+    values = values.expand((_LAW_DRAWS, *values.batch_shape[-3:]))
+    variance = values.sample((_VALUE_DRAWS,)).var((0, 1)).clamp(min=1e-12)
+    return torch.stack([values.mean.mean(0), variance])
+
+
+def _untrained(family: type[RandomFunction], one: Concepts, scaling: InputScaling) -> Any:
+    """A law for one concept. If it takes a ``centre`` and a ``unit``, they are the concept's."""
+    (concept,), values = one.concepts, one.values[one.present]
+    known = one.deviations[np.isfinite(one.deviations)]
+    floor = float(np.quantile(known, _CLEAR)) if known.size else 0.0
+    centre, unit = 0.0, concept.period / 2
+    if values.size and not concept.period:
+        centre, unit = values.mean(), max(2 * values.std(), _LEAST_UNIT * floor)
+    scale = {"centre": float(centre), "unit": float(unit) or 1.0}
+    sizes, noise = (1, one.values.shape[-1], scaling.feature_size), _LEAST_NOISE * scale["unit"]
+    spec = LawSpec(*sizes, max(floor, noise), scaling, (bool(concept.period),), (concept,))
+    takes_scale = scale.keys() <= inspect.signature(family).parameters.keys()
+    law = family(spec, **scale if takes_scale else {}).double().eval()
+    if not defines(law, "model"):
+        raise mistake(law, "it must be trained first. For a table, use a law with priors")
+    if isinstance(law, Auto):
+        law.weights[:, -1] *= _NONE_ODDS
+        law.weights /= law.weights.sum()
+    return law
+
+
+def _scaling(table: Concepts) -> tuple[InputScaling, list[int]]:
+    """Equations count from the start of the inputs' range, so that is made a round number."""
+    seen = np.where(table.observed[..., None], table.inputs, np.nan)
+    if not table.observed.any():
+        raise InputError("No frame is observed, so there is no law to read.")
+    from_start = unshared_clocks(seen[table.observed.any(1)], table.input_periods)
+    scaling = InputScaling.fit(_counted(table, from_start)[table.observed], table.input_periods)
+    spans = np.subtract(scaling.high, scaling.low)
+    steps = 10 ** np.floor(np.log10(np.where(spans > 0, spans, 1)) - 1)
+    low = (np.floor(scaling.low / steps + 1e-6) * steps).clip(max=scaling.low)
+    return scaling.model_copy(update={"low": low.tolist()}), from_start
+
+
+def _counted(table: Concepts, from_start: list[int]) -> np.ndarray:
+    """The inputs, of which ``from_start`` are counted from each sequence's own start."""
+    inputs = table.inputs.copy()
+    inputs[..., from_start] -= np.fmin.reduce(inputs[..., from_start], 1, keepdims=True)
+    return inputs
+
+
+def _features(table: Concepts, scaling: InputScaling, from_start: list[int]) -> Tensor:
+    inputs = _counted(table, from_start)
+    inputs = np.where(np.isnan(inputs), scaling.low, inputs)
+    return torch.from_numpy(scaling.features(inputs))
