@@ -6,11 +6,12 @@ import pytest
 import torch
 from pyro import poutine
 
-from clap_pyro import InputError, LawSpec, Points
+from clap_pyro import Concept, Concepts, InputError, LawSpec, Points
+from clap_pyro.analysis.summaries import under_untrained_law
 from clap_pyro.conditional import UseMeans
 from clap_pyro.data.scaling import InputScaling
 from clap_pyro.laws.readable import Auto, Bounce, Constant, Line, Oscillator
-from clap_pyro.laws.readable.summary import read, read_with_auto
+from clap_pyro.laws.readable.summary import read
 from clap_pyro.registry import LAWS
 from clap_pyro.testing import check_law
 
@@ -29,6 +30,11 @@ def times(count, length=16):
 def points(t, z, hide=()):
     mask = ~torch.isin(torch.arange(t.shape[1]), torch.tensor(hide)).expand_as(t)
     return Points((2 * t / SPAN - 1)[..., None, None], z[..., None, None], mask[..., None])
+
+
+def read_with_auto(t, z, concept="z"):
+    table = Concepts(z[..., None], t[..., None], [concept])
+    return under_untrained_law(table, "auto", seed=0)[0]
 
 
 def noisy(z, noise=0.003):
@@ -113,7 +119,7 @@ def test_the_training_evidence_is_close_to_the_full_one():
 )
 def test_each_form_is_read_with_its_constants(form, curve, truth):
     t = times(1, 30)
-    (found,) = read_with_auto(points(t, noisy(curve(t))), spec())
+    (found,) = read_with_auto(t, noisy(curve(t)))
     assert (found.form, found.poor_fit) == (form, False)
     means = {name: found.constants[name]["mean"] for name in truth}
     assert means == pytest.approx(truth, rel=0.04)
@@ -121,7 +127,7 @@ def test_each_form_is_read_with_its_constants(form, curve, truth):
 
 def test_periods_have_honest_intervals():
     t, period = times(100), 1.2 + 1.5 * torch.rand(100, 1)
-    found = read_with_auto(points(t, noisy(wave(t, period, torch.rand(100, 1)), 0.01)), spec())
+    found = read_with_auto(t, noisy(wave(t, period, torch.rand(100, 1)), 0.01))
     assert {reading.form for reading in found} == {"oscillator"}
     mean, low, high = torch.tensor([[*r.constants["period"].values()] for r in found]).T
     assert (mean / period[:, 0] - 1).abs().median() < 0.005
@@ -132,7 +138,7 @@ def test_a_long_clip_is_read_past_its_outliers_and_a_random_walk_has_no_form():
     t = times(2, 600)
     z = torch.stack([noisy(wave(t[0], 0.08), 0.02), 0.04 * torch.randn(600).cumsum(0)])
     z[0, :12] = 2.0
-    swing, walk = read_with_auto(points(t, z), spec())
+    swing, walk = read_with_auto(t, z)
     assert (swing.form, swing.outliers, walk.form, walk.poor_fit) == (
         "oscillator",
         12,
@@ -145,7 +151,7 @@ def test_a_long_clip_is_read_past_its_outliers_and_a_random_walk_has_no_form():
 def test_noise_is_no_poor_fit_but_a_second_motion_is():
     t = times(2, 300)
     z = wave(t, 0.5) + torch.stack([0.2 * torch.randn(300), 0.35 * wave(t[1], 1.37)])
-    grainy, disturbed = read_with_auto(points(t, z), spec())
+    grainy, disturbed = read_with_auto(t, z)
     assert (grainy.form, grainy.poor_fit, disturbed.poor_fit) == ("oscillator", False, True)
 
 
@@ -160,7 +166,7 @@ def test_an_angle_turns_on_through_its_wrap_and_over_a_gap():
 def test_an_angle_that_slows_a_little_is_a_rotation_and_random_angles_are_none():
     t = times(2, 150)
     angles = torch.stack([noisy(2.5 * t[0] - 0.02 * t[0] ** 2), 2 * torch.rand(150)])
-    turning, random = read_with_auto(points(t, (angles + 1) % 2 - 1), spec(angle=True))
+    turning, random = read_with_auto(t, (angles + 1) % 2 - 1, Concept("z", "angle", period=2))
     assert (turning.form, random.form) == ("rotation", "none")
     assert turning.constants["period"]["mean"] == pytest.approx(2 / (2.5 - 0.02 * SPAN), rel=0.01)
 
