@@ -2,8 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
 from itertools import accumulate, count
 from typing import Any
 
@@ -19,6 +20,7 @@ from clap_pyro.data.episodes import Episode, Evidence, FrameSet
 from clap_pyro.laws.values import centre
 from clap_pyro.nets.base import Autoencoder, MeasuringEncoder
 from clap_pyro.nets.likelihoods import NormalLikelihood, PixelLikelihood
+from clap_pyro.updates import after_gradient, in_training_step
 from clap_pyro.vision.frames import ImageShape, as_float
 
 _instances = count()
@@ -53,6 +55,15 @@ def shared_out(found: Evidence, sets: dict[str, FrameSet]) -> dict[str, FrameSet
         name: frames.with_evidence(found[end - len(frames.index) : end])
         for (name, frames), end in zip(sets.items(), ends, strict=True)
     }
+
+
+def _statistics(norm: nn.Module) -> list[Tensor]:
+    return [buffer.clone() for buffer in norm.buffers()]
+
+
+def _set_statistics(norm: nn.Module, values: list[Tensor]) -> None:
+    for buffer, value in zip(norm.buffers(), values, strict=True):
+        buffer.data.copy_(value)
 
 
 class ConditionalModel(nn.Module, ABC):
@@ -148,13 +159,19 @@ class ConditionalModel(nn.Module, ABC):
 
     @contextmanager
     def _keeping_statistics(self) -> Iterator[None]:
-        """With no gradient the model is only being scored, so batch norms must not move."""
-        is_scoring = self.training and not torch.is_grad_enabled()
-        norms = [m for m in self.modules() if isinstance(m, _BatchNorm)] if is_scoring else []
-        saved = [(buffer, buffer.clone()) for norm in norms for buffer in norm.buffers()]
-        yield
-        for buffer, before in saved:
-            buffer.data.copy_(before)
+        """Outside a training step, batch norms move only once a gradient comes back to them."""
+        may_be_scoring = self.training and not (in_training_step() and torch.is_grad_enabled())
+        norms = [m for m in self.modules() if isinstance(m, _BatchNorm)] if may_be_scoring else []
+        before = {norm: _statistics(norm) for norm in norms}
+        outputs: dict[nn.Module, Tensor] = {}
+        with ExitStack() as hooks:
+            for norm in norms:
+                note = norm.register_forward_hook(lambda norm, _, out: outputs.update({norm: out}))
+                hooks.enter_context(note)
+            yield
+        for norm in filter(outputs.__contains__, norms):
+            after_gradient(outputs[norm], partial(_set_statistics, norm, _statistics(norm)))
+            _set_statistics(norm, before[norm])
 
     @contextmanager
     def _each_target(self, target: FrameSet) -> Iterator[None]:

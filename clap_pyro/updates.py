@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 import torch
+from torch import Tensor
 
 __all__ = ["training_step"]
 
@@ -37,3 +38,23 @@ def after_step(update: Callable[[], object]) -> None:
     """Queue an update for the end of this training step. Outside one, drop it."""
     if (updates := _queue.get()) is not None:
         updates.append(update)
+
+
+def in_training_step() -> bool:
+    return _queue.get() is not None
+
+
+def after_gradient(value: Tensor, update: Callable[[], object]) -> None:
+    """As :func:`after_step`, but outside a step, run the update if a gradient reaches ``value``.
+
+    A network's running statistics must follow its weights under any ELBO and in any loop.
+    """
+
+    @torch.no_grad()
+    def hook(gradient: Tensor) -> None:
+        update()
+
+    if in_training_step():
+        after_step(update)
+    elif value.requires_grad:
+        value.register_hook(hook)

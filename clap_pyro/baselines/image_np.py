@@ -104,7 +104,7 @@ class ImageNP(ConditionalModel):
             codes = target.pack(torch.cat([latent, x], -1), 1)
             if len(self.predictor):
                 codes = self._painter_codes(codes)
-            with self._each_target(target):
+            with self._each_target(target), self._keeping_statistics():
                 return self._sample_frames(self.painter.decode(codes), target)
 
     def guide(self, episode: Episode) -> None:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from clap_pyro.updates import after_step
+from clap_pyro.updates import after_gradient
 
 
 class StackedLinear(nn.Module):
@@ -87,7 +87,7 @@ def follow_range(bounds: Tensor, codes: Tensor) -> None:
         bounds.lerp_(torch.stack(seen.aminmax(dim=0)), 0.01)
         bounds.copy_(torch.stack(torch.cat([seen, bounds]).aminmax(dim=0)))
 
-    after_step(update)
+    after_gradient(codes, update)
 
 
 def within_range(bounds: Tensor, codes: Tensor) -> Tensor:

@@ -1,9 +1,11 @@
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 import torch
 from torch import nn
 
-from clap_pyro import Sequences, generate
+from clap_pyro import Sequences, generate, training_step
 from clap_pyro.nets import (
     DialAutoencoder,
     PaletteAutoencoder,
@@ -115,10 +117,14 @@ def test_untrained_sprite_encoder_finds_both_balls():
     assert np.quantile(gaps, 0.95) < 1
 
 
-def test_a_confined_decoder_stays_within_the_codes_it_has_seen():
+@pytest.mark.parametrize("step", [training_step, nullcontext])
+def test_a_confined_decoder_stays_within_the_codes_it_was_trained_on(step):
     networks = PatchAutoencoder((8, 8, 1), 2, confine=True)
-    codes = networks.encode(torch.rand(50, 8, 8, 1))
-    free = networks.decode(codes)
+    networks.encode(torch.rand(50, 8, 8, 1))  # No gradient follows, so this is only scoring.
+    assert not networks.bounds.any()
+    with step():
+        codes = networks.encode(torch.rand(50, 8, 8, 1))
+        (free := networks.decode(codes)).sum().backward()
     networks.eval()
     torch.testing.assert_close(networks.decode(codes), free)
     torch.testing.assert_close(networks.decode(codes[0] + 100), networks.decode(networks.bounds[1]))
