@@ -61,6 +61,9 @@ class FrameSet:
 
     def with_evidence(self, packed: Evidence) -> "FrameSet":
         """These frames, encoded. ``packed`` has a row for each real one."""
+        if (present := packed.present) is not None:
+            # A mask does not stop a NaN, nor keep a wild value out of the decoder's batch norms.
+            packed = packed.map(lambda part: part.masked_fill(~present, 0))
         padded = packed.map(lambda part: self.pad(part, 2))
         return replace(self, loc=padded.value, deviation=padded.deviation, present=padded.present)
 

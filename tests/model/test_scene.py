@@ -24,6 +24,7 @@ from clap_pyro.vision.embedding import Embedding, axes_needed
 from clap_pyro.vision.layout import Layout
 from clap_pyro.vision.pose import Pose, moments
 from clap_pyro.vision.survey import survey
+from tests.model.test_evidence import assert_doubted_and_harmless
 
 
 def surveyed(name):
@@ -178,6 +179,15 @@ def test_a_file_with_no_settings_gets_concepts_that_predict_and_swap(thrown):
     assert model.config.model.concept_laws[:3] == ["auto", "auto", "still"]
     scores = score_world(model, "thrown", data)
     assert scores["gap"] < 0.04 and scores["swap"] < 0.06 and scores["correlation"] > 0.99
+
+
+@pytest.mark.parametrize("shown", ["noise", "background"])
+def test_a_frame_without_the_thing_is_doubted(thrown, shown):
+    data = clap_pyro.generate("thrown", 4, seed=4)
+    frame = np.median(data.to_array(), 1)
+    if shown == "noise":
+        frame = np.random.default_rng(0).integers(256, size=frame.shape)
+    assert_doubted_and_harmless(thrown, data, frame)
 
 
 def test_frames_that_were_measured_beforehand_encode_alike(thrown):
