@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
-from clap_pyro.data.episodes import choose, draw_split, gather, in_between
+from clap_pyro.data.episodes import Evidence, choose, draw_split, gather, in_between
 
 quick = settings(derandomize=True, deadline=None, database=None, max_examples=80)
 masks = arrays(bool, array_shapes(min_dims=2, max_dims=2, max_side=12))
@@ -46,7 +46,9 @@ def test_choose_is_uniform_and_differs_between_rows():
 def test_made_up_targets_lie_on_the_line_between_real_points():
     chosen = np.array([[True, True, False, True], [False, True, False, False]])
     x = np.tile(np.arange(1.0, 5.0)[:, None], (2, 1, 1))
-    frames = gather(x, chosen, concepts=lambda *at: torch.tensor(3 * x[at][..., None]).float())
+    frames = gather(
+        x, chosen, concepts=lambda *at: Evidence(torch.tensor(3 * x[at][..., None]).float())
+    )
     made = in_between(frames, 200, np.random.default_rng(0))
     torch.testing.assert_close(made.loc.squeeze(-1), 3 * made.x)
     assert 1 <= made.x[0].min() < 1.1 and 3.9 < made.x[0].max() <= 4 and (made.x[1] == 2).all()
@@ -55,7 +57,9 @@ def test_made_up_targets_lie_on_the_line_between_real_points():
 def encoded(x):
     """One sequence, whose concept is its squared inputs."""
     chosen = np.ones(x.shape[:2], bool)
-    return gather(x, chosen, concepts=lambda *at: torch.tensor(x[at][:, None] ** 2).float())
+    return gather(
+        x, chosen, concepts=lambda *at: Evidence(torch.tensor(x[at][:, None] ** 2).float())
+    )
 
 
 def test_made_up_targets_join_neighbouring_inputs_in_any_file_order():

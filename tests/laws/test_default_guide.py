@@ -10,9 +10,9 @@ from pyro import poutine
 from pyro.infer import Predictive
 from pyro.nn import PyroModule
 
-from clap_pyro import Clap, ClapELBO, InputError, Law, LawSpec, RandomFunction
+from clap_pyro import Clap, ClapELBO, InputError, Law, LawSpec, Points, RandomFunction
 from clap_pyro.conditional import UseMeans
-from clap_pyro.data.episodes import Episode, gather
+from clap_pyro.data.episodes import Episode, Evidence, gather
 from clap_pyro.data.scaling import InputScaling
 from clap_pyro.laws.values import centre
 from tests.laws import user_laws
@@ -49,13 +49,19 @@ def swing(x, period):
 def test_on_a_conjugate_law_the_elbo_is_the_evidence(make, make_episode):
     line, exact = make(user_laws.Line), make(user_laws.LineWithEvidence)
     exact.load_state_dict(line.state_dict())
-    totals = []
+    totals, episode = [], line.encoded(make_episode())
     for network in (line, exact):
         torch.manual_seed(1)
-        terms = ClapELBO().terms(network.model, network.guide, make_episode())
+        terms = ClapELBO().terms(network.model, network.guide, episode)
         totals.append((terms["target"] + terms["function"]).item())
     assert terms["function"] == 0
-    assert totals[0] == pytest.approx(totals[1], abs=2e-3)
+    # The program alone bounds its context too, which adds log q(z_C) - log p(z_C).
+    torch.manual_seed(1)
+    site = poutine.trace(line.guide).get_trace(episode).nodes["z_context"]
+    context = Points(episode.context.x.unsqueeze(-2), site["value"], site["mask"])
+    log_q = site["fn"].log_prob(context.z)[context.mask].sum()
+    added = (log_q - exact.groups[0].function.evidence(context).sum()).item() / len(context.z)
+    assert totals[0] == pytest.approx(totals[1] + added, abs=2e-3)
 
 
 @pytest.mark.parametrize("points", [20, 100])
@@ -115,7 +121,7 @@ def test_score_function_gradients_are_unbiased(make):
 
     network, gradients = make(Guided), []
     x, chosen = torch.zeros(5000, 1, 1).numpy(), torch.ones(5000, 1, dtype=torch.bool).numpy()
-    frames = gather(x, chosen, concepts=lambda *_: torch.full((5000, 1, 1), -0.5))
+    frames = gather(x, chosen, concepts=lambda *_: Evidence(torch.full((5000, 1, 1), -0.5)))
     for Guided.infer in (None, {"enumerate": "parallel"}):
         loss = ClapELBO(2, 3).differentiable_loss(
             network.model, network.guide, Episode(frames, frames)

@@ -9,7 +9,7 @@ from torch.distributions import MultivariateNormal
 
 from clap_pyro import ClapELBO, InputError
 from clap_pyro.contrast import Contrast
-from clap_pyro.data.episodes import Episode, gather
+from clap_pyro.data.episodes import Episode, Evidence, gather
 from clap_pyro.data.generators.matrices import GRID
 from clap_pyro.laws import LawSpec, Points, RowStyle, Rule, Rules
 from clap_pyro.reasoning.solving import grid_points
@@ -142,7 +142,9 @@ def clap():
 def episode_of(loc):
     """The last cell of each grid is its target."""
     x, last = GRID[None].repeat(len(loc), 0), (torch.arange(9) == 8).expand(len(loc), -1).numpy()
-    return Episode(*(gather(x, mask, concepts=lambda *at: loc[at]) for mask in (~last, last)))
+    return Episode(
+        *(gather(x, mask, concepts=lambda *at: Evidence(loc[at])) for mask in (~last, last))
+    )
 
 
 def test_the_guide_takes_style_from_the_row_and_not_from_the_target(clap):

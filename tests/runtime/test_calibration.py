@@ -6,6 +6,7 @@ from scipy import stats
 
 from clap_pyro import Clap, Config, LawSpec, RandomFunction, Sequences, evaluate
 from clap_pyro.analysis import evaluate_held_out
+from clap_pyro.data.episodes import Evidence
 from clap_pyro.runtime.domain import Domain
 from clap_pyro.runtime.feed import Feed
 from clap_pyro.scoring.calibration import law_scores
@@ -46,7 +47,7 @@ def test_likelihood_and_coverage_are_those_of_the_known_law(released, law, truth
     data = Sequences(np.zeros((250, 8, 16, 16, 3), np.uint8))
     feed = Feed(data, Domain.of(data, Config()), torch.device("cpu"))
     codes = spread * truth.rvs((250, 8, 2, 2), random_state=0)
-    scores = law_scores(network, feed, torch.tensor(codes).float(), data.observed, 0)
+    scores = law_scores(network, feed, Evidence(torch.tensor(codes).float()), data.observed, 0)
     expected = truth.logpdf(codes[:, 6:]).sum((2, 3)).mean()
     assert scores["forecast"]["log_likelihood"] == pytest.approx(
         expected, abs=0.3 if law is Unsure else 0.1
