@@ -2,6 +2,7 @@
 
 import ast
 import re
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
@@ -38,6 +39,30 @@ def test_imports_point_down_the_table():
         if floor.get(other, -1) < floor[rooms[path]] and path not in RE_EXPORTING
     ]
     assert not upward
+
+
+def imported_on_loading(node):
+    """Dotted names, without those in functions or under TYPE_CHECKING."""
+    if isinstance(node, ast.Import | ast.ImportFrom):
+        prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+        yield from (prefix + alias.name for alias in node.names)
+    for_types = isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"
+    if not isinstance(node, ast.FunctionDef):
+        for child in node.orelse if for_types else ast.iter_child_nodes(node):
+            yield from imported_on_loading(child)
+
+
+def test_modules_import_each_other_in_no_circle():
+    trees = {
+        ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): tree
+        for path, tree in SOURCES.items()
+    }
+    graph = {
+        module: {name if name in trees else name.rpartition(".")[0] for name in names}
+        for module, names in zip(trees, map(imported_on_loading, trees.values()), strict=True)
+    }
+    assert "clap_pyro.conditional" in graph["clap_pyro.model"]
+    TopologicalSorter(graph).prepare()  # Its error lists the circle.
 
 
 def test_no_caller_asks_for_a_models_class():

@@ -1,5 +1,6 @@
 """The runs and files that commit ec16013 wrote with ``make_ec16013.py``."""
 
+import json
 import runpy
 import shutil
 from pathlib import Path
@@ -58,6 +59,10 @@ def test_a_released_discovery_resumes(tmp_path):
     found = clap_pyro.discover(CLIP, run, steps=12, resume=True, progress_bar=False)
     assert found.model.history()[-1]["step"] == 12
     np.testing.assert_allclose(found.model.encode(CLIP), released("encoded")["concepts"], atol=0.02)
+    # It is now in the present format, and still has the parts that it was trained with.
+    written = json.loads((run / "run.json").read_text())
+    assert (written["format_version"], written["config"]["model"]["version"]) == (2, 1)
+    np.testing.assert_array_equal(clap_pyro.load(run).encode(CLIP), found.model.encode(CLIP))
 
 
 def test_a_released_prediction_is_a_sequence_file():
