@@ -139,6 +139,11 @@ class ThingAutoencoder(nn.Module):
         """Of the code, from a place's error in pixels and as a share of the thing's radius."""
         # A shape that is half cut away moves by half its radius, and may turn a quarter.
         others = share.unsqueeze(1).expand(-1, sum(self.parts.values())) / 2
+        if self.thing.turning == "swing":  # Its angle is that of the arm from the pivot.
+            left, top, right, bottom = self.thing.window
+            arm = max(math.hypot(left + right, top + bottom) / 2, 1)
+            turn = (error / (math.pi * arm)).minimum(share / 2)
+            return torch.cat([turn.unsqueeze(1), others[:, 1:]], 1)
         if "place" not in self.parts:
             return others
         return torch.cat([error.unsqueeze(1) / self.estimator.reach, others[:, 2:]], 1)

@@ -26,7 +26,8 @@ logger = logging.getLogger(__name__)
 
 _CALIBRATION_FRAMES = 1024
 _FROZEN_EPISODES = 100
-_STRETCH, _STRETCHES, _FEWEST_STRETCHES = 6, 48, 12
+_STRETCH, _STRETCHES, _FEWEST_STRETCHES = 12, 24, 12
+"""Over fewer frames, a parabola absorbs most of a spinning thing's wobble."""
 
 
 def new_task(start: Start, corpus: Corpus, device: torch.device) -> SequenceTask:
