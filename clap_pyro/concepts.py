@@ -117,6 +117,8 @@ class Concepts:
             raise InputError("No deviation may be negative, and every frame needs finite inputs.")
         self.input_unit, self.input_periods = input_unit, tuple(input_periods)
         self.sequences = tuple(sequences) or tuple(map(str, range(count)))
+        if len(self.sequences) != count:
+            raise InputError(f"Give a name for each of the {count} sequence(s), or none.")
         self.zoom = _spread(np.asarray(zoom, float), (count, len(self.concepts)), "zooms")
 
     @property
@@ -135,6 +137,8 @@ class Concepts:
         return f"Concepts(sequences={len(self)}, frames={self.values.shape[1]}, {self.names})"
 
     def __getitem__(self, sequences: Any) -> Self:
+        if isinstance(sequences, str):
+            raise InputError(f"Give a sequence's number. For a concept, use select({sequences!r}).")
         rows = np.atleast_1d(np.arange(len(self))[sequences])
         arrays = ("values", "inputs", "deviations", "observed", "zoom")
         changes = {name: getattr(self, name)[rows] for name in arrays}

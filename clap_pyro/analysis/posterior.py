@@ -69,7 +69,9 @@ def law_posterior(
     table = laws.table[row]
     if concept is None:
         raise InputError(f"Name the concept: one of {', '.join(table.names)}, or its number.")
-    number = table.index(concept)
+    number, length = table.index(concept), table.values.shape[1]
+    if not all(0 <= frame < length for frame in hidden):
+        raise InputError(f"`hide` names a frame that there is not. Use 0 to {length - 1}.")
     frames = np.setdiff1d(np.flatnonzero(table.present[0, :, number]), hidden)
     if not len(frames):
         raise InputError(f"Sequence {sequence} has no observed frame that shows that concept.")

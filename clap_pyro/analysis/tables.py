@@ -29,11 +29,20 @@ def concepts_to_xarray(model: Source, data: Data | None = None) -> "Dataset":
     frame's place, as ``input``.
 
     :param model: a model, with its ``data``. Or a table alone, which also gives each value's
-        deviation, ``sd``, and each concept's ``name``.
+        deviation, ``sd``, each concept's ``name`` and ``unit``, and each ``sequence_name``.
     """
     if isinstance(model, Concepts):
-        variables = {"z": (_DIMS, model.values), "sd": (_DIMS, model.deviations)}
-        return _dataset(variables | {"name": ("concept", model.names)}, model.inputs)
+        if data is not None:
+            raise InputError("A table of concepts needs no data. Leave it out.")
+        variables = {
+            "z": (_DIMS, model.values),
+            "sd": (_DIMS, model.deviations),
+            "name": ("concept", model.names),
+            # Until in_units() applies a scale, the values are in a model's own numbers.
+            "unit": ("concept", ["" if c.scale else c.unit for c in model.concepts]),
+            "sequence_name": ("sequence", list(model.sequences)),
+        }
+        return _dataset(variables, model.inputs)
     if data is None:
         raise InputError("Give the data that the model is to encode.")
     table = concept_table(model, data)

@@ -8,7 +8,7 @@ from clap_pyro.cli.data_options import add_data_options, read_options
 
 
 def add_parser(commands: argparse._SubParsersAction) -> None:
-    summary = "measure the poses in one clip, and infer their laws"
+    summary = "infer the laws in one clip, or in a table of tracks"
     parser = commands.add_parser("discover", help=summary, description=summary)
     add = parser.add_argument
     add(

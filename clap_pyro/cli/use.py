@@ -3,6 +3,7 @@
 import argparse
 import logging
 import os
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from clap_pyro.cli.arguments import (
@@ -13,7 +14,7 @@ from clap_pyro.cli.arguments import (
     load_sequences,
     model_command,
 )
-from clap_pyro.errors import InputError
+from clap_pyro.errors import InputError, warn
 from clap_pyro.files import check_output
 
 if TYPE_CHECKING:
@@ -91,6 +92,8 @@ def _encode(args: argparse.Namespace) -> None:
     check_output(args.out, (".npz", ".csv"))
     model = load_model(args)
     save_encoding(model, load_sequences(args, args.data, model), args.out)
+    if Path(args.out).resolve() == Path(os.path.splitext(args.data)[0] + ".csv").resolve():
+        warn(f"{args.out} will now be read as the table of {args.data}'s inputs. Rename it.")
     print(args.out)
 
 

@@ -26,15 +26,23 @@ def write_laws_page(tracks: Concepts, laws: LawTable, out: Path, page: Mapping[s
     """:param page: the ``name``, the tracks' ``checksum``, and any :func:`forecast_section`."""
     sections = []
     for s, sequence in enumerate(laws["sequences"][:_MOST_SEQUENCES]):
-        moving = list(filter(is_moving, sequence["laws"]))
+        counts = tracks.present[s].sum(0)
+        shown = [law for law in sequence["laws"] if counts[law["concept"]] > 1]
+        moving = list(filter(is_moving, shown))
         section = {"name": tracks.sequences[s], "frames": tracks.observed[s].sum(), "laws": moving}
-        section["others"] = len(sequence["laws"]) - len(moving)
+        section["others"] = len(shown) - len(moving)
+        section["absent"] = [tracks.names[a] for a in np.flatnonzero(counts < 2)]
         if moving and tracks.inputs.shape[-1] == 1:
             section["chart"] = track_chart(tracks[s], moving[:_MOST_CHARTS])
         if moving and (period := moving[0]["constants"].get("period")):
             section["period"] = plus_minus(period["mean"], (period["high"] - period["low"]) / 2)
         sections.append(section)
-    contents = {"sections": sections, "count": len(tracks), "unit": tracks.input_unit}
+    contents: dict[str, Any] = {
+        "sections": sections,
+        "count": len(tracks),
+        "unit": tracks.input_unit,
+    }
+    contents["has_deviations"] = np.isfinite(tracks.deviations).any()
     return write_page("clip.html", contents | dict(page), out)
 
 

@@ -2,13 +2,16 @@
 
 import csv
 import io
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
 
 from clap_pyro.concepts import HALF_TURNS, Concept, Concepts, owned_name
+from clap_pyro.errors import InputError
 from clap_pyro.files import PathLike, as_text, check_output, write_atomically
-from clap_pyro.tracks.columns import DEVIATION, whole_turn
+from clap_pyro.tracks.columns import DEVIATION, key_of, measured_by, split_title, whole_turn
 
 
 def write_tracks(table: Concepts, out: PathLike) -> None:
@@ -21,16 +24,18 @@ def write_tracks(table: Concepts, out: PathLike) -> None:
 
 def tracks_text(table: Concepts) -> str:
     table = _with_stated_turns(table.in_units())
-    things: list[int | None] = list(dict.fromkeys(c.thing for c in table.concepts))
-    things = [thing for thing in things if thing is not None]
-    columns = _columns(table.concepts, len(things) > 1)
+    things = sorted({c.thing for c in table.concepts if c.thing is not None})
+    columns = _columns(table)
+    rows: list[int | None] = [*things] or [None]
+    _check_distinct("sequences", table.sequences)
     size = table.inputs.shape[-1]
     inputs = ["time"] if size == 1 else [f"input_{i}" for i in range(size)]
-    header = ["sequence", *(_title(name, table.input_unit) for name in inputs)]
+    # Time leads: a row that starts with "total" or "#" would be read as a remark.
+    header = [*(_title(name, table.input_unit) for name in inputs), "sequence"]
     header += ["thing"] * bool(things)
     cells = []
     for (name, unit), owners in columns.items():
-        picks = [owners.get(thing, owners.get(None)) for thing in things or [None]]
+        picks = [owners.get(thing, owners.get(None)) for thing in rows]
         for title, part in {
             _title(name, unit): table.values,
             name + DEVIATION: table.deviations,
@@ -44,32 +49,51 @@ def tracks_text(table: Concepts) -> str:
     writer, numbers = csv.writer(text, lineterminator="\n"), np.stack(cells, -1)
     writer.writerow(map(as_text, header))
     for s, frame in np.argwhere(table.observed):
-        start = [as_text(table.sequences[s]), *table.inputs[s, frame].tolist()]
+        start = [*table.inputs[s, frame].tolist(), as_text(table.sequences[s])]
         for k, row in enumerate(numbers[s, frame].tolist()):
             writer.writerow([*start, *things[k : k + 1], *("" if v != v else v for v in row)])
     return text.getvalue()
 
 
 def _title(name: str, unit: str) -> str:
-    return f"{name} [{unit}]" if unit else name
+    """Empty brackets keep the end of a name such as f(x) from being read as a unit."""
+    return f"{name} [{unit}]" if unit or split_title(name)[0] != name else name
 
 
-def _columns(
-    concepts: tuple[Concept, ...], has_several_things: bool
-) -> dict[tuple[str, str], dict[int | None, int]]:
-    """For each column's name and unit, the concept that fills it in each thing's rows."""
+def _columns(table: Concepts) -> dict[tuple[str, str], dict[int | None, int]]:
+    """For each column's name and unit, the concept that fills it in each thing's rows.
+
+    ``x1`` and ``x2`` share the column ``x``. Any other concept has a column under its whole name.
+    """
+    stems = [(_stem(concept), concept.unit) for concept in table.concepts]
+    sharers = Counter(stems[a] for a in np.flatnonzero(table.present.any((0, 1))))
+    units, names = Counter(stem for stem, _ in set(stems)), table.names
     columns: dict[tuple[str, str], dict[int | None, int]] = {}
-    for a, concept in enumerate(concepts):
-        name, thing = concept.name, concept.thing
-        if has_several_things and thing is not None:
-            stems = name.removesuffix(f"_{thing}"), name.removesuffix(str(thing))
-            stem = next((s for s in stems if s and owned_name(s, thing) == name), name)
-            is_taken = any(stem == c.name for c in concepts) or any(
-                stem == other and unit != concept.unit for other, unit in columns
-            )
-            name = name if is_taken else stem
-        columns.setdefault((name, concept.unit), {})[thing] = a
+    for a, (concept, (stem, unit)) in enumerate(zip(table.concepts, stems, strict=True)):
+        is_shared = sharers[stem, unit] > 1 and units[stem] == 1 and stem not in names
+        name = stem if is_shared else concept.name
+        if key_of(name) or measured_by(name, names):
+            name += "_value"
+        if columns.setdefault((name, unit), {}).setdefault(concept.thing, a) != a:
+            _check_distinct("concepts", [name, name])
+    _check_distinct("concepts", [name for name, _ in columns])
     return columns
+
+
+def _stem(concept: Concept) -> str:
+    name, thing = concept.name, concept.thing
+    if thing is None:
+        return name
+    stems = name.removesuffix(f"_{thing}"), name.removesuffix(str(thing))
+    return next((stem for stem in stems if stem and owned_name(stem, thing) == name), name)
+
+
+def _check_distinct(what: str, names: Iterable[str]) -> None:
+    for name, count in Counter(names).most_common(1):
+        if count > 1:
+            raise InputError(
+                f"Two {what} are called {name!r}, which a CSV would merge. Rename one."
+            )
 
 
 def _with_stated_turns(table: Concepts) -> Concepts:

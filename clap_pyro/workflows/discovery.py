@@ -75,9 +75,10 @@ def discover(
     :param read_options: ``start`` and ``end`` trim the clip, and ``fps`` sets its rate.
     """
     folder = RunFolder(out or default_folder(video, resume, (_PAGE,)))
-    options, page = read_options or ReadOptions(), {"name": Path(video).name}
+    options, page = read_options or ReadOptions(), dict[str, Any](name=Path(video).name)
     if Path(video).suffix.lower() in TRACK_FILES:
         tracks = read_tracks(video, options)
+        _check_tracks(tracks, video)
         _check_room_for_tracks(folder, video, resume)
         if minutes or steps:
             logger.info("A table of tracks needs no training, so the budget is not used.")
@@ -98,7 +99,9 @@ def discover(
     _name_places(model, *clip.native_sizes[0])
     tracks = concept_table(model, clip)
     laws = read_laws(model, tracks, seed=seed)
-    return _written(model, tracks, laws, model.path, page | forecast_section(model, clip), video)
+    page |= forecast_section(model, clip)
+    _check_room(folder, [video], may_replace=True)  # Tracks may have been mended during training.
+    return _written(model, tracks, laws, model.path, page, video)
 
 
 def _written(
@@ -170,6 +173,15 @@ def _check_clip(clip: Sequences, video: PathLike) -> None:
         raise InputError(
             f"{video} gives {count} frame(s), and a law needs at least {_LEAST_FRAMES}. Use a "
             "longer clip, or widen --start and --end."
+        )
+
+
+def _check_tracks(tracks: Concepts, source: PathLike) -> None:
+    if (count := tracks.present.sum(1).max()) < _LEAST_FRAMES:
+        raise InputError(
+            f"{source}: the longest track has {count} value(s), and a law needs at least "
+            f"{_LEAST_FRAMES}. Add rows, widen --start and --end, or check the sequence and thing "
+            "columns."
         )
 
 

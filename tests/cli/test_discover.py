@@ -191,3 +191,63 @@ def test_borrowed_times_and_an_idle_law_are_pointed_out(run, clip):
     messages = run("laws m clip.mkv --no-seconds --law line").err
     assert "given those of the training data, in s" in messages
     assert "--law line has no effect" in messages
+
+
+def constants(printed):
+    (sequence,) = json.loads(printed.out)["sequences"]
+    return {law["name"]: (law["form"], law["constants"]) for law in sequence["laws"]}
+
+
+def test_its_own_tracks_give_the_same_constants(run, clip):
+    found = constants(run("discover m/tracks.csv --out new --json"))
+    assert found == constants(run("laws m clip.mkv --json")) and found["x"][0] == "oscillator"
+    assert Path("new/tracks.csv").read_bytes() == Path("m/tracks.csv").read_bytes()
+    assert "image/gif" not in Path("new/report.html").read_text("utf-8")
+
+
+def test_encode_writes_the_same_tracks(run, clip):
+    assert "warning" not in run("encode m clip.mkv --out z.csv").err
+    assert Path("z.csv").read_bytes() == Path("m/tracks.csv").read_bytes()
+    table = clap_pyro.read_tracks("z.csv").select("x")
+    np.testing.assert_allclose(table.values.ravel(), places(), atol=0.2)
+    np.testing.assert_allclose(table.inputs.ravel(), np.arange(COUNT) / 25, atol=1e-6)
+    assert "Rename it" in run("encode m clip.mkv --out clip.csv").err
+
+
+def mend(file):
+    lines = Path(file).read_text("utf-8").splitlines(keepends=True)
+    Path(file).write_text("".join(lines[:5] + lines[6:]), "utf-8")
+    return Path(file).read_bytes()
+
+
+def test_mended_tracks_are_never_overwritten(run, clip):
+    mended = mend("m/tracks.csv")
+    assert "was edited" in run("discover clip.mkv --out m --steps 3 --resume", status=2).err
+    assert "holds a run" in run("discover m/tracks.csv --out m --resume", status=2).err
+    run("discover m/tracks.csv --out new")
+    assert "--resume" in run("discover m/tracks.csv --out new", status=2).err
+    twice = mend("new/tracks.csv")
+    run("discover new/tracks.csv --out new --resume")
+    assert f"{COUNT - 2} frames" in Path("new/report.html").read_text("utf-8")
+    assert "was edited" in run("discover m/tracks.csv --out new --resume", status=2).err
+    assert [Path(f, "tracks.csv").read_bytes() for f in ("m", "new")] == [mended, twice]
+
+
+def test_tracks_that_are_mended_during_training_are_kept(run, clip, monkeypatch):
+    mended = []
+    monkeypatch.setattr(
+        "clap_pyro.workflows.discovery._name_places", lambda *_: mended.append(mend("m/tracks.csv"))
+    )
+    assert "was edited" in run("discover clip.mkv --out m --steps 2 --resume", status=2).err
+    assert [Path("m/tracks.csv").read_bytes()] == mended
+
+
+def test_a_tables_page_keeps_names_as_text_and_lists_what_is_absent(run, axis_titles):
+    rows = [f"<b>,{t},{2 * t}," for t in range(9)] + [f"=c,{t},,{3 * t}" for t in range(9)]
+    Path("t.csv").write_text("\n".join([r"sequence,time,<i>$\no$,y", *rows]))
+    run("discover t.csv --out new")
+    page = Path("new/report.html").read_text("utf-8")
+    assert "<b>" not in page and "<i>" not in page and "Sequence &lt;b&gt;" in page
+    assert "Too few values for a law: y." in page and axis_titles == ["time", "time"]
+    assert "at least 8" in run("discover t.csv --end 5 --out short", status=2).err
+    assert not Path("short").exists()
