@@ -7,10 +7,10 @@ import torch
 from pyro.distributions import Normal
 from torch import Tensor, nn
 
-from clap_pyro import LawSpec, Points, RandomFunction
+from clap_pyro import LawSpec, ParsedLaw, Points
 
 
-class KernelSmoother(RandomFunction):
+class KernelSmoother(ParsedLaw):
     """A weighted mean of the context, which grows less sure away from it."""
 
     def __init__(self, spec: LawSpec, *, sharpness: float = 30.0) -> None:

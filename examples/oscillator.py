@@ -6,10 +6,10 @@ import pyro
 import pyro.distributions as dist
 import torch
 
-from clap_pyro import RandomFunction
+from clap_pyro import ProgramLaw
 
 
-class Oscillator(RandomFunction):
+class Oscillator(ProgramLaw):
     def model(self, x):
         seconds = self.spec.user_inputs(x)[..., 0]
         period = pyro.sample("period", dist.LogNormal(math.log(2.0), 0.5))

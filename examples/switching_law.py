@@ -4,10 +4,10 @@ import pyro
 import pyro.distributions as dist
 import torch
 
-from clap_pyro import RandomFunction
+from clap_pyro import ProgramLaw
 
 
-class LineOrParabola(RandomFunction):
+class LineOrParabola(ProgramLaw):
     def model(self, x):
         t = x[..., 0]
         curved = pyro.sample("curved", dist.Categorical(torch.tensor([0.5, 0.5])))

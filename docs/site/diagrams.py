@@ -11,6 +11,7 @@ import clap_pyro
 
 IMAGES = Path(__file__).parents[1] / "images"
 PACKAGE = Path(clap_pyro.__file__).parent
+_RE_EXPORTING = PACKAGE / "analysis" / "__init__.py"
 _USED_EVERYWHERE = {"errors", "files", "__init__", "__main__"}
 
 
@@ -23,7 +24,7 @@ def plates() -> graphviz.Digraph:
 def rooms() -> graphviz.Digraph:
     """Which room imports which, less the arrows that others imply."""
     imports = networkx.DiGraph()
-    for path in sorted(PACKAGE.rglob("*.py")):
+    for path in sorted(set(PACKAGE.rglob("*.py")) - {_RE_EXPORTING}):
         room = Path(path.relative_to(PACKAGE).parts[0]).stem
         used = re.findall(r"^\s*(?:from|import) clap_pyro\.(\w+)", path.read_text("utf-8"), re.M)
         pairs = ((room, other) for other in used if other != room)

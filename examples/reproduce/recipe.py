@@ -81,6 +81,8 @@ def run(name, settings, folder, coil20):
     test = builtin(name, "test", 100)
     if name in WORLDS:
         row |= score_world(model, name, test)
+        scores = clap_pyro.evaluate(model, test, [2], repeats=1, concepts=False)
+        row |= {key: scores[key] for key in ("coverage_moving", "coverage_still")}
         if settings.get("seed") == 0 and not WORLDS[name].set_aside:
             row["forms"] = law_scores.forms(model, WORLDS[name], row["factors"])
             row["surprises"] = law_scores.surprises(model, WORLDS[name])

@@ -69,7 +69,7 @@ reconstruction = 10
 # Loops whose length no flag sets. A fault shows in their first rounds as well as in their last.
 FEWER = {
     "scoring.calibration._DRAWS": 3,
-    "analysis.surprises._LAW_DRAWS": 2,
+    "analysis.table_laws._LAW_DRAWS": 2,
     "analysis.surprises._ROUNDS": 1,
     "reports.clip_report._DRAWS": 2,
     "reports.law_plots._DRAWS": 2,
