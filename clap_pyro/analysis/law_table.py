@@ -11,7 +11,7 @@ import torch
 from clap_pyro.analysis.concepts import clap_of, concept_names, has_name
 from clap_pyro.analysis.summaries import Summaries, under_own_laws, under_untrained_law
 from clap_pyro.analysis.table_laws import Family, Source, TableLaws
-from clap_pyro.concepts import HALF_TURNS, Concept, Concepts
+from clap_pyro.concepts import HALF_TURNS, Concepts
 from clap_pyro.files import PathLike, as_text, atomic_path, check_output
 from clap_pyro.laws.readable.summary import Summary
 from clap_pyro.runtime.kinds import picture_changes
@@ -57,9 +57,7 @@ def read_laws(
     sizes = _signal_to_noise(table) if changes is None else changes
     sequences = []
     for s, name in enumerate(table.sequences):
-        entries = [
-            _entry(a, table.concepts[a], *read, s, sizes[s, a]) for a, read in enumerate(found)
-        ]
+        entries = [_entry(table, s, a, read, sizes[s, a]) for a, read in enumerate(found)]
         if changes is None:
             entries.sort(key=lambda law: (_rank(law), -sizes[s, law["concept"]].sum()))
         else:
@@ -142,21 +140,23 @@ def _read_afresh(one: Concepts, family: Family, seed: int) -> _Read:
     return (summaries, "", _ANGLE) if unit == HALF_TURNS else (summaries, unit, "")
 
 
-def _entry(
-    a: int, concept: Concept, found: Summaries, unit: str, note: str, row: int, sizes: np.ndarray
-) -> dict[str, Any]:
+def _entry(table: Concepts, row: int, a: int, read: _Read, sizes: np.ndarray) -> dict[str, Any]:
     """The main entry is that of the number with the greatest of these ``sizes``."""
+    (found, unit, note), concept = read, table.concepts[a]
+    count = np.isfinite(table.values[row, :, a, 0]).sum()
     label: dict[str, Any] = {"concept": a, "kind": concept.kind}
     label |= {"name": concept.name} if has_name(concept, a) else {}
     label |= {"thing": concept.thing} if concept.thing is not None else {}
     label |= {"unit": unit} if unit else {}
-    entries = [_fields(number[row], note) for number in found]
+    entries = [_fields(number[row], note, count) for number in found]
     return label | (entries[sizes.argmax()] | {"numbers": entries} if entries[1:] else entries[0])
 
 
-def _fields(summary: Summary, caveat: str) -> dict[str, Any]:
+def _fields(summary: Summary, caveat: str, count: int) -> dict[str, Any]:
     note = ""
-    if summary.form == "none":
+    if summary.form == "none" and count < 2:
+        note = f"It is present in {count} frame(s), which is too few for a law."
+    elif summary.form == "none":
         note = "No readable form fits: every fit is poor."
     elif summary.poor_fit:
         note = f"The fit is poor: it leaves {summary.unexplained:.0%} of the variance unexplained."

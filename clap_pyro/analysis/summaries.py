@@ -74,7 +74,8 @@ def _read_number(number: Concepts, family: Family) -> list[Summary]:
     found, rows = [NO_FORM] * len(number), np.flatnonzero(number.present.any((1, 2)))
     if not len(rows):
         return found
-    laws = TableLaws.untrained(number, family)
+    # The priors suit the stretch in which the concept is present, however long the table is.
+    laws = TableLaws.untrained(number.replace(observed=number.present[..., 0]), family)
     (group,) = laws.groups
     assert isinstance(group, ProgramGroup)
     if isinstance(group.function, FormMixture):

@@ -13,7 +13,7 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
     add = parser.add_argument
     add(
         "data",
-        metavar="CLIP",
+        metavar="VIDEO",
         help="a video, a GIF or a TIFF stack, from a camera that stays still; or a .csv of tracks",
     )
     add("--out", metavar="RUN", help="the run folder (default: a new one under runs/)")

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import torch
+from pyro.distributions.util import broadcast_shape
 from torch import Tensor
 
 from clap_pyro.concepts import Concept
@@ -40,7 +41,7 @@ class Points:
 
     def join(self, other: "Points") -> "Points":
         """These points, then the other's."""
-        leading = torch.broadcast_shapes(self.z.shape[:-3], other.z.shape[:-3])
+        leading = broadcast_shape(self.z.shape[:-3], other.z.shape[:-3])
         both, deviation = (self.expand(leading), other.expand(leading)), None
         if self.deviation is not None or other.deviation is not None:
             each = [torch.zeros_like(p.z) if p.deviation is None else p.deviation for p in both]
@@ -54,6 +55,8 @@ class Points:
 
     def expand(self, leading: tuple[int, ...]) -> "Points":
         """Broadcast to these ``(..., batch)`` dims."""
+        if self.x.shape[:-3] == self.z.shape[:-3] == self.mask.shape[:-2] == leading:
+            return self
         return self.map(lambda value: value.expand(*leading, -1, -1, -1))
 
     def map(self, change: Callable[[Tensor], Tensor]) -> "Points":

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import pyro.distributions as dist
 import torch
 from pyro.distributions.torch_distribution import TorchDistributionMixin
+from pyro.distributions.util import broadcast_shape
 from torch import Tensor, distributions
 from torch.distributions import Distribution, Independent, Normal, constraints
 
@@ -86,7 +87,7 @@ class SideBySide(dist.TorchDistribution):
         self.parts, self.order = parts, order
         self.has_rsample = all(part.fn.has_rsample for part in parts)
         shapes = ((*part.shape[:-2], len(order)) for part in parts)
-        shape = torch.broadcast_shapes(batch_shape, *shapes)
+        shape = torch.Size(broadcast_shape(batch_shape, *shapes))
         super().__init__(shape, torch.Size(parts[0].shape[-1:]), validate_args=False)
 
     def expand(self, batch_shape: Any, _instance: Any = None) -> "SideBySide":
@@ -107,7 +108,7 @@ class SideBySide(dist.TorchDistribution):
         return self.joined([p.log_prob(z) for p, z in zip(self.parts, shares, strict=True)], -1)
 
     def split(self, value: Tensor) -> tuple[Tensor, ...]:
-        value = value.expand(torch.broadcast_shapes(value.shape, self.shape()))
+        value = value.expand(broadcast_shape(value.shape, self.shape()))
         sizes = [part.shape[-2] for part in self.parts]
         return value.index_select(-2, self.order.argsort()).split(sizes, -2)
 

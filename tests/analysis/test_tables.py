@@ -158,3 +158,15 @@ def test_the_manuals_page_runs(tmp_path, monkeypatch):
     assert names["period"]["mean"] == pytest.approx(1.3, rel=0.01)
     Path("shown.csv").write_text(re.findall(r"```text\n(.*?)```", page, re.DOTALL)[0])
     assert clap_pyro.read_tracks("shown.csv").names == ["x1", "angle1", "x2", "angle2"]
+
+
+def test_a_short_track_in_a_long_table_keeps_its_law():
+    times = np.arange(600) / 10
+    values = np.full(600, np.nan)
+    values[300:330] = 5 * (TIMES - 1) ** 2 + 0.02 * NOISE
+    law = first_law(one(values, 0.02, times=times))
+    assert (law["form"], law["acceleration"]) == ("parabola", pytest.approx(10, 0.01))
+
+
+def test_a_concept_that_is_never_present_says_so():
+    assert "present in 0 frame(s)" in first_law(one(np.full(30, np.nan)))["note"]

@@ -216,3 +216,15 @@ def test_limits(read, monkeypatch, limit, most):
     monkeypatch.setattr(f"clap_pyro.tracks.reading._MOST_{limit}", most - 1)
     with pytest.raises(InputError, match="plit the file"):
         read(text)
+
+
+@pytest.mark.parametrize("name", ["#1", "total eclipse"])
+def test_a_sequence_may_be_called_like_a_remark(read, name):
+    table = read(f"sequence,time,x / {name},0,1 / {name},1,2 / b,0,3 / b,1,4 / Total,,10")
+    assert table.sequences == (name, "b")
+    assert table.values[..., 0, 0].tolist() == [[1, 2], [3, 4]]
+
+
+def test_a_row_of_units_may_hold_pixels(read):
+    table = read("time,x,angle / s,px,rad / 0,1,2 / 1,2,3")
+    assert [(c.unit, c.period) for c in table.concepts] == [("px", 0), ("rad", math.tau)]

@@ -14,6 +14,7 @@ import clap_pyro
 from clap_pyro import InputError, LawSpec, Points
 from clap_pyro.analysis import score_world
 from clap_pyro.conditional import UseMeans
+from clap_pyro.data import WORLDS
 from clap_pyro.data.episodes import Episode
 from clap_pyro.laws.course import Course
 from clap_pyro.laws.still import Still
@@ -21,6 +22,7 @@ from clap_pyro.nets.scene import SceneAutoencoder
 from clap_pyro.testing import check_law
 from clap_pyro.vision.background import Foreground
 from clap_pyro.vision.embedding import Embedding, axes_needed
+from clap_pyro.vision.estimates import spin_centre
 from clap_pyro.vision.layout import Layout
 from clap_pyro.vision.pose import Pose, moments
 from clap_pyro.vision.survey import survey
@@ -188,6 +190,34 @@ def test_a_frame_without_the_thing_is_doubted(thrown, shown):
     if shown == "noise":
         frame = np.random.default_rng(0).integers(256, size=frame.shape)
     assert_doubted_and_harmless(thrown, data, frame)
+
+
+def test_a_thing_that_the_edge_cuts_is_doubted(thrown):
+    data = clap_pyro.generate("thrown", 4, seed=4)
+    factors, info = data.factors.copy(), WORLDS["thrown"].info
+    factors[:, 5, info.factor_names.index("x")] = 64
+    table = clap_pyro.concept_table(thrown, clap_pyro.Sequences(info.render(factors), data.inputs))
+    deviations = table.select("x").deviations[:, :, 0, 0]
+    assert (deviations[:, 5] > 30 * np.median(deviations)).all()
+
+
+def test_no_weight_can_move_a_pose(thrown):
+    frames = torch.from_numpy(clap_pyro.generate("thrown", 1, seed=4).to_array()[0])
+    shaken = copy.deepcopy(thrown.network)
+    for weight in shaken.parameters():
+        weight.data.normal_()
+    before, after = thrown.network.encode(frames), shaken.encode(frames)
+    assert torch.equal(before[:, :2], after[:, :2]) and not torch.equal(before, after)
+
+
+@pytest.mark.parametrize("offset", [0.0, 0.3])
+def test_the_point_of_spin_is_found_from_the_wobble(offset):
+    t = torch.linspace(0, 2, 12).expand(20, -1)
+    turn = (2 + 2 * torch.rand(20, 1)) * t
+    path = torch.randn(20, 1, 2) * t[..., None] ** 2 + 0.01 * torch.randn(20, 12, 2)
+    middle = path + offset * torch.stack([turn.cos(), turn.sin()], -1)
+    found = spin_centre(middle, turn, torch.ones(20, 12, 1), t)
+    assert found[0].tolist() == pytest.approx([offset, 0], abs=0.01 * bool(offset))
 
 
 def test_frames_that_were_measured_beforehand_encode_alike(thrown):

@@ -71,7 +71,6 @@ FEWER = {
     "scoring.calibration._DRAWS": 3,
     "analysis.table_laws._LAW_DRAWS": 2,
     "analysis.surprises._ROUNDS": 1,
-    "reports.clip_report._DRAWS": 2,
     "reports.law_plots._DRAWS": 2,
     "reasoning.rule_reasoner._STEPS": 2,
     "training.search._GROUPS": 8,

@@ -33,7 +33,7 @@ def is_value(cell: str) -> bool:
 
 
 def is_unit(cell: str) -> bool:
-    return bool(re.fullmatch(rf"{_UNIT}|[(\[]\D*[)\]]", cell))
+    return bool(re.fullmatch(rf"{_UNIT}|px|[(\[]\D*[)\]]", cell))
 
 
 def unit_of(column: list[str]) -> str:

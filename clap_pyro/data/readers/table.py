@@ -4,6 +4,7 @@ import csv
 import io
 import re
 import unicodedata
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import mode
@@ -60,10 +61,12 @@ def read_table(path: Path) -> Table:
         if len(header) == 1 and any(len(rows[line]) > 1 for line in filled if line > top):
             rows = _rows(text, "\t")  # the commas are the values' own, as in 0,5 or May 1, 2024
         below = [line for line in filled if line > top]
+        names = _repeated_names(header, [rows[line] for line in below])
         body = {
             line: row
             for line, row in rows.items()
-            if top < line <= below[-1] and row != header and not _is_remark(row, line < below[0])
+            if top < line <= below[-1] and row != header
+            if row[0] in names or not _is_remark(row, line < below[0])
         }
         if header and (wide := [line for line, row in body.items() if len(row) > len(header)]):
             raise InputError(
@@ -114,6 +117,13 @@ def _find_header(rows: _Rows, filled: list[int]) -> int:
 def _is_units(row: list[str]) -> bool:
     units = [cell for cell in row if not cells.is_blank(cell)]
     return bool(units) and all(map(cells.is_unit, units))
+
+
+def _repeated_names(header: list[str], rows: list[list[str]]) -> set[str]:
+    """Those that start several rows, such as a sequence called "#1" or "mean field"."""
+    if not header or role(header[0]) in ("input", "frame"):
+        return set()
+    return {name for name, count in Counter(row[0] for row in rows).items() if name and count > 1}
 
 
 def _is_remark(row: list[str], is_above_values: bool) -> bool:
