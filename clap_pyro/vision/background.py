@@ -50,11 +50,15 @@ def _commonest(frames: Tensor, hidden: bool) -> Tensor:
 
 
 class View(NamedTuple):
-    """Frames as a background and a difference from it. An untinted background stands once."""
+    """Frames as a background and a difference from it. An untinted background stands once.
+
+    :param contrast: the difference's size in its strongest channel, ``(frame, height, width)``.
+    """
 
     difference: Tensor
     background: Tensor
     tint: Tensor
+    contrast: Tensor
 
 
 class Foreground(nn.Module):
@@ -80,7 +84,7 @@ class Foreground(nn.Module):
             background = _commonest(frames, self.layout.hidden)
         self.background.copy_(background)
         # The lower half of the contrasts belongs to the background, whatever else is in view.
-        contrast = self._contrast(frames[:32] - background).flatten()
+        contrast = self._smoothed(_gap(frames[:32], background)).flatten()
         low, middle = contrast.quantile(contrast.new_tensor([0.16, 0.5]))
         self.noise.copy_(middle + 5.5 * (middle - low) + 0.006)
 
@@ -89,17 +93,16 @@ class Foreground(nn.Module):
         if self.layout.tint != "none":
             tint = tint_of(frames, self.background)
             difference -= tint[..., None, None]
-        contrast = self._contrast(difference)
-        peak = contrast.flatten(1).amax(1)[:, None, None]
+        contrast = difference.abs().amax(1)
+        smoothed = self._smoothed(contrast)
+        peak = smoothed.flatten(1).amax(1)[:, None, None]
         low = (self.layout.cut[0] * peak).clamp(min=self.noise)
         span = (self.layout.cut[1] * peak - low).maximum(self.noise / 2)
-        mask = contrast.sub_(low).div_(span).clamp_(0, 1)
-        return mask, View(
-            difference, frames - difference if tint.numel() else self.background[None], tint
-        )
+        mask = (smoothed - low).div_(span).clamp_(0, 1)
+        background = frames - difference if tint.numel() else self.background[None]
+        return mask, View(difference, background, tint, contrast)
 
-    def _contrast(self, difference: Tensor) -> Tensor:
-        contrast = difference.abs().amax(1)
+    def _smoothed(self, contrast: Tensor) -> Tensor:
         if self.layout.smooth:
             padded = F.pad(contrast, (1, 1, 1, 1))
             rows = padded[:, 2:] + padded[:, 1:-1] + padded[:, :-2]

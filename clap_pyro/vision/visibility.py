@@ -70,14 +70,17 @@ class Visibility(nn.Module):
 
 
 def _cues(masks: Tensor, view: View, noise: Tensor) -> _Cues:
-    contrast = view.difference.abs().amax(1, keepdim=True)
-    peak = contrast.amax((2, 3), keepdim=True)
-    area, strength = masks.sum((2, 3)) + 1e-3, (masks * contrast).sum((2, 3))
-    clutter = (contrast > (peak / 4).maximum(noise)).float().mean((2, 3)).expand_as(area)
+    contrast = view.contrast.flatten(1)
+    area = masks.sum((2, 3)) + 1e-3
+    strength = (masks.flatten(2) @ contrast.unsqueeze(2)).squeeze(2)
+    threshold = (contrast.amax(1, keepdim=True) / 4).maximum(noise)
+    clutter = (contrast - threshold).sign_().relu_().mean(1, keepdim=True).expand_as(area)
     # A thing is cut where its mask meets the frame's edge, or another thing's mask.
-    others = F.pad(masks.sum(1, keepdim=True) - masks, (1, 1, 1, 1), value=1.0)
-    sides = others[..., 1:-1, 2:] + others[..., 1:-1, :-2]
-    chord = (masks * (sides + others[..., 2:, 1:-1] + others[..., :-2, 1:-1])).sum((2, 3))
+    chord = masks[:, :, [0, -1]].sum((2, 3)) + masks[..., [0, -1]].sum((2, 3))
+    if masks.shape[1] > 1:
+        others = F.pad(masks.sum(1, keepdim=True) - masks, (1, 1, 1, 1))
+        sides = others[..., 1:-1, 2:] + others[..., 1:-1, :-2]
+        chord += (masks * (sides + others[..., 2:, 1:-1] + others[..., :-2, 1:-1])).sum((2, 3))
     variances = moments(masks.flatten(0, 1))[1].diagonal(dim1=1, dim2=2)
     radius = variances.sum(1).relu().sqrt().view_as(area)
     # The background's threshold is about four deviations of a pixel.

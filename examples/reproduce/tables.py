@@ -85,7 +85,7 @@ def named(data: str) -> str:
 
 def worlds() -> Rows:
     gaps = "Gap", "Worst seed's", "Untrained", "Blend's"
-    yield ["World", *gaps, "Forecast", "Correlation", "Swap", "Untrained"]
+    yield ["World", *gaps, "Forecast", "Correlation", "Swap", "Untrained", "Coverage"]
     results = read("recipe")
     for name, world in sorted(WORLDS.items(), key=lambda item: item[1].set_aside):
         seeds = [results[f"{name}/seed{seed}"] for seed in range(3)]
@@ -93,7 +93,9 @@ def worlds() -> Rows:
         keys = "gap", "gap_blend", "forecast", "correlation", "swap"
         gap, *others = (median(row[key] for row in seeds) for key in keys)
         figures = gap, worst, untrained["gap"], *others, untrained["swap"]
-        yield [name + " (set aside)" * world.set_aside, *(f"{f:.3f}" for f in figures)]
+        kinds = ("coverage_moving", "coverage_still")
+        coverage = ", ".join(f"{median(row[kind] for row in seeds):.0%}" for kind in kinds)
+        yield [name + " (set aside)" * world.set_aside, *(f"{f:.3f}" for f in figures), coverage]
 
 
 def readings() -> Rows:

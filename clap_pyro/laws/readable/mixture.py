@@ -27,6 +27,8 @@ _UNSEEN_COST = 1.5
 """In nats. Without it, tuning would leave lines to the bounces that imitate them."""
 _RARE = 0.008
 """A form whose tuned weight is below this is not fitted for a prediction."""
+_NEGLIGIBLE = 2.0
+"""In typical noises. A stand-in takes a smaller deviation to be part of the noise."""
 
 _stand_ins = ContextVar("stand_ins", default=False)
 
@@ -133,6 +135,10 @@ class FormMixture(ProgramLaw):
 
     def log_predictive(self, context: Points, target: Points) -> Tensor:
         """log p(z_T | z_C), with each curve linearised about its fit to the context."""
+        if _stand_ins.get() and (deviation := context.deviation) is not None:
+            # Concepts whose points weigh alike share one factorisation.
+            is_large = deviation > _NEGLIGIBLE * self.typical_noise().unsqueeze(-1)
+            context = replace(context, deviation=deviation * is_large)
         points, known = context.join(target), context.mask.shape[-2]
         seen = self.series(context.expand(points.z.shape[:-3]))
         both = self._continuing(seen, points, known)
