@@ -28,6 +28,14 @@ def _nearly_clamped(pixels: Tensor) -> Tensor:
     return pixels.lerp(pixels.clamp(0, 1), 0.9)
 
 
+def _gathered(frames: Tensor, pixels: Tensor) -> Tensor:
+    """A background that all frames share is read as it is, so its gradient is one frame's size."""
+    if len(frames) == len(pixels):
+        return frames.gather(2, pixels)
+    read = frames[0].gather(1, pixels[:, 0].flatten().expand(frames.shape[1], -1))
+    return read.unflatten(1, pixels[:, 0].shape).transpose(0, 1)
+
+
 class Scene(nn.Module):
     def __init__(
         self,
@@ -91,15 +99,16 @@ class Scene(nn.Module):
     def decode(self, codes: Tensor) -> Tensor:
         *things, tint = _split(codes, [sum(f.parts.values()) for f in self.things])
         background = (self.foreground.background + PIXEL_STEP * self.residual).flatten(1)
-        canvas = background + tint.unsqueeze(2) if tint.shape[1] else background.unsqueeze(0)
-        frames = _nearly_clamped(canvas).expand(len(codes), -1, -1).clone()
+        frames = background + tint.unsqueeze(2) if tint.shape[1] else background.unsqueeze(0)
+        frames = _nearly_clamped(frames)
         # A thing covers a small part of the frame, so only that part is worked on.
         for network, own in zip(self.things, things, strict=True):
             pixels, drawn = network.draw(own)
             pixels = pixels.unsqueeze(1).expand(-1, len(background), -1)
-            behind = frames.gather(2, pixels)
+            behind = _gathered(frames, pixels)
             mixed = torch.addcmul(drawn[:, 1:], behind, 1 - drawn[:, :1])
-            frames = frames.scatter_add(2, pixels, _nearly_clamped(mixed) - behind)
+            frames = frames.expand(len(codes), -1, -1).clone()
+            frames.scatter_add_(2, pixels, _nearly_clamped(mixed) - behind)
         return frames.unflatten(2, self.residual.shape[1:]).movedim(1, -1)
 
     def _by_thing(self, measures: Tensor) -> tuple[Tensor, ...]:

@@ -91,7 +91,7 @@ class ProcessMixture(nn.Module):
         processes = residuals.short_covariances(t * t.new_tensor(residuals.spans))
         kernels = [processes, processes + _SLOPE * (t @ t.mT).unsqueeze(2)]
         if not self.is_time:
-            return [torch.cat(kernels, 2)]
+            return kernels
         since = t[..., 0] * residuals.spans[0]
         seen = (context.last - context.first).where(
             context.last > context.first, residuals.spans[0]
@@ -101,20 +101,20 @@ class ProcessMixture(nn.Module):
         cos, sin = angle.cos(), angle.sin()
         waves = torch.stack([cos, sin, u * cos, u * sin, cos * cos - sin * sin, 2 * cos * sin], -1)
         sizes = self.sizes.to(u).split(len(_TRENDS) * len(_RATIOS))
-        kernels.append(_low_rank(trends, sizes[0][:, :5]))
-        return [torch.cat(kernels, 2), _low_rank(waves, sizes[1][:, 5:])]
+        return [*kernels, _low_rank(trends, sizes[0][:, :5]), _low_rank(waves, sizes[1][:, 5:])]
 
 
 def _low_rank(basis: Tensor, variances: Tensor) -> Tensor:
-    return (basis.unsqueeze(2) * variances.unsqueeze(1)) @ basis.unsqueeze(2).mT
+    products = (basis.mT.unsqueeze(-1) * basis.mT.unsqueeze(-2)).flatten(-2)
+    return (variances @ products).unflatten(-1, (basis.shape[-2], -1))
 
 
 def _whitened(kernels: Tensor, series: Series, z: Tensor) -> tuple[Tensor, Tensor]:
-    """L⁻¹z, and the log of L's diagonal, where L Lᵀ is each component's covariance."""
+    """L⁻¹z, and the log of L's diagonal, where L Lᵀ is each covariance. It overwrites ``kernels``."""
     weight = series.weight.unsqueeze(2)
-    covariance = (kernels + _FLAT) * (weight.unsqueeze(-1) * weight.unsqueeze(-2))
+    covariance = kernels.add_(_FLAT).mul_(weight.unsqueeze(-1) * weight.unsqueeze(-2))
     covariance.diagonal(0, -2, -1).add_(1)
-    factor = torch.linalg.cholesky_ex(covariance).L
+    factor = torch.linalg.cholesky_ex(covariance.mT).L  # LAPACK then needs no transposed copy.
     if factor.shape[1] == 1:  # Concepts that share a factor are columns of one system.
         white = torch.linalg.solve_triangular(factor[:, 0], z.mT.unsqueeze(1), upper=False)
         white = white.movedim(-1, 1)
