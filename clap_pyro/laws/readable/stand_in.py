@@ -110,7 +110,7 @@ def _low_rank(basis: Tensor, variances: Tensor) -> Tensor:
 
 
 def _whitened(kernels: Tensor, series: Series, z: Tensor) -> tuple[Tensor, Tensor]:
-    """L⁻¹z, and the log of L's diagonal, where L Lᵀ is each covariance. It overwrites ``kernels``."""
+    """L⁻¹z, and the log of L's diagonal, where L Lᵀ is the covariance. It overwrites kernels."""
     weight = series.weight.unsqueeze(2)
     covariance = kernels.add_(_FLAT).mul_(weight.unsqueeze(-1) * weight.unsqueeze(-2))
     covariance.diagonal(0, -2, -1).add_(1)
