@@ -41,9 +41,10 @@ def total_correlation(
         log_q = log_q - scale.log()
     log_q = log_q.sum(-1) if z.shape[-1] > 1 else log_q.squeeze(-1)
     weight = torch.ones_like(z[:, 0, 0]) if mask is None else mask.to(z.dtype)
+    counted, weight = weight, weight.where(weight.any(), 1)  # With no frame, TC is zero.
     joint = _log_mixture(log_q.sum(0), weight)
     marginals = _log_mixture(log_q, weight).sum(0)
-    return ((joint - marginals) * weight).sum() / weight.sum()
+    return ((joint - marginals) * counted).sum() / weight.sum()
 
 
 def _log_mixture(log_q: Tensor, weight: Tensor) -> Tensor:
@@ -172,7 +173,7 @@ class ClapELBO(Trace_ELBO):
             sigma_z = scale.min()
         if self.tc_width is None:
             return total_correlation(z, loc, scale, mask)
-        weight = (mask / mask.sum())[:, None, None]
+        weight = (mask / mask.sum().clamp(min=1))[:, None, None]
         variance = (weight * (loc - (weight * loc).sum(0)).square()).sum(0).mean(-1, keepdim=True)
         width = self.tc_width * (variance + sigma_z**2).sqrt()
         return total_correlation(loc / width + (z - loc) / scale, loc / width, 1.0, mask)

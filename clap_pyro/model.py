@@ -20,6 +20,7 @@ from clap_pyro.conditional import ConditionalModel, real_frames, shared_out
 from clap_pyro.data.episodes import Episode, Evidence, FrameSet
 from clap_pyro.errors import InputError
 from clap_pyro.laws import Law, Points, RandomFunction
+from clap_pyro.laws.base import defines
 from clap_pyro.laws.group import LawGroup
 from clap_pyro.laws.law import stack_points
 from clap_pyro.laws.points import excess
@@ -29,7 +30,7 @@ from clap_pyro.laws.values import side_by_side
 from clap_pyro.nets import Autoencoder
 from clap_pyro.nets.base import MeasuringEncoder
 from clap_pyro.nets.residual_check import ResidualCheck
-from clap_pyro.updates import after_step
+from clap_pyro.updates import after_gradient, after_step, in_training_step, note_missing_step
 
 __all__ = ["Clap"]
 
@@ -128,7 +129,7 @@ class Clap(ConditionalModel):
             if is_scored:
                 for group, latent in zip(groups, latents, strict=True):
                     group.observe(latent, context, _points(target, z_target))
-                after_step(partial(self._tune_priors, episode))
+                self._queue_tuning(episode, z_target)
         return context.z, z_target
 
     def guide(self, episode: Episode) -> None:
@@ -241,6 +242,12 @@ class Clap(ConditionalModel):
         weight = 1 / (1 + (context.deviation / self.sigma_z).square())
         mean = context.average(weight * context.z) / context.average(weight).clamp(min=1e-12)
         return mean.where(chosen, loc), None if deviation is None else deviation * ~chosen
+
+    def _queue_tuning(self, episode: Episode, z_target: Tensor) -> None:
+        if in_training_step():
+            after_step(partial(self._tune_priors, episode))
+        elif self.training and any(defines(g.function, "tune_priors") for g in self.law_groups()):
+            after_gradient(z_target, note_missing_step)
 
     def _tune_priors(self, episode: Episode) -> None:
         context, target = (

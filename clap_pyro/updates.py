@@ -4,9 +4,11 @@ A model only queues such updates, and they run when a training step ends. So sco
 either mode, leaves it as it was.
 """
 
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -42,6 +44,15 @@ def after_step(update: Callable[[], object]) -> None:
 
 def in_training_step() -> bool:
     return _queue.get() is not None
+
+
+@cache
+def note_missing_step() -> None:
+    """Say it once."""
+    logging.getLogger(__name__).warning(
+        "These laws tune their priors only in a training step. To train them under this ELBO, put "
+        "`with clap_pyro.training_step():` round each step."
+    )
 
 
 def after_gradient(value: Tensor, update: Callable[[], object]) -> None:

@@ -58,7 +58,7 @@ def concept_table(model: TrainedModel, data: Data) -> Concepts:
     """
     network, feed, concepts = clap_of(model), model.feed(data), descriptions(model)
     found, data = feed.evidence(network), feed.data
-    values = found.value if found.present is None else found.value.where(found.present, np.nan)
+    values = found.where_present()
     deviations = found.deviation if found.deviation is not None else values.new_zeros(())
     zoom = np.ones((len(data), len(concepts)))
     for place in place_concepts(model):
@@ -74,6 +74,11 @@ def concept_table(model: TrainedModel, data: Data) -> Concepts:
         input_periods=model.domain.scaling.period,
         zoom=zoom,
     )
+
+
+def guessed_concepts(model: TrainedModel, data: Data) -> np.ndarray:
+    """As ``model.encode``, but an absent concept keeps its guess, which a score then counts."""
+    return model.feed(data).encode(model.network).cpu().numpy()
 
 
 def concept_kinds(model: TrainedModel, data: Data | None = None) -> list[ConceptKind]:

@@ -150,7 +150,10 @@ def traverse(model: TrainedModel, data: Data, concept: int | str, steps: int = 9
     if others:
         raise InputError(f"{concept!r} stands for several concepts. Traverse one at a time.")
     means = torch.from_numpy(model.encode(sequences)[sequences.observed]).to(model.device)
-    return traversal(network, means, number, steps)
+    whole = means.isfinite().all(2).all(1)
+    if not whole.any():
+        raise InputError("No frame shows every concept, so there is none to start from.")
+    return traversal(network, means[whole], number, steps)
 
 
 @torch.no_grad()

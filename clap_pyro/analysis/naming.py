@@ -44,7 +44,9 @@ def name_concepts(
     network, feed = clap_of(model), model.feed(data)
     _check_destination(model, out)
     at, columns = read_labels(Path(labels), feed.data)
-    codes = feed.encode_at(network, *at).double().cpu().numpy()
+    labelled = np.zeros_like(feed.data.observed)
+    labelled[at] = True
+    codes = feed.evidence(network, labelled).where_present().double().cpu().numpy()[at]
     unused = np.array([concept.kind == "unused" for concept in concept_kinds(model, feed.data)])
     names = _match(codes, columns, angle_concepts(model), unused)
     notes, taken = notes_of(model), {name.name for name in names} | {name.concept for name in names}
@@ -80,7 +82,7 @@ def _match(
     codes: np.ndarray, labels: list[Label], angles: tuple[int, ...], unused: np.ndarray
 ) -> list[ConceptName]:
     fits = [
-        [_fit(a, z[label.filled], label, a in angles) for a, z in enumerate(codes.swapaxes(0, 1))]
+        [_fit(a, *_paired(z, label), a in angles) for a, z in enumerate(codes.swapaxes(0, 1))]
         for label in labels
     ]
     scores = np.array([[fit.score for fit in row] for row in fits])
@@ -108,8 +110,16 @@ def _match(
     return list(names.values())
 
 
+def _paired(z: np.ndarray, label: Label) -> tuple[np.ndarray, Label]:
+    """The labelled frames in which the concept is present."""
+    present = np.isfinite(z[label.filled]).all(1)
+    return z[label.filled][present], replace(label, values=label.values[present])
+
+
 def _fit(concept: int, z: np.ndarray, label: Label, is_angle: bool) -> ConceptName:
     named = ConceptName(concept=concept, name=label.name, unit=label.unit, score=0)
+    if len(np.unique(label.values)) < 2:
+        return named
     if label.values.dtype.kind == "U":
         return named.model_copy(update={"score": _word_score(z, label.values)})
     fits = _angle_fits(z[:, 0], label.values) if is_angle else _curve_fits(z, label.values)
@@ -121,7 +131,8 @@ def _fit(concept: int, z: np.ndarray, label: Label, is_angle: bool) -> ConceptNa
 def _straight_score(name: ConceptName, codes: np.ndarray, label: Label) -> float:
     if name.scale is None or len(name.scale.coefficients) == 2:
         return name.score
-    _, error, spread = _curve_fits(codes[label.filled, name.concept], label.values)[0]
+    z, label = _paired(codes[:, name.concept], label)
+    _, error, spread = _curve_fits(z, label.values)[0]
     return max(1 - (error / spread) ** 2, 0.0)
 
 

@@ -79,17 +79,14 @@ def _read_number(number: Concepts, family: Family) -> list[Summary]:
     (group,) = laws.groups
     assert isinstance(group, ProgramGroup)
     if isinstance(group.function, FormMixture):
-        summaries = read_tuned(group.function, laws.points(group, rows))
+        period = number.concepts[0].period
+        erratic = [_jumps_about(values[row], deviations[row], period) for row in rows]
+        summaries = read_tuned(group.function, laws.points(group, rows), torch.tensor(erratic))
     else:
         parts = (laws.points(group, rows[part]) for part in chunks(len(rows), values.shape[1]))
         summaries = [row[0] for points in parts for row in _read_program(group, points)]
     for row, summary in zip(rows, summaries, strict=True):
-        is_level, period = (
-            family == "auto" and summary.form == "constant",
-            number.concepts[0].period,
-        )
-        is_noise = is_level and _jumps_about(values[row], deviations[row], period)
-        found[row] = Summary("none", summary.probability, unexplained=1.0) if is_noise else summary
+        found[row] = summary
     return found
 
 
@@ -97,7 +94,7 @@ def _jumps_about(values: np.ndarray, deviations: np.ndarray, period: float) -> b
     known = deviations > 0
     steps = np.abs(np.diff(values[known]))
     steps = np.minimum(steps % period, -steps % period) if period else steps
-    return bool(steps.size) and np.median(steps) > _MOST_SCATTER * np.median(deviations[known])
+    return bool(steps.size and np.median(steps) > _MOST_SCATTER * np.median(deviations[known]))
 
 
 def _level(values: np.ndarray, deviations: np.ndarray) -> Summary:
@@ -106,8 +103,11 @@ def _level(values: np.ndarray, deviations: np.ndarray) -> Summary:
     if not present.any():
         return NO_FORM
     values, variances = values[present], deviations[present] ** 2
-    is_known = (variances > 0).all()
-    weights = 1 / variances if is_known else np.ones_like(values)
+    unknown = ~(variances > 0)
+    is_known = not unknown.any()
+    if not is_known:  # Those values' own scatter stands for their deviation.
+        variances[unknown] = values[unknown].var() or values.var() or 1.0
+    weights = 1 / variances
     level = float(np.average(values, weights=weights))
     scatter = (weights * (values - level) ** 2).sum() / max(len(values) - 1, 1)
     reach = 1.645 * float(max(scatter, is_known) / weights.sum()) ** 0.5

@@ -37,7 +37,7 @@ _LEAST_NOISE, _LEAST_UNIT = 2e-5, 30
 """The least noise, as a share of the priors' width, and the least width, in clear deviations.
 Under priors as narrow as the noise, nothing would tell a constant from a curve."""
 _NONE_ODDS = 20.0
-"""The prior odds of "none" against each named form, which a random walk seldom overcomes."""
+"""Multiplies the prior weight of "none", which a random walk then seldom overcomes."""
 
 
 @dataclass(frozen=True)
@@ -143,10 +143,11 @@ def _moments(group: LawGroup, context: Points, x: Tensor, real: Tensor) -> Tenso
 def _untrained(family: type[RandomFunction], one: Concepts, scaling: InputScaling) -> Any:
     """A law for one concept. If it takes a ``centre`` and a ``unit``, they are the concept's."""
     (concept,), values = one.concepts, one.values[one.present]
-    known = one.deviations[np.isfinite(one.deviations)]
-    floor = float(np.quantile(known, _CLEAR)) if known.size else 0.0
+    deviations = np.nan_to_num(one.deviations[one.present])
+    floor = float(np.quantile(deviations, _CLEAR)) if values.size else 0.0
     centre, unit = 0.0, concept.period / 2
     if values.size and not concept.period:
+        values = values[deviations <= max(values.std(), np.median(deviations))]  # Not wild guesses.
         centre, unit = values.mean(), max(2 * values.std(), _LEAST_UNIT * floor)
     scale = {"centre": float(centre), "unit": float(unit) or 1.0}
     sizes, noise = (1, one.values.shape[-1], scaling.feature_size), _LEAST_NOISE * scale["unit"]

@@ -33,6 +33,10 @@ class Evidence:
         rest = (None if part is None else change(part) for part in (self.deviation, self.present))
         return Evidence(change(self.value), *rest)
 
+    def where_present(self) -> Tensor:
+        """The values, with NaN for the absent ones."""
+        return self.value if self.present is None else self.value.where(self.present, torch.nan)
+
     def __getitem__(self, index: Any) -> "Evidence":
         return self.map(lambda part: part[index])
 

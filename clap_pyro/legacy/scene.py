@@ -15,7 +15,7 @@ _NUDGE, _ANCHOR_PIXELS, _ANCHOR_FEATURES = 0.05, 12.0, 4
 
 
 class _CorrectedThing(ThingAutoencoder):
-    """The corrections are detached, so that a resumed run's laws cannot bend them further."""
+    """No gradient passes through a correction. It still drifts a little with the shared layers."""
 
     spare_outputs = 2
 

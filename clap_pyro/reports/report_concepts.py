@@ -6,7 +6,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from clap_pyro.analysis.concepts import clap_of, concept_list, concept_names, concept_titles
+from clap_pyro.analysis.concepts import (
+    clap_of,
+    concept_list,
+    concept_names,
+    concept_titles,
+    guessed_concepts,
+)
 from clap_pyro.analysis.editing import parse_laws, render_laws, swap_laws, traversal
 from clap_pyro.data import Sequences
 from clap_pyro.reports import pictures
@@ -111,7 +117,7 @@ def _swaps(
 ) -> bytes:
     """The example takes the look, then each main motion, of a sequence that is unlike it."""
     model, means = subset.model, subset.codes.nanmean(1).cpu().numpy()
-    gaps = np.linalg.norm(means - np.nanmean(model.encode(example)[0], 0), axis=-1)
+    gaps = np.linalg.norm(means - np.nanmean(guessed_concepts(model, example)[0], 0), axis=-1)
     donor = subset.data[most_unlike(gaps[:, shown], means.std(0).mean(-1)[shown])]
     still = [a for a, concept in enumerate(kinds) if concept.kind != "moving"]
     swaps = {"still": still} if any(concept.kind == "still" for concept in kinds) else {}

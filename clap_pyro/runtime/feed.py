@@ -10,6 +10,7 @@ from torch import Tensor
 from clap_pyro.conditional import ConditionalModel
 from clap_pyro.data import Sequences
 from clap_pyro.data.episodes import Episode, Evidence, Fetch, gather
+from clap_pyro.errors import warn
 from clap_pyro.laws.course import Course
 from clap_pyro.runtime.abilities import HasLaws, context_points
 from clap_pyro.runtime.domain import Domain
@@ -126,14 +127,23 @@ class Feed:
     ) -> Evidence:
         """``(sequence, frame, concept, dim)``: NaN except at the observed or ``chosen`` frames."""
         found = self._mapped(network.evidence, chosen)
-        at = np.nonzero(self.data.observed if chosen is None else chosen)
+        chosen = self.data.observed if chosen is None else chosen
+        at = np.nonzero(chosen)
         found.value[at] = self.on_course(network, found.value[at], *at)
+        if found.present is not None:
+            empty = chosen.any(1) & ~found.present.flatten(1).any(1).cpu().numpy()
+            if empty.any():
+                warn(
+                    "In some sequences, no frame that was read shows anything that the model "
+                    "knows, so their laws are the priors alone. Check that the data are of the "
+                    "trained kind, or train on them."
+                )
         return found
 
     def encode(
         self, network: ConditionalModel | HasLaws, chosen: np.ndarray | None = None
     ) -> Tensor:
-        """The values of :meth:`evidence` alone."""
+        """The values of :meth:`evidence`. An absent one keeps its guess, so that it decodes."""
         return self.evidence(network, chosen).value
 
     @torch.no_grad()

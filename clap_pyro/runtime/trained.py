@@ -112,8 +112,8 @@ class TrainedModel:
         return paint(images, self.network, pieces, samples is not None, seed)
 
     def encode(self, data: Data) -> np.ndarray:
-        """The concepts' posterior means, ``(S, N, A, D)``; NaN where a frame is not observed."""
-        return self.feed(data).encode(self.network).cpu().numpy()
+        """The concepts' posterior means, ``(S, N, A, D)``; NaN where unobserved or absent."""
+        return self.feed(data).evidence(self.network).where_present().cpu().numpy()
 
     def feed(self, data: Data, hide: Iterable[int] = ()) -> Feed:
         """``data``, ready to be cut into episodes on the model's device."""

@@ -68,7 +68,7 @@ def _calibration(
     pieces = pieces[:: math.ceil(len(pieces) / _MOST_WINDOWS)]
     scored = (_score(network, piece, codes[piece.at]) for piece in pieces)
     log_density, covered = map(torch.cat, zip(*scored, strict=True))
-    values = codes.value if codes.present is None else codes.value.where(codes.present, torch.nan)
+    values = codes.where_present()
     truth, seen = (
         torch.cat([values[piece.at] for piece in pieces]),
         values[torch.from_numpy(context)],

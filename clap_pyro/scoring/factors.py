@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from clap_pyro.analysis.concepts import angle_concepts, clap_of
+from clap_pyro.analysis.concepts import angle_concepts, clap_of, guessed_concepts
 from clap_pyro.analysis.correlation import own_concepts, tracking
 from clap_pyro.data import BUILTIN_NAMES, GeneratorInfo, Sequences, generator_info
 from clap_pyro.runtime.trained import Data, TrainedModel
@@ -25,7 +25,7 @@ def concept_usage(model: TrainedModel, data: Data) -> list[float]:
     """How much the picture changes when one concept is shuffled among frames, as a share of the
     change when all are. A concept below 0.01 is unused."""
     network, sequences = clap_of(model), model.prepare(data)[:_MOST_SEQUENCES]
-    codes = model.encode(sequences)[sequences.observed]
+    codes = guessed_concepts(model, sequences)[sequences.observed]
     own, other = (
         torch.from_numpy(codes[rows]).to(model.device)
         for rows in np.random.default_rng(0).integers(len(codes), size=(2, 256))
@@ -55,7 +55,7 @@ def factor_scores(model: TrainedModel, data: Sequences, seed: int = 0) -> dict[s
     generator, known = _generator(data), _known(data)
     factors = data.factors[..., np.isin(_names(data), list(matches))]
     categorical = ["accuracy" in match for match in matches.values()]
-    flat, whole = model.encode(data).reshape(*known.shape, -1), known.all(1)
+    flat, whole = guessed_concepts(model, data).reshape(*known.shape, -1), known.all(1)
     if whole.sum() >= _LEAST_SEQUENCES:
         metrics = score_concepts(flat[whole], factors[whole], categorical, seed=seed)
     else:
@@ -82,7 +82,7 @@ def factor_matches(
     """:func:`match_concepts` by factor name, or nothing where too few factors are known."""
     if data.factors is None or (known := _known(data)).any(1).sum() < _LEAST_SEQUENCES:
         return {}
-    generator, codes = _generator(data), model.encode(data) if codes is None else codes
+    generator, codes = _generator(data), guessed_concepts(model, data) if codes is None else codes
     classes = generator.categorical if generator else ()
     periods, spans = (generator.periods, generator.spans) if generator else ({}, {})
     # A picture's number is a class with one member, which nothing could be fitted to.

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from clap_pyro.analysis.concepts import angle_concepts, still_concepts
+from clap_pyro.analysis.concepts import angle_concepts, guessed_concepts, still_concepts
 from clap_pyro.analysis.correlation import own_concepts, tracking
 from clap_pyro.data import WORLDS, Sequences, World
 from clap_pyro.errors import InputError
@@ -69,7 +69,8 @@ def score_world(
 
 def _correlations(model: TrainedModel, world: World, data: Sequences) -> dict[str, Any]:
     assert data.factors is not None
-    concepts, angles = model.encode(data)[data.observed].swapaxes(0, 1), angle_concepts(model)
+    concepts = guessed_concepts(model, data)[data.observed].swapaxes(0, 1)
+    angles = angle_concepts(model)
     factors = dict(zip(data.factor_names, data.factors[data.observed].T, strict=True))
     periods = world.info.periods
     table = np.array(

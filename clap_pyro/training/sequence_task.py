@@ -148,7 +148,7 @@ class SequenceTask(Task):
         return self.settings.laws_learning_rate * self.rate_factor(share)
 
     def _set_usual_residual(self) -> None:
-        """Before each checkpoint, so that the check suits the weights that it is saved with."""
+        """Before each checkpoint or cache, so that the check suits these weights and data."""
         network, check = self.network, getattr(self.network, "residual_check", None)
         if check is None or not isinstance(network, HasLaws):
             return
@@ -181,6 +181,8 @@ class SequenceTask(Task):
             pixels = min(minutes * _CACHED_PIXELS_A_MINUTE, _CACHED_PIXELS_AT_MOST)
             count = int(np.clip(pixels // np.prod(data.shape[1:]), 1, len(data)))
             feed = Feed(data[:count], self.feed.domain, self.feed.device)
-            self._cache = feed.evidence(self.network.eval())
+            self.network.eval()
+            self._set_usual_residual()
+            self._cache = feed.evidence(self.network)
             self.network.train()
         return self._cache

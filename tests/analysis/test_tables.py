@@ -170,3 +170,21 @@ def test_a_short_track_in_a_long_table_keeps_its_law():
 
 def test_a_concept_that_is_never_present_says_so():
     assert "present in 0 frame(s)" in first_law(one(np.full(30, np.nan)))["note"]
+
+
+@pytest.mark.parametrize("others", [0.1, np.nan])
+@pytest.mark.parametrize("concept", ["x", Concept("look_0", still=True)])
+def test_doubting_a_wrong_value_is_as_good_as_deleting_it(others, concept):
+    values, deviations = LINE.copy(), np.full((1, 30, 1), others)
+    values[12], deviations[0, 12] = np.nan, 300
+    deleted = first_law(one(values, deviations, concept))
+    values[12] = 150
+    doubted = first_law(one(values, deviations, concept))
+    key = "slope" if concept == "x" else "level"
+    assert (doubted["form"], doubted["poor_fit"]) == (deleted["form"], False)
+    assert doubted[key] == pytest.approx(deleted[key], abs=0.01)
+
+
+def test_values_that_jump_beyond_their_deviation_are_surely_no_constant():
+    law = first_law(one(np.random.default_rng(2).normal(size=30), 0.01))
+    assert law["form"] == "none" and law["probability"] > 0.99

@@ -10,7 +10,8 @@ from torch import nn
 
 from clap_pyro import Clap, ClapELBO, LawSpec, ParsedLaw, Points, ProgramLaw
 from clap_pyro.data.episodes import Episode, FrameSet
-from clap_pyro.laws import GP, readable
+from clap_pyro.laws import GP, RowStyle, Rules, readable
+from clap_pyro.laws.course import Course
 from clap_pyro.laws.readable.mixture import stand_ins
 from clap_pyro.laws.still import Still
 from clap_pyro.nets import Autoencoder
@@ -59,7 +60,7 @@ class Unpooled(Still):
         self.noise.set(torch.tensor([NOISE]))
 
 
-def linear_model(laws, sigma_z, sigma_x):
+def linear_model(laws, sigma_z, sigma_x, inputs=1):
     """A rotation turns concepts into pixels, so a frame is its concepts plus white noise."""
     count = len(laws)
     encoder, decoder = nn.Linear(count, count, bias=False), nn.Linear(count, count, bias=False)
@@ -68,7 +69,7 @@ def linear_model(laws, sigma_z, sigma_x):
         nn.Sequential(nn.Flatten(), encoder),
         nn.Sequential(decoder, nn.Unflatten(1, (1, -1, 1))),
     )
-    functions = [law(LawSpec(1, 1, 1, sigma_z)) for law in laws]
+    functions = [law(LawSpec(1, 1, inputs, sigma_z)) for law in laws]
     return Clap(Autoencoder((1, count, 1), *halves), functions, sigma_x=sigma_x)
 
 
@@ -78,7 +79,7 @@ def elbo(network, x, z, known, copies=250, **options):
 
     def frames(part):
         y = network.decode(z.T[part, :, None]).repeat(copies, 1, 1, 1)
-        inputs = x[part, None].expand(copies, -1, -1)
+        inputs = x.view(len(x), -1)[part].expand(copies, -1, -1)
         return FrameSet(inputs, inputs[..., 0] < 2, torch.arange(len(y)), y)
 
     episode, loss = Episode(frames(slice(known)), frames(slice(known, None))), ClapELBO(**options)
@@ -141,6 +142,34 @@ def test_the_elbo_bounds_the_likelihood(laws, whole, can_meet, closed_form):
             assert bound == pytest.approx(exact, abs=0.002 + 4 * error)
         else:
             assert bound + 4 * error < exact
+
+
+GRID = torch.cartesian_prod(*[torch.tensor([-1.0, 0, 1])] * 2)
+PANELS = torch.tensor([[0.1, 0.4, 0.7, -0.3, 0.0, 0.3, 0.2, 0.5, 0.75]])
+
+
+@pytest.mark.parametrize("law", [Course, RowStyle])
+def test_the_elbo_bounds_a_law_that_reads_no_target(law):
+    """The last panel is Normal about the law's mean. The guide is the prior, so σ_z must vanish."""
+    for sigma_z in (0.2, 0.001):
+        network = linear_model([law], sigma_z, 0.3, inputs=2)
+        if law is Course:
+            mean, variance = network.groups[0].function.at(GRID[8]).item(), sigma_z**2
+        else:
+            mean, variance = PANELS[0, 6:8].mean(), 1.5 * sigma_z**2
+        exact = Normal(mean, math.sqrt(variance + 0.3**2)).log_prob(PANELS[0, 8]).item()
+        bound, error = elbo(network, GRID, PANELS, 8)
+        assert bound + 4 * error < exact if sigma_z > 0.01 else abs(bound - exact) < 0.005
+
+
+def test_the_elbo_meets_the_likelihood_of_the_rules():
+    """Their evidence is exact, as test_rules.py shows."""
+    network = linear_model([Rules], 0.001, 0.001, inputs=2)
+    points = Points(GRID[None, :, None], PANELS[..., None, None], torch.ones(1, 9, 1, dtype=bool))
+    evidence = network.groups[0].function.evidence
+    exact = (evidence(points) - evidence(points.map(lambda v: v[:, :8]))).item()
+    bound, error = elbo(network, GRID, PANELS, 8, closed_form=False)
+    assert bound == pytest.approx(exact, abs=0.002 + 4 * error)
 
 
 def test_a_still_concept_earns_nothing_from_its_context():

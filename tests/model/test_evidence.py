@@ -50,6 +50,15 @@ def test_an_absent_concept_is_evidence_of_nothing(make_network, law):
     assert losses == pytest.approx(3 * losses[:1], rel=1e-5)
 
 
+def test_a_concept_that_is_absent_throughout_leaves_the_loss_finite(make_network):
+    network, given = make_network("gp", concept_size=1), episode()
+    for frames in vars(given).values():
+        frames.present[..., 0, :] = False
+    for width in (None, 0.1):
+        terms = ClapELBO(tc_width=width).terms(network.model, network.guide, given)
+        assert terms["tc"] == terms["reconstruction"] == 0 and terms["target"].isfinite()
+
+
 @pytest.mark.parametrize("law", ["gp", "still", "line", "auto"])
 def test_a_large_deviation_makes_a_wrong_point_harmless(make_network, law):
     network = make_network(law, concept_size=1)
@@ -123,4 +132,7 @@ def assert_doubted_and_harmless(model, data, frame):
 def test_a_frame_that_is_redrawn_badly_is_doubted(tmp_path, quick_train, dots):
     quick_train(dots(), tmp_path, {"model": {"check_residuals": True}}, steps=200, law="gp")
     noise = np.random.default_rng(0).integers(256, size=(16, 16, 1))
-    assert_doubted_and_harmless(clap_pyro.load(tmp_path), dots(6, seed=1), noise)
+    model, data = clap_pyro.load(tmp_path), dots(6, seed=1)
+    assert_doubted_and_harmless(model, data, noise)
+    with pytest.warns(clap_pyro.ClapWarning, match="the priors alone"):
+        assert np.isnan(model.encode(255 - data.to_array())).all()

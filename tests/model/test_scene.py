@@ -12,7 +12,7 @@ from torch.distributions import MultivariateNormal
 
 import clap_pyro
 from clap_pyro import InputError, LawSpec, Points
-from clap_pyro.analysis import score_world
+from clap_pyro.analysis import name_concepts, named_values, score_world
 from clap_pyro.conditional import UseMeans
 from clap_pyro.data import WORLDS
 from clap_pyro.data.episodes import Episode
@@ -199,6 +199,19 @@ def test_a_thing_that_the_edge_cuts_is_doubted(thrown):
     table = clap_pyro.concept_table(thrown, clap_pyro.Sequences(info.render(factors), data.inputs))
     deviations = table.select("x").deviations[:, :, 0, 0]
     assert (deviations[:, 5] > 30 * np.median(deviations)).all()
+
+
+def test_labels_on_frames_without_the_thing_do_not_spoil_its_name(thrown, tmp_path):
+    data = clap_pyro.generate("thrown", 3, seed=4)
+    factors, info = data.factors.copy(), WORLDS["thrown"].info
+    x = factors[..., info.factor_names.index("x")]
+    x[:, 10:] = 200
+    away = clap_pyro.Sequences(info.render(factors), data.inputs)
+    rows = (f"{s},{n},{x[s, n]}" for s, n in np.ndindex(x.shape))
+    (tmp_path / "x.csv").write_text("\n".join(["sequence,frame,across", *rows]))
+    named = name_concepts(thrown, away, tmp_path / "x.csv", tmp_path / "run")
+    found = named_values(named, named.encode(away))["across"]
+    np.testing.assert_allclose(found, np.where(x < 200, x, np.nan), atol=0.5)
 
 
 def test_no_weight_can_move_a_pose(thrown):

@@ -135,6 +135,8 @@ class FormMixture(ProgramLaw):
 
     def log_predictive(self, context: Points, target: Points) -> Tensor:
         """log p(z_T | z_C), with each curve linearised about its fit to the context."""
+        if type(self).evidence is not FormMixture.evidence:  # A subclass's own is what trains.
+            return super().log_predictive(context, target)
         if _stand_ins.get() and (deviation := context.deviation) is not None:
             # Concepts whose points weigh alike share one factorisation.
             is_large = deviation > _NEGLIGIBLE * self.typical_noise().unsqueeze(-1)

@@ -56,11 +56,13 @@ NO_FORM = Summary("none", 1.0, unexplained=1.0)
 
 
 @torch.no_grad()
-def read_tuned(law: FormMixture, points: Points) -> list[Summary]:
+def read_tuned(law: FormMixture, points: Points, erratic: Tensor) -> list[Summary]:
     """Read one number, ``(sequence, point, 1)``, under a law that has not been trained.
 
     With enough sequences the priors are tuned on them, which is how walls are learnt. A sequence
     unlike the rest may still follow the priors as they were.
+
+    :param erratic: true for a sequence whose values jump by too much to be called constant.
     """
     laws = [(law, 1.0)]
     if len(points.z) >= _FEWEST_TO_TUNE:
@@ -69,11 +71,13 @@ def read_tuned(law: FormMixture, points: Points) -> list[Summary]:
         for _ in range(_ROUNDS):
             tuned.learn(few, tuned.posterior(few), inertia=2)
         laws = [(tuned, 1 - _ODD_ONES), (law, _ODD_ONES)]
-    return [row[0] for row in read(laws, points)]
+    return [row[0] for row in read(laws, points, erratic)]
 
 
 @torch.no_grad()
-def read(laws: Sequence[tuple[FormMixture, float]], points: Points) -> Iterator[list[Summary]]:
+def read(
+    laws: Sequence[tuple[FormMixture, float]], points: Points, erratic: Tensor | None = None
+) -> Iterator[list[Summary]]:
     """Each sequence's summaries, one for each number, under a weighted mixture of ``laws``.
 
     The fit is repeated as the outliers and the noise, which weighs the deviations, become known.
@@ -94,7 +98,9 @@ def read(laws: Sequence[tuple[FormMixture, float]], points: Points) -> Iterator[
             aside = found.outliers(replace(given, weight=weight), law)
             if (aside == before[0]).all() and (weight - before[1]).abs().max() < _SETTLED:
                 break
-        yield from found.summaries((given.count - series.count).expand(-1, len(law.angles), -1))
+        outliers = (given.count - series.count).expand(-1, len(law.angles), -1)
+        jumps = False if erratic is None else erratic[start : start + size, None, None]
+        yield from found.summaries(outliers, jumps)
 
 
 def summarise(draws: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -114,14 +120,18 @@ def shares_left(
 ) -> tuple[Tensor, Tensor]:
     """The ``unexplained`` and ``misfit`` of a :class:`Summary`, ``(batch, concept, 1)``.
 
-    An angle is judged on the circle: unwrapped, even random angles lie close to some line.
+    Each point counts by its precision. An angle is judged on the circle: unwrapped, even random
+    angles lie close to some line.
     """
-    wraps, variance = angles.unsqueeze(-1), series.variance(series.z)
-    misses = misses - series.average(misses)
-    misses = _wrapped(misses, wraps, half_turn) * series.mask
-    total = (series.count * variance.clamp(max=half_turn**2 / 3).where(wraps, variance)).clamp(
-        min=1e-300
-    )
+    wraps, precision = angles.unsqueeze(-1), series.weight.square()
+    count = precision.sum(-1, keepdim=True).clamp(min=1e-300)
+
+    def centred(values: Tensor) -> Tensor:
+        return values - (precision * values).sum(-1, keepdim=True) / count
+
+    misses = _wrapped(centred(misses), wraps, half_turn) * series.weight
+    total = (precision * centred(series.z).square()).sum(-1, keepdim=True)
+    total = total.minimum(count * half_turn**2 / 3).where(wraps, total).clamp(min=1e-300)
     shared = (misses[..., 1:] * misses[..., :-1]).sum(-1, keepdim=True).clamp(min=0)
     return misses.square().sum(-1, keepdim=True) / total, shared / total
 
@@ -167,16 +177,15 @@ class _Candidates:
         far = distances > (_OUTLIER * usual).maximum(least).maximum(limit)
         return far & (series.count >= _FEWEST_TO_TRIM)
 
-    def summaries(self, outliers: Tensor) -> list[list[Summary]]:
+    def summaries(self, outliers: Tensor, erratic: Tensor | bool) -> list[list[Summary]]:
         names = sorted({form.name for form, _ in self.forms})
         device = self.logits.device
         labels = torch.tensor([names.index(form.name) for form, _ in self.forms], device=device)
         labels = labels.expand_as(self.logits)
         if "none" in names:  # A curve that explains little names nothing, however likely it is.
             varying = torch.tensor([f.name != "constant" for f, _ in self.forms], device=device)
-            labels = labels.masked_fill(
-                varying & (self.unexplained > _NONE_ABOVE), names.index("none")
-            )
+            nameless = (varying & (self.unexplained > _NONE_ABOVE)) | (~varying & erratic)
+            labels = labels.masked_fill(nameless, names.index("none"))
         shares = self.logits.softmax(-1)
         by_name = shares.new_zeros(*shares.shape[:2], len(names)).scatter_add(-1, labels, shares)
         probability, label = by_name.max(-1)
