@@ -1,13 +1,15 @@
 """The table in the middle. Whatever reads frames fills it, and laws read nothing else."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import BaseModel, ConfigDict
 
+from clap_pyro.data.readers.units import symbol
 from clap_pyro.errors import InputError
 
 __all__ = ["Concept", "Concepts"]
@@ -16,6 +18,13 @@ Kind = Literal["place", "angle", "size", "light", "look", "camera", "learnt"]
 
 HALF_TURNS = "half turns"
 """The unit of a model's angles, which wrap from 1 to -1."""
+
+_TURNS = {"rad": math.tau, "°": 360.0, "turns": 1.0, "turn": 1.0, "rev": 1.0, HALF_TURNS: 2.0}
+
+
+def whole_turn(unit: str) -> float:
+    """Zero for a unit that is not an angle's."""
+    return _TURNS.get(symbol(unit) or unit.casefold(), 0.0)
 
 
 class Scale(BaseModel):
@@ -53,7 +62,7 @@ class Concept:
     :param thing: the number of the thing that owns it, if one does.
     :param unit: of its values, after ``scale`` if it has one.
     :param scale: from a model's own numbers to the unit.
-    :param period: for an angle, the whole turn with which its values wrap.
+    :param period: for an angle, the whole turn with which its values wrap; by default, its unit's.
     :param still: whether it stays the same through a sequence.
     """
 
@@ -64,6 +73,15 @@ class Concept:
     scale: Scale | None = None
     period: float = 0.0
     still: bool = False
+
+    def __post_init__(self) -> None:
+        if self.kind not in get_args(Kind):
+            raise InputError(
+                f"{self.kind!r} is no kind of concept. Use one of {', '.join(get_args(Kind))}, and "
+                "give a unit as unit=."
+            )
+        if self.kind == "angle" and not (self.period or self.scale):
+            object.__setattr__(self, "period", whole_turn(self.unit))
 
 
 class Concepts:

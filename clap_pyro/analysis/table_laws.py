@@ -36,6 +36,7 @@ _CLEAR = 0.1
 _LEAST_NOISE, _LEAST_UNIT = 2e-5, 30
 """The least noise, as a share of the priors' width, and the least width, in clear deviations.
 Under priors as narrow as the noise, nothing would tell a constant from a curve."""
+_MOSTLY_JITTER = 0.6
 _NONE_ODDS = 20.0
 """Multiplies the prior weight of "none", which a random walk then seldom overcomes."""
 
@@ -54,6 +55,8 @@ class TableLaws:
             if data is not None:
                 raise InputError("A table of concepts needs no data. Name the other arguments.")
             return cls.untrained(source, law or "auto")
+        if not isinstance(source, TrainedModel):
+            raise InputError("Give a model or a table of concepts. read_tracks reads a CSV file.")
         if data is None or law is not None:
             raise InputError("A model needs data, and has its own laws. `law` is for a table.")
         table = data if isinstance(data, Concepts) else concept_table(source, data)
@@ -120,7 +123,11 @@ def curve_through(one: Concepts, inputs: np.ndarray) -> tuple[np.ndarray, np.nda
     laws = TableLaws.untrained(one, "auto")
     (group,), scaling = laws.groups, _scaling(one)[0]
     x = torch.from_numpy(scaling.features(inputs[None, :, None])).to(laws.x).unsqueeze(-2)
-    context = laws.points(group, slice(None))
+    context, law = laws.points(group, slice(None)), group.function
+    assert isinstance(law, Auto)
+    # As when it is read: a bounce that only imitates a line would draw walls anywhere.
+    series = law.series(context)
+    law.weights *= law.shown(series, law.posterior(series))[0]
     with private_randomness(x.device, 0):
         mean, variance = _moments(group, context, x, torch.tensor(True))
     return mean[0, :, 0, 0].numpy(), variance[0, :, 0, 0].sqrt().numpy()
@@ -148,7 +155,7 @@ def _untrained(family: type[RandomFunction], one: Concepts, scaling: InputScalin
     centre, unit = 0.0, concept.period / 2
     if values.size and not concept.period:
         values = values[deviations <= max(values.std(), np.median(deviations))]  # Not wild guesses.
-        centre, unit = values.mean(), max(2 * values.std(), _LEAST_UNIT * floor)
+        centre, unit = values.mean(), max(2 * values.std(), _LEAST_UNIT * (floor or _jitter(one)))
     scale = {"centre": float(centre), "unit": float(unit) or 1.0}
     sizes, noise = (1, one.values.shape[-1], scaling.feature_size), _LEAST_NOISE * scale["unit"]
     spec = LawSpec(*sizes, max(floor, noise), scaling, (bool(concept.period),), (concept,))
@@ -160,6 +167,15 @@ def _untrained(family: type[RandomFunction], one: Concepts, scaling: InputScalin
         law.weights[:, -1] *= _NONE_ODDS
         law.weights /= law.weights.sum()
     return law
+
+
+def _jitter(one: Concepts) -> float:
+    """The deviation that the steps suggest, if that is most of the values' spread; else zero."""
+    steps = np.abs(np.diff(one.values, axis=1))
+    if not np.isfinite(steps).any():
+        return 0.0
+    jitter = float(np.nanmedian(steps))  # For white noise, this is 0.95 deviations.
+    return jitter if jitter > _MOSTLY_JITTER * np.nanstd(one.values) else 0.0
 
 
 def _scaling(table: Concepts) -> tuple[InputScaling, list[int]]:

@@ -8,6 +8,7 @@ from clap_pyro.laws.gp import GP
 from clap_pyro.laws.law import Law
 from clap_pyro.laws.np import NP
 from clap_pyro.laws.points import LawSpec, Points
+from clap_pyro.laws.still import Still
 
 __all__ = [
     "ANP",
@@ -23,4 +24,5 @@ __all__ = [
     "RowStyle",
     "Rule",
     "Rules",
+    "Still",
 ]

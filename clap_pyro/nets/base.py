@@ -1,6 +1,7 @@
 """What every family of image networks shares."""
 
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -151,7 +152,16 @@ class Autoencoder(nn.Module):
 
 
 def as_evidence(codes: Tensor | Evidence) -> Evidence:
-    return codes if isinstance(codes, Evidence) else Evidence(codes)
+    if isinstance(codes, Tensor):
+        return Evidence(codes)
+    if not isinstance(codes, Evidence):
+        raise TypeError(f"a network returns a tensor or an Evidence, not a {type(codes).__name__}")
+    if codes.present is None:
+        return codes
+    if codes.present.dtype != torch.bool:
+        raise TypeError("Evidence.present must be boolean")
+    # An absent value may be NaN, but every code must decode.
+    return replace(codes, value=codes.value.masked_fill(~codes.present & codes.value.isnan(), 0))
 
 
 def _in_float32(value: Tensor) -> Tensor:

@@ -1,16 +1,13 @@
 """What a column's title says of its concept."""
 
-import math
 import re
 from collections.abc import Collection
 
-from clap_pyro.concepts import HALF_TURNS, Concept, Kind
+from clap_pyro.concepts import Concept, Kind, whole_turn
 from clap_pyro.data.readers.columns import role, words
-from clap_pyro.data.readers.units import symbol
 
 DEVIATION = "_sd"
 
-_TURNS = {"rad": math.tau, "°": 360.0, "turns": 1.0, "turn": 1.0, "rev": 1.0, HALF_TURNS: 2.0}
 _KINDS: dict[Kind, str] = {
     "look": r"look_.*",
     "camera": r"camera_.*",
@@ -45,11 +42,6 @@ def split_title(title: str) -> tuple[str, str]:
     title = re.sub(r"^'(?=[=+\-@])", "", title)  # as files.as_text wrote it
     found = re.fullmatch(r"(.+?)\s*(?:\[([^\[\]]*)\]|\(([^()]*)\))", title)
     return (found[1], (found[2] or found[3] or "").strip()) if found else (title, "")
-
-
-def whole_turn(unit: str) -> float:
-    """Zero for a unit that is not an angle's."""
-    return _TURNS.get(symbol(unit) or unit.casefold(), 0.0)
 
 
 def described(name: str, unit: str, names: Collection[str]) -> Concept:

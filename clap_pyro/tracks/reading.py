@@ -16,7 +16,7 @@ from clap_pyro.data.readers.units import SECONDS, symbol
 from clap_pyro.data.sequences import FRAMES
 from clap_pyro.errors import InputError, warn
 from clap_pyro.files import PathLike
-from clap_pyro.tracks.columns import described, key_of, measured_by, split_title
+from clap_pyro.tracks.columns import DEVIATION, described, key_of, measured_by, split_title
 
 TRACK_FILES = (".csv", ".tsv")
 
@@ -67,6 +67,8 @@ def _concepts(table: Table, options: ReadOptions) -> Concepts:
     numbers = _numbers(table, free, names, options)
     spreads = {of: name for name in numbers if (of := measured_by(name, names))}
     columns = [name for name in numbers if name not in spreads.values()]
+    for name in (name for name in columns if name.endswith(DEVIATION)):
+        warn(f"No column goes with {name!r}, so it is read as a concept.")
     shape = [int(index.max()) + 1 for index in places.index]
     if np.prod(shape) * len(columns) > _MOST_VALUES:
         raise InputError(

@@ -12,6 +12,7 @@ import pytest
 import clap_pyro
 from clap_pyro import Concept, Concepts, InputError, law_posterior, read_laws, surprise
 from clap_pyro.analysis import concepts_to_pandas, concepts_to_xarray
+from clap_pyro.analysis.table_laws import curve_through
 from clap_pyro.concepts import Scale
 
 TIMES = np.arange(30) / 10
@@ -188,3 +189,23 @@ def test_doubting_a_wrong_value_is_as_good_as_deleting_it(others, concept):
 def test_values_that_jump_beyond_their_deviation_are_surely_no_constant():
     law = first_law(one(np.random.default_rng(2).normal(size=30), 0.01))
     assert law["form"] == "none" and law["probability"] > 0.99
+
+
+def test_a_still_thing_with_jitter_and_no_deviations_is_constant():
+    values = 77 + 0.5 * np.random.default_rng(2).normal(size=30)
+    law = first_law(one(values, np.nan))
+    assert (law["form"], law["level"]) == ("constant", pytest.approx(values.mean(), abs=0.03))
+
+
+def test_an_angle_wraps_by_its_unit():
+    law = first_law(one((SWING - 100) % 360, concept=Concept("a", "angle", unit="deg")))
+    assert (law["form"], law["period"]) == ("oscillator", pytest.approx(1.3, 0.01))
+    with pytest.raises(InputError, match="no kind of concept"):
+        Concept("x", "px")
+
+
+def test_the_chart_of_a_line_follows_it_within_the_noise():
+    times = np.arange(60) / 20
+    values = 50 + 30 * times + 0.3 * np.random.default_rng(0).normal(size=60)
+    mean, spread = curve_through(one(values, np.nan, times=times), times)
+    assert np.abs(mean - 50 - 30 * times).max() < 0.4 and spread.max() < 0.6

@@ -84,6 +84,7 @@ class Doubting(nn.Module):
     def forward(self, frames):
         pixels = frames.flatten(1)
         value, lit = self.values(pixels), pixels.amax(1, keepdim=True) > 0
+        value = value.where(lit, torch.nan)
         return Evidence(value, 0.2 * self.doubts(pixels).sigmoid(), lit.expand_as(value))
 
 
