@@ -35,8 +35,9 @@ def test_forms_periods_and_symmetries_are_true(name):
             basis = [t**0, np.sin(phase), np.cos(phase)]
         elif motion.form == "parabola":
             basis.append(t**2)
-        if motion.form != "exponential":
-            assert np.linalg.lstsq(np.stack(basis, 1), values, rcond=None)[1] < 1e-12
+        if motion.form not in ("exponential", "none"):
+            misfit = np.linalg.lstsq(np.stack(basis, 1), values, rcond=None)[1]
+            assert 3 * motion.noise**2 <= misfit < 40 * motion.noise**2 + 1e-12
 
 
 def test_a_digits_ink_is_centred_on_its_place():

@@ -1,7 +1,7 @@
 """Anti-aliased drawing on many frames at once. Places are in pixels, with y pointing down."""
 
 from collections.abc import Callable, Sequence
-from functools import cache, reduce
+from functools import lru_cache, reduce
 
 import numpy as np
 from PIL import Image
@@ -47,14 +47,20 @@ def colour(hue: Value, saturation: float = 0.8) -> np.ndarray:
     return (1 - saturation * np.minimum(sector, 4 - sector).clip(0, 1)).astype(np.float32)
 
 
-@cache
-def texture(seed: int, cells: int, low: float, high: float) -> np.ndarray:
+@lru_cache(maxsize=64)
+def texture(seed: int, cells: int, low: float, high: float, side: int = SIDE) -> np.ndarray:
     """A background (3, 1, H, W) of smooth coloured blotches, ``cells`` to a side."""
     coarse = np.random.default_rng(seed).uniform(low, high, (3, cells, cells)).astype(np.float32)
     planes = [
-        Image.fromarray(plane).resize((SIDE, SIDE), Image.Resampling.BICUBIC) for plane in coarse
+        Image.fromarray(plane).resize((side, side), Image.Resampling.BICUBIC) for plane in coarse
     ]
     return np.stack([np.asarray(plane) for plane in planes])[:, None].clip(0, 1)
+
+
+def shade(place: tuple[Value, Value], radius: Value, blur: float) -> np.ndarray:
+    """A soft round patch (n, H, W), from 1 in its middle to 0 outside."""
+    distance = np.hypot(_CENTRES - place[0], _CENTRES[:, None] - place[1]) - radius
+    return 0.5 - 0.5 * np.tanh(distance / blur)
 
 
 class Canvas:
@@ -70,8 +76,22 @@ class Canvas:
         paint: Value,
         angle: Value | None = None,
         kind: Value = 0,
+        thing: int | None = None,
     ) -> None:
-        """Lay on the outline that ``kind`` picks, turned clockwise by ``angle`` radians."""
+        """Lay on the outline that ``kind`` picks, turned clockwise by ``angle`` radians.
+
+        :param thing: which of the world's things this is, for a :class:`Tally`.
+        """
+        self._lay(self._coverage(outlines, place, radii, angle, kind), paint)
+
+    def _coverage(
+        self,
+        outlines: Sequence[Outline],
+        place: tuple[Value, Value],
+        radii: tuple[Value, Value],
+        angle: Value | None,
+        kind: Value,
+    ) -> np.ndarray:
         x, y, width, height, kinds = map(self._each, (*place, *radii, kind))
         u, v = _CENTRES - x, _CENTRES[:, None] - y
         if angle is not None:
@@ -81,7 +101,7 @@ class Canvas:
         picks = np.rint(kinds.ravel()).clip(0, len(outlines) - 1)
         for index, outline in enumerate(outlines):
             distance[picks == index] = outline(u[picks == index], v[picks == index])
-        self._lay((0.5 - distance * np.sqrt(width * height)).clip(0, 1), paint)
+        return (0.5 - distance * np.sqrt(width * height)).clip(0, 1)
 
     def rod(self, pivot: tuple[Value, Value], angle: Value, length: float, paint: Value) -> None:
         """A thin rod that hangs from the pivot, turned clockwise by ``angle``."""
@@ -108,6 +128,13 @@ class Canvas:
                 2, 0, 1
             ) / np.float32(255)
 
+    def fill(self, paint: Value) -> None:
+        self._planes[:] = paint
+
+    def light(self, gain: Value) -> None:
+        """Multiply all that is drawn so far, by one gain for each frame or for each pixel."""
+        self._planes *= gain
+
     def frames(self) -> np.ndarray:
         """(n, H, W, 3) uint8."""
         return np.stack(list((self._planes.clip(0, 1) * 255 + 0.5).astype(np.uint8)), -1)
@@ -117,6 +144,39 @@ class Canvas:
 
     def _lay(self, coverage: np.ndarray, paint: Value) -> None:
         self._planes += coverage * (np.asarray(paint, np.float32) - self._planes)
+
+
+class Tally(Canvas):
+    """A canvas that keeps what is left to see of each thing, in place of colours."""
+
+    def __init__(self, count: int) -> None:
+        super().__init__(count, 0.0)
+        self._left: dict[int, np.ndarray] = {}
+
+    def shape(
+        self,
+        outlines: Sequence[Outline],
+        place: tuple[Value, Value],
+        radii: tuple[Value, Value],
+        paint: Value,
+        angle: Value | None = None,
+        kind: Value = 0,
+        thing: int | None = None,
+    ) -> None:
+        coverage = self._coverage(outlines, place, radii, angle, kind)
+        self._lay(coverage, paint)
+        if thing is not None:
+            # Moved by whole pixels to the middle, where no edge of the frame cuts it.
+            middle = place[0] % 1 + SIDE / 2, place[1] % 1 + SIDE / 2
+            whole = self._coverage(outlines, middle, radii, angle, kind)
+            self._left[thing] = coverage / whole.sum((1, 2), keepdims=True)
+
+    def share(self, thing: int) -> np.ndarray:
+        return self._left[thing].sum((1, 2)).clip(0, 1)
+
+    def _lay(self, coverage: np.ndarray, paint: Value) -> None:
+        for left in self._left.values():
+            left *= 1 - coverage
 
 
 def _turned(

@@ -1,14 +1,15 @@
 """A world: looks that stay through a sequence, factors that move, and a way to draw them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from types import SimpleNamespace
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from clap_pyro.data.generators.info import GeneratorInfo, random_streams
-from clap_pyro.data.generators.worlds.canvas import SIDE, Canvas, Value
-from clap_pyro.data.generators.worlds.motions import DURATION, Look, Motion
+from clap_pyro.data.generators.worlds.canvas import SIDE, Canvas, Tally, Value
+from clap_pyro.data.generators.worlds.motions import DURATION, Course, Look, Motion
 from clap_pyro.data.sequences import Sequences
 from clap_pyro.errors import InputError
 
@@ -24,6 +25,10 @@ class World:
 
     Its factors are the ``looks``, then the ``moving`` ones. ``info.render`` draws any factors,
     without the camera's ``noise``, which is a deviation on pixels from 0 to 1.
+
+    :param things: each thing's moving factors, x and y first, where it matters whether the thing
+        is seen. ``paint`` marks the shape of each with its number here.
+    :param alike: the things are interchangeable, so no frame tells which is which.
     """
 
     name: str
@@ -33,6 +38,8 @@ class World:
     background: Value = field(default=0.0, repr=False)
     noise: float = 0.0
     set_aside: bool = False
+    things: tuple[tuple[str, ...], ...] = ()
+    alike: bool = False
 
     @property
     def info(self) -> GeneratorInfo:
@@ -63,6 +70,18 @@ class World:
         named = zip(self.moving, periods.T, strict=True)
         return {name: values for name, values in named if np.isfinite(values).all()}
 
+    def visible(self, factors: ArrayLike) -> np.ndarray:
+        """The share (..., thing) of each of the ``things`` that is in the frame and not covered."""
+        values = np.asarray(factors, np.float64)
+        rows = values.reshape(-1, values.shape[-1])
+        shares = np.empty((len(rows), len(self.things)))
+        for start in range(0, len(rows) if self.things else 0, _FRAMES):
+            block = rows[start : start + _FRAMES]
+            self.paint(tally := Tally(len(block)), self._named(block))
+            for thing in range(len(self.things)):
+                shares[start : start + _FRAMES, thing] = tally.share(thing)
+        return shares.reshape(*values.shape[:-1], len(self.things))
+
     def _streams(self, split: str, count: int | None, seed: int) -> list[np.random.Generator]:
         if split not in _SIZES:
             raise InputError(f"There is no split '{split}'. Choose from {', '.join(_SIZES)}.")
@@ -72,11 +91,22 @@ class World:
     def _sample(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         times = (np.arange(_FRAMES) + rng.uniform(0, 0.8, _FRAMES)) * DURATION / _FRAMES
         looks = [np.full(_FRAMES, look.sample(rng)) for look in self.looks.values()]
-        courses, periods = zip(*(m.sample(rng, times) for m in self.moving.values()), strict=True)
+        courses, periods = zip(*self._courses(rng, times), strict=True)
         return times, np.stack([*looks, *courses], -1), np.array(periods)
+
+    def _courses(self, rng: np.random.Generator, times: np.ndarray) -> Iterator[Course]:
+        drawn: dict[object, Course] = {}
+        for motion in self.moving.values():
+            if motion.column is None or motion.sample not in drawn:
+                drawn[motion.sample] = motion.sample(rng, times)
+            values, period = drawn[motion.sample]
+            values = values if motion.column is None else values[:, motion.column]
+            yield rng.normal(values, motion.noise) if motion.noise else values, period
+
+    def _named(self, rows: np.ndarray) -> Factors:
+        return Factors(**dict(zip(self.info.factor_names, rows.T[..., None, None], strict=True)))
 
     def _draw(self, rows: np.ndarray) -> np.ndarray:
         canvas = Canvas(len(rows), self.background)
-        columns = zip(self.info.factor_names, rows.T[..., None, None], strict=True)
-        self.paint(canvas, Factors(**dict(columns)))
+        self.paint(canvas, self._named(rows))
         return canvas.frames()
