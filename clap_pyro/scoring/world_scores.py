@@ -5,14 +5,21 @@ from typing import Any
 import numpy as np
 import torch
 
-from clap_pyro.analysis.concepts import angle_concepts, guessed_concepts, still_concepts
+from clap_pyro.analysis.concepts import (
+    angle_concepts,
+    guessed_concepts,
+    place_concepts,
+    still_concepts,
+)
 from clap_pyro.analysis.correlation import own_concepts, tracking
 from clap_pyro.data import WORLDS, Sequences, World
+from clap_pyro.data.generators.worlds.canvas import SIDE
 from clap_pyro.errors import InputError
 from clap_pyro.runtime.abilities import HasLaws
 from clap_pyro.runtime.domain import beyond_the_range
 from clap_pyro.runtime.trained import Data, TrainedModel
 from clap_pyro.scoring.edit_scores import EditScorer, rendered
+from clap_pyro.scoring.look_alikes import identities, matched
 from clap_pyro.scoring.prediction_scores import PredictionScorer
 
 _HIDDEN = {"gap": [6, 7, 8], "forecast": [12, 13, 14, 15]}
@@ -37,7 +44,11 @@ def score_world(
 
     ``gap`` and ``forecast`` are the errors on frames 6 to 8 and 12 to 15, given the rest, over the
     mean image's; ``gap_blend`` and ``forecast_blend`` are a blend's of the neighbouring frames.
+    ``gap_own`` and ``forecast_own`` are over the error of each sequence's own mean shown frame.
     ``factors`` gives each moving factor a concept of its own, and ``correlation`` is the worst.
+    A factor of one of the world's ``things`` counts only where that is at least half visible.
+    Look-alikes are matched to the model's places in each sequence, and ``identities`` is the share
+    of sequences in which none is mixed up with another.
     ``swap`` is the error of giving each sequence the next one's still concepts, over no edit's.
 
     :param world: by default, the one that the model was trained on.
@@ -61,33 +72,62 @@ def score_world(
             errors = scorer.errors(predictors, context, ~context, truth=truth)
             scores[name] = errors["mean"] / errors["mean_image"]
             scores[f"{name}_blend"] = errors["linear_blend"] / errors["mean_image"]
+            own = _own_mean_error(sequences, truth, hidden)
+            scores[f"{name}_own"] = errors["mean"] / (own or np.nan)
         if isinstance(model.network, HasLaws):
             scores |= _correlations(model, known, sequences)
             scores |= _swaps(model, known, sequences, truth, controls)
     return scores
 
 
+def _own_mean_error(data: Sequences, truth: np.ndarray, hidden: list[int]) -> float:
+    """The error a hidden frame of answering with the mean of the sequence's other frames."""
+    errors = [
+        np.square((np.delete(frames, hidden, 0).mean(0) - true[hidden]) / 255).sum()
+        for frames, true in zip(data.to_array(), truth, strict=True)
+    ]
+    return float(np.mean(errors)) / len(hidden)
+
+
 def _correlations(model: TrainedModel, world: World, data: Sequences) -> dict[str, Any]:
     assert data.factors is not None
-    concepts = guessed_concepts(model, data)[data.observed].swapaxes(0, 1)
-    angles = angle_concepts(model)
-    factors = dict(zip(data.factor_names, data.factors[data.observed].T, strict=True))
-    periods = world.info.periods
-    table = np.array(
-        [
-            [
-                tracking(z, factors[name], periods.get(name), a in angles)
-                for a, z in enumerate(concepts)
-            ]
-            for name in world.moving
-        ]
-    )
-    own = own_concepts(table)
+    codes, angles = guessed_concepts(model, data), angle_concepts(model)
+    factors = dict(zip(data.factor_names, np.moveaxis(data.factors, -1, 0), strict=True))
+    seen, periods = world.visible(data.factors) >= 0.5, world.info.periods
+    counted = dict.fromkeys(world.moving, data.observed) | {
+        name: seen[..., k] for k, thing in enumerate(world.things) for name in thing
+    }
+    # A few sequences may never show some thing, which no model is to be blamed for.
+    names = [name for name, frames in counted.items() if frames.sum() > 1]
+
+    def follows(concept: np.ndarray, name: str, is_angle: bool = False) -> float:
+        frames = counted[name]
+        return tracking(concept[frames], factors[name][frames], periods.get(name), is_angle)
+
+    concepts = list(enumerate(np.moveaxis(codes, 2, 0)))
+    table = np.array([[follows(z, name, a in angles) for a, z in concepts] for name in names])
+    own = own_concepts(table) if names else {}
     matches: dict[str, Any] = {
         name: {"concept": own.get(k), "correlation": float(table[k, own[k]]) if k in own else 0.0}
-        for k, name in enumerate(world.moving)
+        for k, name in enumerate(names)
     }
-    return {"correlation": min(m["correlation"] for m in matches.values()), "factors": matches}
+    scores: dict[str, Any] = {}
+    if world.alike:
+        found = codes[:, :, np.array(place_concepts(model), int).reshape(-1, 2), 0]
+        pixels = np.stack([np.stack([factors[x], factors[y]], -1) for x, y, *_ in world.things], 2)
+        true = 2 * pixels / SIDE - 1
+        scores["identities"] = identities(found, true, seen)
+        if found.size:
+            places = matched(found, true, seen)
+            # Its concept differs from one sequence to the next, so none is named.
+            matches |= {
+                name: {"concept": None, "correlation": follows(places[:, :, k, [axis]], name)}
+                for k, thing in enumerate(world.things)
+                for axis, name in enumerate(thing[:2])
+                if name in names
+            }
+    worst = min((match["correlation"] for match in matches.values()), default=np.nan)
+    return {"correlation": worst, "factors": matches, **scores}
 
 
 def _swaps(
@@ -96,7 +136,8 @@ def _swaps(
     assert data.factors is not None
     scorer = EditScorer(model, data, unedited)
     still = np.flatnonzero(still_concepts(model, data)).tolist()
-    truth = rendered(model, world.info, scorer.swapped(data.factors, list(world.looks)))
+    looks = [name for name, look in world.looks.items() if look.swappable]
+    truth = rendered(model, world.info, scorer.swapped(data.factors, looks))
     scores: dict[str, Any] = {"swap": _over_no_edit(scorer.errors(still, truth))["model"]}
     if controls:
         scores["hidden_swap"] = _over_no_edit(scorer.hidden_errors(still, truth))

@@ -4,7 +4,10 @@ import pytest
 from clap_pyro import InputError, generate, load
 from clap_pyro.analysis import score_world
 from clap_pyro.analysis.correlation import tracking
+from clap_pyro.data import WORLDS
+from clap_pyro.scoring import world_scores
 from clap_pyro.scoring.factors import factor_matches, with_edit_errors
+from clap_pyro.scoring.look_alikes import identities
 
 
 def test_a_perfect_model_scores_perfectly_and_its_controls_do_not(oracle):
@@ -20,6 +23,50 @@ def test_a_perfect_model_scores_perfectly_and_its_controls_do_not(oracle):
     assert scores["forecast_blend"] == pytest.approx(last / blank, rel=1e-4)
     with pytest.raises(InputError, match="sequences of pair"):
         score_world(model, "pair", data)
+
+
+def test_own_errors_are_over_that_of_the_mean_shown_frame(oracle):
+    model, data = oracle("blotches", count=2, degree=0)
+    scores, frames = score_world(model, data=data), data.to_array() / 255
+    guesses = model.network.mean_image.numpy(), frames[:, :12].mean(1, keepdims=True)
+    blank, own = (np.square(frames[:, 12:] - guess).sum() for guess in guesses)
+    assert scores["forecast_own"] == pytest.approx(scores["forecast"] * blank / own, rel=1e-4)
+    assert scores["gap_own"] > scores["gap"] > 0 and "identities" not in scores
+
+
+def correlations(monkeypatch, data, codes, places=()):
+    monkeypatch.setattr(world_scores, "guessed_concepts", lambda *_: codes[..., None])
+    monkeypatch.setattr(world_scores, "angle_concepts", lambda _: ())
+    monkeypatch.setattr(world_scores, "place_concepts", lambda _: places)
+    return world_scores._correlations(None, WORLDS[data.source], data)
+
+
+@pytest.mark.parametrize("name", ["pillar", "specks"])
+def test_a_factor_counts_only_where_its_thing_is_half_visible(monkeypatch, name):
+    world, data = WORLDS[name], generate(name, 2)
+    seen = (world.visible(data.factors) >= 0.5).repeat(2, -1)
+    scores = correlations(monkeypatch, data, data.factors[..., len(world.looks) :] * seen)
+    assert scores["correlation"] == pytest.approx(1) and not seen.all()
+    assert len(scores["factors"]) == seen.any((0, 1)).sum()
+
+
+def test_look_alikes_may_come_in_any_order_but_must_keep_it(monkeypatch):
+    data = generate("billiards", 4)
+    true = data.factors[..., 1:].reshape(4, 16, 4, 2) / 32 - 1
+    found = np.stack([np.roll(places, row, 1) for row, places in enumerate(true)])
+
+    def scored(things=4):
+        places = [(2 * k, 2 * k + 1) for k in range(things)]
+        scores = correlations(monkeypatch, data, found.reshape(4, 16, 8), places)
+        return scores["identities"], scores["correlation"]
+
+    assert scored() == pytest.approx((1, 1))
+    for too_few in map(scored, (0, 1, 3)):
+        assert too_few[0] == 0 and too_few[1] < 0.99
+    found[0, 8:] = found[0, 8:, ::-1]
+    assert scored()[0] == 0.75 and scored()[1] < 0.99
+    seen = np.broadcast_to(np.arange(16)[:, None] < 8, (4, 16, 4))
+    assert identities(found, true, seen) == 1
 
 
 def test_an_angle_is_tracked_up_to_its_symmetry_its_sign_and_its_cut():
