@@ -1,11 +1,21 @@
 """Frames as tensors: bytes, or floats from 0 to 1."""
 
+from typing import Protocol
+
 import numpy as np
 import torch
 from torch import Tensor
 
 ImageShape = tuple[int, int, int]
 """Height, width and channels."""
+
+
+class Frames(Protocol):
+    """One sequence's uint8 frames, which may be fetched one at a time."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, n: int, /) -> np.ndarray: ...
 
 
 def as_float(images: Tensor) -> Tensor:
