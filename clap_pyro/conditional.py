@@ -42,9 +42,12 @@ class UseMeans(Messenger):
             msg["value"], msg["done"] = centre(msg["fn"]), True
 
 
-def real_frames(frames: FrameSet) -> Messenger:
-    """A handler that masks out the padding, and frames that lack a concept."""
-    mask: Any = frames.concept_mask.all(-1, keepdim=True)
+def real_frames(frames: FrameSet, partly: bool = False) -> Messenger:
+    """A handler that masks out the padding, and frames that lack a concept.
+
+    :param partly: keep those that have any.
+    """
+    mask: Any = (torch.any if partly else torch.all)(frames.concept_mask, -1, keepdim=True)
     return poutine.mask(mask=mask)
 
 

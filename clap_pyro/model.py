@@ -14,21 +14,22 @@ from pyro import poutine
 from pyro.distributions import Normal
 from pyro.distributions.torch_distribution import TorchDistributionMixin
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from clap_pyro.concepts import Concept, default_name, numbers_of
 from clap_pyro.conditional import ConditionalModel, real_frames, shared_out
-from clap_pyro.data.episodes import Episode, Evidence, FrameSet
+from clap_pyro.data.episodes import Backgrounds, Episode, Evidence, FrameSet
 from clap_pyro.errors import InputError
 from clap_pyro.laws import Law, Points, RandomFunction
 from clap_pyro.laws.base import defines
 from clap_pyro.laws.group import LawGroup
-from clap_pyro.laws.law import stack_points
+from clap_pyro.laws.law import background_of, known_concepts, stack_points
 from clap_pyro.laws.points import excess
 from clap_pyro.laws.program import law_group
 from clap_pyro.laws.sites import Tag
 from clap_pyro.laws.values import side_by_side
 from clap_pyro.nets import Autoencoder
-from clap_pyro.nets.base import MeasuringEncoder
+from clap_pyro.nets.base import MeasuringEncoder, measured
 from clap_pyro.nets.residual_check import ResidualCheck
 from clap_pyro.updates import after_gradient, after_step, in_training_step, note_missing_step
 
@@ -49,6 +50,8 @@ class Clap(ConditionalModel):
     """
 
     order: Tensor
+    firsts: Tensor
+    owners: Tensor
     pooled: Tensor | None
     conditioned: Tensor
 
@@ -85,6 +88,10 @@ class Clap(ConditionalModel):
         self.sampled = tuple(group.sampled for group in groups)
         self.descriptions = tuple(map(_held_still, described, range(self.concepts), pooled))
         """Each concept's name, kind and owner."""
+        owners = [concept.thing or 0 for concept in described]
+        firsts = [owners.index(thing) for thing in sorted(set(owners) - {0})]
+        self.register_buffer("owners", torch.tensor(owners), False)
+        self.register_buffer("firsts", torch.tensor(firsts, dtype=torch.long), False)
 
     @property
     def is_conditional(self) -> bool:
@@ -102,10 +109,12 @@ class Clap(ConditionalModel):
         z_context, z_target = self._sample_concepts(episode, laws, plates)
         if target.y is None and target.loc is not None:
             return z_target  # Cached concepts train the laws alone, so no frame is drawn.
+        background = background_of(laws) if laws else episode.context.background
         with plates["batch"], self._keeping_statistics():
             if laws is None and self._explains_context(episode):
-                self._draw("context", episode.context, z_context, plates)
-            return self._draw("target", target, z_target, plates)
+                self._draw("context", episode.context, z_context, None, background, plates)
+            known = known_concepts(episode, laws) if target.loc is None else None
+            return self._draw("target", target, z_target, known, background, plates)
 
     def sample_concepts(self, episode: Episode, laws: Sequence[Law] | None = None) -> Tensor:
         """The model as far as ``z_target``, which it returns."""
@@ -186,15 +195,44 @@ class Clap(ConditionalModel):
         return encoder if isinstance(encoder, MeasuringEncoder) else None
 
     def encoded(self, episode: Episode) -> Episode:
-        sets, encoder = vars(episode), self.measuring_encoder
-        known = [s.measures for s in sets.values() if s.measures is not None and s.loc is None]
-        if encoder is None or len(known) < len(sets):
+        encoder = self.measuring_encoder
+        sets = {name: s for name, s in vars(episode).items() if s.loc is None and (s.y is not None or s.measures is not None)}
+        if encoder is None or not sets:
             return super().encoded(episode)
-        return Episode(**shared_out(self._by_concept(encoder.encode(torch.cat(known))), sets))
+        if any(frames.measures is None for frames in sets.values()):
+            episode = measured(encoder, episode)
+            sets = {name: getattr(episode, name) for name in sets}
+        found = encoder.encode(torch.cat([frames.measures for frames in sets.values()]))
+        return replace(episode, **shared_out(self._by_concept(found), sets))
 
-    def decode(self, z: Tensor) -> Tensor:
-        """The mean of p(y | z), Eq. 7: ``(..., concept, dim)`` to frames."""
-        return self.autoencoder.decode(z.flatten(-2))
+    def decode(self, z: Tensor, backgrounds: Backgrounds | None = None) -> Tensor:
+        """The mean of p(y | z), Eq. 7: ``(..., concept, dim)`` to frames.
+
+        :param backgrounds: the frames' own, for a scene that has them; by default, their mean.
+        """
+        if backgrounds is None:
+            return self.autoencoder.decode(z.flatten(-2))
+        rows = backgrounds.rows.expand(z.shape[:-2]).flatten()
+        frames = self.autoencoder.decoder(z.flatten(-2).flatten(0, -2), replace(backgrounds, rows=rows))
+        return frames.unflatten(0, z.shape[:-2])
+
+    def in_view(self, z: Tensor, present: Tensor | None) -> Tensor:
+        """``z`` as the decoder takes it: NaN where a concept is absent, if it can leave that out."""
+        if present is None or not self.autoencoder.leaves_out_absent:
+            return z
+        return z.where(present, torch.nan)
+
+    def shown(self, present: Tensor, name: str = "target") -> Tensor:
+        """The site ``shown_target``, in the plate of things: intervene on it to remove one.
+
+        :param present: ``(batch, point, concept)``, which comes back without what is not shown.
+        """
+        if not (self.autoencoder.leaves_out_absent and len(self.firsts)):
+            return present
+        with pyro.plate(f"thing_{name}", len(self.firsts), dim=-1):
+            shown = pyro.deterministic(f"shown_{name}", present[..., self.firsts], event_dim=0)
+        shown = F.pad(shown.bool().expand(*present.shape[:-1], -1), (1, 0), value=True)
+        return present & shown[..., self.owners]
 
     def law_groups(self) -> list[LawGroup]:
         return [group for group in self.groups if isinstance(group, LawGroup)]
@@ -226,10 +264,23 @@ class Clap(ConditionalModel):
         # A model must not look at the frames that it explains, even for their deviations.
         return points if explained else self._with_deviation(points, frames)
 
-    def _draw(self, name: str, frames: FrameSet, z: Tensor, plates: Mapping[str, Any]) -> Tensor:
-        with plates[name], real_frames(frames):
-            packed = frames.pack(z, 2)
-            return self._sample_frames(self.decode(packed), frames, f"y_{name}")
+    def _draw(
+        self,
+        name: str,
+        frames: FrameSet,
+        z: Tensor,
+        known: Tensor | None,
+        background: Tensor | None,
+        plates: Mapping[str, Any],
+    ) -> Tensor:
+        """:param known: the concepts that a prediction has evidence of."""
+        partly = self.autoencoder.leaves_out_absent
+        with plates[name], real_frames(frames, partly):
+            if partly:
+                present = frames.concept_mask if known is None else known
+                z = self.in_view(z, self.shown(present.expand(*frames.mask.shape, self.concepts), name).unsqueeze(-1))
+            drawn = self.decode(frames.pack(z, 2), *filter(None, [Backgrounds.of(background, frames.rows)]))
+            return self._sample_frames(drawn, frames, f"y_{name}")
 
     def _pooled(self, target: FrameSet, context: Points) -> tuple[Tensor, Tensor | None]:
         """The targets' evidence, or the context's weighted average where a law asks for it."""

@@ -21,13 +21,15 @@ from clap_pyro.runtime.pieces import canvas, law_pieces, paint
 from clap_pyro.runtime.trained import Data, TrainedModel
 from clap_pyro.runtime.windows import chunks
 from clap_pyro.vision.frames import to_uint8
+from clap_pyro.vision.layout import BACKGROUND
 
 
 @torch.no_grad()
 def parse_laws(model: TrainedModel, data: Data, hide: Iterable[int] = ()) -> list[Law]:
     """Each concept's law in each sequence, from its observed frames' mean concepts."""
     network, sequences = clap_of(model), model.prepare(data, hide)
-    evidence = model.feed(sequences).evidence(network)
+    feed = model.feed(sequences)
+    evidence = feed.evidence(network)
     x = model.domain.scaling.features(model.domain.inputs_for(sequences))
     seen = gather(x, sequences.observed, model.device, concepts=lambda *at: evidence[at])
     assert seen.loc is not None
@@ -39,6 +41,9 @@ def parse_laws(model: TrainedModel, data: Data, hide: Iterable[int] = ()) -> lis
         Law(a, seen.x, z, masks[:, :, a], None, None if extra is None else extra[:, :, a])
         for a, z in enumerate(seen.loc.unbind(2))
     ]
+    if backgrounds := feed.backgrounds(network, np.arange(len(sequences))):
+        a = [concept.name for concept in network.descriptions].index(BACKGROUND)
+        laws[a] = replace(laws[a], background=backgrounds.pictures)
     for group in network.law_groups():
         if group.function.latent_at_targets:
             continue
@@ -150,16 +155,18 @@ def traverse(model: TrainedModel, data: Data, concept: int | str, steps: int = 9
     if others:
         raise InputError(f"{concept!r} stands for several concepts. Traverse one at a time.")
     means = torch.from_numpy(model.encode(sequences)[sequences.observed]).to(model.device)
-    whole = means.isfinite().all(2).all(1)
-    if not whole.any():
-        raise InputError("No frame shows every concept, so there is none to start from.")
-    return traversal(network, means[whole], number, steps)
+    known = means.isfinite().all(2)
+    if not (shown := known[:, number]).any():
+        raise InputError("No frame shows that concept, so there is none to start from.")
+    fullest = known[shown].sum(1).argsort(descending=True, stable=True)
+    return traversal(network, means[shown][fullest], number, steps)
 
 
 @torch.no_grad()
 def traversal(network: HasLaws, means: torch.Tensor, concept: int, steps: int = 9) -> np.ndarray:
     low, high = np.quantile(means[:, concept].cpu().numpy(), [0.01, 0.99], axis=0)
-    z = means[0].repeat(network.concept_size, steps, 1, 1)
+    start = network.in_view(means[0].nan_to_num(0), means[0].isfinite())
+    z = start.repeat(network.concept_size, steps, 1, 1)
     for dim in range(network.concept_size):
         z[dim, :, concept, dim] = torch.linspace(low[dim], high[dim], steps)
     return to_uint8(network.decode(z))

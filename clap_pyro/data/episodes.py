@@ -42,6 +42,26 @@ class Evidence:
 
 
 @dataclass(frozen=True)
+class Backgrounds:
+    """Sequences' own backgrounds, which are too large to be concepts, and so go beside them.
+
+    :param pictures: ``(sequence, height, width, channel)``, from 0 to 1.
+    :param rows: the sequence of each frame that is to be drawn.
+    """
+
+    pictures: Tensor
+    rows: Tensor
+
+    @classmethod
+    def of(cls, pictures: Tensor | None, rows: Any) -> "Backgrounds | None":
+        return None if pictures is None else cls(pictures, torch.as_tensor(rows).to(pictures.device))
+
+    def __getitem__(self, frames: Any) -> "Backgrounds":
+        used, rows = self.rows[frames].unique(return_inverse=True)
+        return Backgrounds(self.pictures[used], rows)
+
+
+@dataclass(frozen=True)
 class FrameSet:
     """The context or the targets of a batch, padded to one length.
 
@@ -52,6 +72,7 @@ class FrameSet:
     :param loc: the encoder's means, ``(batch, point, concept, dim)``, once encoded.
     :param measures: what a measuring encoder found in the real frames, if that is known already.
     :param deviation: with ``present``, the rest of the encoder's :class:`Evidence`, if it has any.
+    :param background: each sequence's own, ``(batch, height, width, channel)``, in a context.
     """
 
     x: Tensor
@@ -62,6 +83,12 @@ class FrameSet:
     measures: Tensor | None = None
     deviation: Tensor | None = None
     present: Tensor | None = None
+    background: Tensor | None = None
+
+    @property
+    def rows(self) -> Tensor:
+        """Each real frame's sequence."""
+        return self.index // self.mask.shape[1]
 
     def with_evidence(self, packed: Evidence) -> "FrameSet":
         """These frames, encoded. ``packed`` has a row for each real one."""

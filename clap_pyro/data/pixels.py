@@ -31,6 +31,13 @@ def check_limits(length: int, height: int, width: int) -> None:
         )
 
 
+def measuring_size(native: Size, frames: int) -> Size:
+    """The size at which things are followed. A long sequence gets less, to bound time and disk."""
+    pixels = min(max(1.2e8 / frames, min(640 * 480, 1e9 / frames)), 1280 * 720)
+    scale = min((pixels / (native[0] * native[1])) ** 0.5, 1)
+    return max(round(native[0] * scale), 1), max(round(native[1] * scale), 1)
+
+
 def find_range(
     dtype: np.dtype, blocks: Iterable[np.ndarray], given: PixelRange | None = None
 ) -> PixelRange:

@@ -61,6 +61,8 @@ class Sequences:
         self.input_unit = FRAMES if inputs is None else input_unit
         self.native_sizes = np.tile(images.shape[2:4], (grid[0], 1))
         """(S, 2): each sequence's height and width before any resizing."""
+        self.finer: stores.Images | None = None
+        """The frames before they were reduced, or nearer to that, for following small things."""
         self.factor_names = tuple(str(name) for name in factor_names)
         self.factors = validation.as_factors(factors, self.factor_names, grid)
         self.source = source
@@ -95,14 +97,16 @@ class Sequences:
         if isinstance(index, int | np.integer):
             start = range(len(self))[index]
             index = slice(start, start + 1)
+        rows = np.arange(len(self))[index if isinstance(index, slice) else _indices(index)]
         if isinstance(index, slice) and isinstance(self.images, np.ndarray):
             images: stores.Images = self.images[index]
         else:
-            index = np.arange(len(self))[index if isinstance(index, slice) else _indices(index)]
+            index = rows
             images = stores.Subset(self.images, index)
         inputs = self.inputs
         return self._with(
             images=images,
+            finer=None if self.finer is None else stores.Subset(self.finer, rows),
             inputs=inputs if inputs is None or inputs.ndim == 2 else inputs[index],
             observed=self.observed[index],
             factors=None if self.factors is None else self.factors[index],
@@ -166,7 +170,11 @@ class Sequences:
         held = self.images.images if isinstance(self.images, stores.Subset) else self.images
         if isinstance(held, np.ndarray) and not isinstance(held, np.memmap):
             images = stores.materialise(images, self.observed)
-        return self._with(images=images)
+        finer, fine = self.finer, pixels.measuring_size(self.shape[2:4], self.shape[1])
+        if finer is None and fine[0] > size[0] and fine[1] > size[1]:
+            convert = partial(pixels.resize, size=fine)
+            finer = stores.Converted(self.images, convert, (*fine, self.shape[4]))
+        return self._with(images=images, finer=finer)
 
     def save(self, path: PathLike) -> None:
         """Write a sequence file: ``.npz``, ``.h5`` or ``.hdf5``."""

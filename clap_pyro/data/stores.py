@@ -4,6 +4,7 @@ import math
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -101,6 +102,23 @@ class Converted(FrameStore):
             part = slice(start, start + step)
             frames[part] = self.convert(gather(self.images, sequence_idx[part], frame_idx[part]))
         return frames
+
+
+class Deferred(FrameStore):
+    """Images that ``load`` gives, but only once a frame is asked for."""
+
+    def __init__(self, load: Callable[[], Images], shape: tuple[int, ...]) -> None:
+        self.load, self.shape = load, shape
+
+    @cached_property
+    def images(self) -> Images:
+        return self.load()
+
+    def frames(self, sequence_idx: np.ndarray, frame_idx: np.ndarray) -> np.ndarray:
+        return gather(self.images, sequence_idx, frame_idx)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"load": self.load, "shape": self.shape}
 
 
 class Foreign(FrameStore):

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from clap_pyro.data.episodes import Episode
 from clap_pyro.data.notebook import point_chart
 from clap_pyro.laws.points import Points
 
@@ -22,6 +23,7 @@ class Law:
     :param mask: true at real points, ``(batch, point)``.
     :param latent: ``(batch, ...)``, or None to have the model parse the points when it runs.
     :param deviation: as for :class:`Points`, ``(batch, point, dim)``.
+    :param background: for the concept ``look_background``, the picture that goes with it.
     """
 
     concept: int
@@ -30,6 +32,7 @@ class Law:
     mask: Tensor
     latent: Tensor | None = None
     deviation: Tensor | None = None
+    background: Tensor | None = None
 
     def __len__(self) -> int:
         return len(self.x)
@@ -48,6 +51,17 @@ class Law:
         rows = [sequences] if isinstance(sequences, int) else sequences
         tensors = {k: value for k, value in vars(self).items() if isinstance(value, Tensor)}
         return replace(self, **{name: value[rows] for name, value in tensors.items()})  # type: ignore[arg-type]
+
+
+def known_concepts(episode: Episode, laws: Sequence[Law] | None) -> Tensor:
+    """``(batch, 1, concept or 1)``: those that the laws, or else the context, have a point of."""
+    if laws:
+        return torch.stack([law.mask.any(1, keepdim=True) for law in laws], -1)
+    return episode.context.concept_mask.any(1, keepdim=True)
+
+
+def background_of(laws: Sequence[Law]) -> Tensor | None:
+    return next((law.background for law in laws if law.background is not None), None)
 
 
 def stack_points(laws: Sequence[Law]) -> Points:

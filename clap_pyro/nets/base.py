@@ -1,16 +1,18 @@
 """What every family of image networks shares."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from clap_pyro.concepts import HALF_TURNS, Concept, default_name, owned_name
-from clap_pyro.data.episodes import Evidence
+from clap_pyro.data.episodes import Backgrounds, Episode, Evidence
 from clap_pyro.errors import InputError
-from clap_pyro.vision.frames import ImageShape, as_float
+from clap_pyro.vision.frames import Clip, ImageShape, as_float, to_uint8
 
 
 def to_patches(images: Tensor, size: int) -> Tensor:
@@ -31,22 +33,42 @@ def from_patches(patches: Tensor, size: int, shape: ImageShape) -> Tensor:
     return grid.transpose(2, 3).reshape(-1, *shape)
 
 
+class Measured(NamedTuple):
+    """:param measures: for each clip, ``(frame, measure)``.
+
+    :param backgrounds: ``(clip, height, width, channel)``, if each has its own.
+    """
+
+    measures: list[Tensor]
+    backgrounds: Tensor | None
+
+
 class MeasuringEncoder(nn.Module, ABC):
-    """An encoder whose work on the pixels is not learnt, so training does it once for a frame."""
+    """An encoder that reads a sequence as a whole. That is not learnt, so it is done once."""
+
+    size: tuple[int, int] | None = None
+    """The height and width at which it reads frames, where the data are finer than the model."""
+
+    has_backgrounds = False
 
     @abstractmethod
-    def measure(self, images: Tensor) -> Tensor:
-        """``(frame, height, width, channel)`` to ``(frame, measure)``."""
+    def calibrate_on(self, clips: Sequence[Clip]) -> None:
+        """Before training, start from the statistics of these sequences."""
+
+    @abstractmethod
+    def measure(self, clips: Sequence[Clip]) -> Measured: ...
 
     @abstractmethod
     def encode(self, measures: Tensor) -> Evidence:
         """``(frame, measure)`` to ``(frame, code)``."""
 
-    def calibrate_on_tracks(self, images: Tensor, t: Tensor) -> None:
-        """Before training, see ``(stretch, frame, ...)``: short runs of frames at times ``t``."""
-
-    def forward(self, images: Tensor) -> Evidence:
-        return self.encode(self.measure(images))
+    def forward(self, images: Tensor, backgrounds: Backgrounds | None = None) -> Evidence:
+        """Read each frame alone, against the model's background or the one that it was drawn on."""
+        clips = [Clip.of(frame[None]) for frame in to_uint8(as_float(images))]
+        if backgrounds:
+            for clip, picture in zip(clips, backgrounds.pictures[backgrounds.rows].cpu(), strict=True):
+                clip.background = picture.numpy()
+        return self.encode(torch.cat(self.measure(clips).measures))
 
 
 class Autoencoder(nn.Module):
@@ -60,6 +82,9 @@ class Autoencoder(nn.Module):
 
     separable = True
     """Whether either half can serve alone, as ``--encoder`` or ``--decoder``."""
+
+    leaves_out_absent = False
+    """Whether the decoder takes NaN for an absent concept, and then does not draw its thing."""
 
     descriptions: tuple[Concept, ...] = ()
     """Each concept's name, kind and owner, where the networks know them."""
@@ -149,6 +174,26 @@ class Autoencoder(nn.Module):
         with torch.autocast(value.device.type, torch.bfloat16):
             result = network(value)
         return result.map(_in_float32) if isinstance(result, Evidence) else result.float()
+
+
+def measured(encoder: MeasuringEncoder, episode: Episode) -> Episode:
+    """With the measures of each sequence's context and targets, which are read together."""
+    sets = {name: frames for name, frames in vars(episode).items() if frames.y is not None}
+    images = to_uint8(as_float(torch.cat([frames.y for frames in sets.values()])))
+    rows = torch.cat([frames.rows for frames in sets.values()]).cpu().numpy()
+    x = torch.cat([frames.pack(frames.x, 1) for frames in sets.values()]).cpu().numpy()
+    blank = np.zeros((1, *images.shape[1:]), np.uint8)
+    clips = [
+        Clip(images.__getitem__, at, x[at, 0] if x.shape[1] == 1 else None) if len(at) else Clip.of(blank)
+        for at in (np.flatnonzero(rows == row) for row in range(len(episode.context.mask)))
+    ]
+    found = encoder.measure(clips)
+    order = np.concatenate([clip.indices if row in rows else [len(rows)] for row, clip in enumerate(clips)])
+    table = torch.cat(found.measures)[torch.from_numpy(order.argsort()[: len(rows)])]
+    parts = table.split([len(frames.index) for frames in sets.values()])
+    changed = {name: replace(sets[name], measures=part) for name, part in zip(sets, parts, strict=True)}
+    episode = replace(episode, **changed)
+    return replace(episode, context=replace(episode.context, background=found.backgrounds))
 
 
 def as_evidence(codes: Tensor | Evidence) -> Evidence:

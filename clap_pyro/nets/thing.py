@@ -14,7 +14,6 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from clap_pyro.nets.layers import follow_range, mlp, within_range
-from clap_pyro.vision.background import View
 from clap_pyro.vision.embedding import Embedding
 from clap_pyro.vision.estimates import spin_centre
 from clap_pyro.vision.frames import ImageShape
@@ -22,11 +21,12 @@ from clap_pyro.vision.layout import Thing
 from clap_pyro.vision.measurement import (
     Parts,
     PoseEstimator,
+    View,
     painted,
     picture_size,
     upright_pictures,
 )
-from clap_pyro.vision.pose import Pose
+from clap_pyro.vision.pose import Pose, moments
 
 _SPARE_FEATURES = 24
 _WIDTH = 96
@@ -116,7 +116,7 @@ class ThingAutoencoder(nn.Module):
         """All that encoding needs of the pixels. Training does not change it."""
         measured = self.estimator(mask, view)
         features = self._features(upright_pictures(self.thing, mask, view, measured))
-        found = self.estimator.concepts(measured) | {
+        found = self.estimator.concepts(measured, view) | {
             "features": features,
             "free": self.embedding(features)
             if self.embedding
@@ -124,6 +124,8 @@ class ThingAutoencoder(nn.Module):
             "turn": measured.pose.angle.unsqueeze(1),
             "scale": measured.pose.scale,
         }
+        if self.thing.turning == "swing":  # Its pose's place is the pivot.
+            found["place"] = (moments(mask)[0] + view.origin) / self.estimator.reach
         return torch.cat([found[name] for name in self.measures], 1)
 
     def encode(self, measures: Tensor) -> Tensor:
@@ -143,13 +145,17 @@ class ThingAutoencoder(nn.Module):
             left, top, right, bottom = self.thing.window
             arm = max(math.hypot(left + right, top + bottom) / 2, 1)
             turn = (error / (math.pi * arm)).minimum(share / 2)
-            return torch.cat([turn.unsqueeze(1), others[:, 1:]], 1)
+            others = others.clone()
+            others[:, self.parts.get("place", 0)] = turn
         if "place" not in self.parts:
             return others
         return torch.cat([error.unsqueeze(1) / self.estimator.reach, others[:, 2:]], 1)
 
-    def draw(self, codes: Tensor) -> tuple[Tensor, Tensor]:
-        """The flat indices of the pixels that it may touch, and its mask and colour at them."""
+    def draw(self, codes: Tensor, camera: Pose | None = None) -> tuple[Tensor, Tensor]:
+        """The flat indices of the pixels that it may touch, and its mask and colour at them.
+
+        :param camera: takes places in the frame to the scene.
+        """
         parts = {"picture": codes[:, :0]} | _named(codes, self.parts)
         if self.mixing is not None:
             # A forecast may carry them past all that the decoder has learnt to draw.
@@ -165,6 +171,9 @@ class ThingAutoencoder(nn.Module):
         pose = replace(
             measured.pose, place=measured.pose.place + self._to_middle(parts, measured.pose)
         )
+        if camera is not None:
+            place = ((pose.place - camera.place).unsqueeze(1) @ camera.turn())[:, 0]
+            pose = replace(pose, place=place / camera.scale)
         corner, box = pose.footprint(self.thing.window, self.size)
         shift = corner + (pose.place.new_tensor(box[::-1]) / 2 - self.estimator.reach)
         drawn = replace(pose, place=pose.place - shift).placed(picture, self.thing.window, box)

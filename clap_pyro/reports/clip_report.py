@@ -11,11 +11,12 @@ from clap_pyro.analysis.concepts import clap_of
 from clap_pyro.analysis.law_table import LawTable, is_moving
 from clap_pyro.concepts import Concepts
 from clap_pyro.data import Sequences
+from clap_pyro.data.episodes import choose
 from clap_pyro.reports.law_plots import track_chart
 from clap_pyro.reports.pages import write_page
 from clap_pyro.reports.pictures import Strip, side_by_side
-from clap_pyro.runtime.domain import beyond_the_range
 from clap_pyro.runtime.trained import TrainedModel
+from clap_pyro.runtime.windows import in_chunks
 from clap_pyro.scores import sse
 from clap_pyro.vision.frames import to_uint8
 
@@ -47,11 +48,7 @@ def write_laws_page(tracks: Concepts, laws: LawTable, out: Path, page: Mapping[s
 
 
 def forecast_section(model: TrainedModel, clip: Sequences) -> dict[str, Any]:
-    frames = np.flatnonzero(clip.observed[0])
-    # A random part, where an even one could beat against the period.
-    clip = clip.hide(np.random.default_rng(0).permutation(frames)[_MOST_FRAMES:].tolist())
-    with beyond_the_range():
-        strips, errors = forecast_strips(model, clip)
+    strips, errors = forecast_strips(model, clip)
     return {"animation": side_by_side(strips), "errors": errors}
 
 
@@ -68,10 +65,15 @@ def forecast_strips(model: TrainedModel, clip: Sequences) -> tuple[list[Strip], 
     split = seen[2 * len(seen) // 3]
     shown = seen[np.linspace(0, len(seen) - 1, min(len(seen), _SHOWN_FRAMES)).round().astype(int)]
     frames, ahead = torch.from_numpy(clip.frames(0, shown)), shown >= split
-    redrawn = to_uint8(network.decode(network.encode(frames.to(model.device))))
-    inputs = model.domain.inputs_for(clip)[0, shown[ahead]]
-    forecast = frames.numpy().copy()
-    forecast[ahead] = model.predict(clip, range(split, clip.shape[1]), at=inputs)[0]
+    feed, forecast = model.feed(clip), frames.numpy().copy()
+    evidence, rows = feed.evidence(network), np.zeros_like(shown)
+    z = network.in_view(evidence.value[0, shown], evidence[0, shown].present)
+    redrawn = to_uint8(in_chunks(network.decode, z, model.domain.shape, feed.backgrounds(network, rows)))
+    # A random part, where an even one could beat against the period.
+    context = choose(clip.observed & (np.arange(clip.shape[1]) < split), _MOST_FRAMES, np.random.default_rng(0))
+    target = np.isin(np.arange(clip.shape[1]), shown[ahead])[None]
+    for piece in feed.pieces(context, target, model.network, concepts=evidence):
+        forecast[np.searchsorted(shown, piece.at[1])] = to_uint8(piece.frames(model.network))
     guesses = {
         "The laws' forecast": forecast[ahead],
         "The mean of the frames before": frames[~ahead].float().mean(0) / 255,

@@ -102,7 +102,7 @@ def _reconstructions(subset: Subset) -> bytes:
     count = len(subset.at[0])
     picks = np.linspace(0, count - 1, min(count, _RECONSTRUCTIONS)).round().astype(int)
     at = subset.at[0][picks], subset.at[1][picks]
-    drawn = to_uint8(subset.decode(subset.codes[at]))
+    drawn = to_uint8(subset.redrawn(at))
     strips = [Strip("frame", subset.data.frames(*at)), Strip("redrawn", drawn, True)]
     return pictures.sheet([strips], pictures.input_titles(subset.feed.inputs[at], 4))
 

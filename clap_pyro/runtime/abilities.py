@@ -6,7 +6,7 @@ from typing import Protocol, runtime_checkable
 from torch import Tensor
 
 from clap_pyro.concepts import Concept
-from clap_pyro.data.episodes import Episode, Evidence
+from clap_pyro.data.episodes import Backgrounds, Episode, Evidence
 from clap_pyro.laws import Law
 from clap_pyro.laws.base import CONTEXT_POINTS
 from clap_pyro.laws.group import LawGroup
@@ -28,7 +28,11 @@ class HasLaws(Protocol):
 
     def encode(self, images: Tensor) -> Tensor: ...
 
-    def decode(self, z: Tensor) -> Tensor: ...
+    def decode(self, z: Tensor, backgrounds: Backgrounds | None = None) -> Tensor: ...
+
+    def in_view(self, z: Tensor, present: Tensor | None) -> Tensor: ...
+
+    def shown(self, present: Tensor) -> Tensor: ...
 
     def sample_concepts(self, episode: Episode, laws: Sequence[Law] | None = None) -> Tensor: ...
 

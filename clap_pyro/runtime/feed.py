@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -9,11 +10,12 @@ from torch import Tensor
 
 from clap_pyro.conditional import ConditionalModel
 from clap_pyro.data import Sequences
-from clap_pyro.data.episodes import Episode, Evidence, Fetch, gather
+from clap_pyro.data.episodes import Backgrounds, Episode, Evidence, gather
 from clap_pyro.errors import warn
 from clap_pyro.laws.course import Course
 from clap_pyro.runtime.abilities import HasLaws, context_points
 from clap_pyro.runtime.domain import Domain
+from clap_pyro.runtime.measures import Measures
 from clap_pyro.runtime.pieces import Piece
 from clap_pyro.runtime.windows import chunks, in_chunks, windows
 from clap_pyro.scores import Predictor, sse
@@ -26,6 +28,20 @@ class Feed:
         self.data, self.domain, self.device = data, domain, device
         self.inputs = domain.inputs_for(data)
         self._resident: Tensor | None = None
+        self._measures: Measures | None = None
+
+    def measures(self, network: object) -> Measures | None:
+        """Those of all observed frames, if the network's encoder reads whole sequences."""
+        encoder = getattr(network, "measuring_encoder", None)
+        if encoder and not (self._measures and self._measures.encoder is encoder):
+            self._measures = Measures(encoder, self.data, self.data.observed)
+        return encoder and self._measures
+
+    def backgrounds(self, network: object, rows: np.ndarray) -> Backgrounds | None:
+        """For frames of the sequences ``rows``, if each sequence has its own."""
+        different, places = np.unique(rows, return_inverse=True)
+        measures = self.measures(network)
+        return Backgrounds.of(measures.backgrounds(different), places) if measures else None
 
     def keep_on_device(self) -> None:
         """Copy the frames to a CUDA device, if they leave it half free."""
@@ -51,7 +67,7 @@ class Feed:
         with_answers: bool = False,
         shift: np.ndarray | float = 0.0,
         concepts: Callable[[np.ndarray, np.ndarray], Evidence] | None = None,
-        measures: Fetch | None = None,
+        measures: Measures | None = None,
         context_images: bool = False,
     ) -> Episode:
         """Split sequences ``rows`` by two ``(batch, frame)`` masks.
@@ -69,13 +85,9 @@ class Feed:
 
         whole = {"concepts": of_batch(concepts)} if concepts else {"images": of_batch(self.frames)}
         measured = {"measures": of_batch(measures)} if measures and not concepts else {}
+        given = gather(x, context, self.device, **(whole | measured if context_images else measured or whole))
         return Episode(
-            gather(
-                x,
-                context,
-                self.device,
-                **(whole | measured if context_images else measured or whole),
-            ),
+            replace(given, background=measures.backgrounds(rows)) if measures and measured else given,
             gather(x, target, self.device, **(whole | measured if with_answers else {})),
         )
 
@@ -98,18 +110,25 @@ class Feed:
         x = self.domain.scaling.features(self.inputs)
         x_target = x if inputs is None else self.domain.scaling.features(inputs)
         most, shape = context_points(network), self.domain.shape if images else ()
+        measures = self.measures(network)
+        if measures and concepts is None and inputs is None:
+            # A target must tell nothing, not even of the background.
+            if (unseen := self.data.observed & target & ~context).any():
+                measures = Measures(measures.encoder, self.data, self.data.observed & ~unseen)
         if network and isinstance(network, HasLaws) and concepts is None:
             # Windows overlap, so their frames are encoded once, beforehand.
             needed = np.zeros_like(context)
             for (seen,), _ in windows([(x, context)], (x_target, target), most):
                 needed[seen.packed] = True
-            concepts = self.evidence(network, needed)
+            concepts = self.evidence(network, needed, measures)
         for (seen,), wanted in windows([(x, context)], (x_target, target), most, shape):
             given = gather(x[seen.padded], seen.mask, self.device)
             if images:
                 given = replace(given, y=self.frames(*seen.packed))
             if concepts is not None and isinstance(network, HasLaws):
                 given = given.with_evidence(concepts[seen.packed])
+            if measures and images:
+                given = replace(given, background=measures.backgrounds(seen.rows))
             episode = Episode(given, gather(x_target[wanted.padded], wanted.mask, self.device))
             yield Piece(wanted.packed, network.encoded(episode) if network else episode)
 
@@ -123,11 +142,14 @@ class Feed:
 
     @torch.no_grad()
     def evidence(
-        self, network: ConditionalModel | HasLaws, chosen: np.ndarray | None = None
+        self, network: ConditionalModel | HasLaws, chosen: np.ndarray | None = None, measures: Measures | None = None
     ) -> Evidence:
         """``(sequence, frame, concept, dim)``: NaN except at the observed or ``chosen`` frames."""
-        found = self._mapped(network.evidence, chosen)
         chosen = self.data.observed if chosen is None else chosen
+        if measures := measures or self.measures(network):
+            found = self._mapped(partial(_from_measures, measures), chosen)
+        else:
+            found = self._mapped(lambda *at: network.evidence(self.frames(*at)), chosen)
         at = np.nonzero(chosen)
         found.value[at] = self.on_course(network, found.value[at], *at)
         if found.present is not None:
@@ -149,7 +171,10 @@ class Feed:
     @torch.no_grad()
     def encode_at(self, network: HasLaws, rows: np.ndarray, frames: np.ndarray) -> Tensor:
         """``(frame, concept, dim)``, for a few frames."""
-        concepts = in_chunks(network.encode, self.frames(rows, frames), self.domain.shape)
+        if measures := self.measures(network):
+            concepts = _from_measures(measures, rows, frames).value
+        else:
+            concepts = in_chunks(network.encode, self.frames(rows, frames), self.domain.shape)
         return self.on_course(network, concepts, rows, frames)
 
     def on_course(
@@ -162,30 +187,38 @@ class Feed:
                 concepts[:, group.columns] = group.function.at(x.to(concepts))
         return concepts
 
-    def mapped(self, work: Callable[[Tensor], Tensor], chosen: np.ndarray | None = None) -> Tensor:
-        """``(sequence, frame, ...)``, from what ``work`` makes of a batch of frames."""
-        return self._mapped(lambda images: Evidence(work(images)), chosen).value
-
-    @torch.no_grad()
-    def _mapped(self, work: Callable[[Tensor], Evidence], chosen: np.ndarray | None) -> Evidence:
+    def _mapped(self, work: Callable[[np.ndarray, np.ndarray], Evidence], chosen: np.ndarray) -> Evidence:
         def blank(like: Tensor) -> Tensor:
             shape = (*self.data.shape[:2], *like.shape[1:])
             return like.new_full(shape, torch.nan if like.is_floating_point() else False)
 
-        results = work(torch.zeros(1, *self.domain.shape, device=self.device)).map(blank)
-        for rows, frames, images in self.observed_frames(chosen):
-            for name, part in vars(work(images)).items():
-                if part is not None:
-                    getattr(results, name)[rows, frames] = part
+        rows, frames = np.nonzero(chosen)
+        results = None if len(rows) else work(*np.argwhere(self.data.observed)[:1].T).map(blank)
+        for part in chunks(len(rows), shape=self.domain.shape):
+            found = work(rows[part], frames[part])
+            results = results or found.map(blank)
+            for name, values in vars(found).items():
+                if values is not None:
+                    getattr(results, name)[rows[part], frames[part]] = values
+        assert results
         return results
 
     def error(
         self, predictor: ConditionalModel | Predictor, context: np.ndarray, target: np.ndarray
     ) -> float:
-        """The squared error a target frame, of a model's mean prediction or of a plain rule."""
+        """The squared error a target frame, of a model's mean prediction or of a plain rule.
+
+        To save time, an encoder that reads whole sequences sees the targets too.
+        """
         if isinstance(predictor, ConditionalModel):
-            answers = ((p.at, p.frames(predictor)) for p in self.pieces(context, target, predictor))
+            concepts = self.evidence(predictor) if self.measures(predictor) else None
+            pieces = self.pieces(context, target, predictor, concepts=concepts)
+            answers = ((p.at, p.frames(predictor)) for p in pieces)
         else:
             answers = ((p.at, p.answer(predictor)) for p in self.pieces(context, target))
         total = sum(sse(frames, self.frames(*at)).double().sum().item() for at, frames in answers)
         return total / int(target.sum())
+
+
+def _from_measures(measures: Measures, rows: np.ndarray, frames: np.ndarray) -> Evidence:
+    return measures.encoder.encode(measures(rows, frames)).map(lambda part: part.unsqueeze(-1))

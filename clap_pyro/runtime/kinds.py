@@ -15,9 +15,12 @@ from clap_pyro.runtime.config import Section
 from clap_pyro.runtime.feed import Feed
 from clap_pyro.runtime.windows import chunks, in_chunks
 from clap_pyro.scores import sse
+from clap_pyro.vision.layout import BACKGROUND
 
 UNUSED_BELOW = 0.01
 _STILL_BELOW = 0.1
+_LEAST_STEP = 0.01
+"""Of a place, which runs from -1 to 1."""
 _DECODES = 768
 _PROBED = 16  # sequences, and frames of each, on which the laws are asked whether they can move
 
@@ -61,8 +64,13 @@ def measure_kinds(network: ConditionalModel, feed: Feed, usable: np.ndarray) -> 
     within = within / (change(near, slice(None)) or 1.0)
     overall = overall / (change(far, slice(None)) or 1.0)
     moving &= within >= UNUSED_BELOW
+    # Among many things, or beside a moving camera, a true motion is a small share of the change.
+    steps = (own - near).abs().amax(-1).quantile(0.9, 0).cpu().numpy()
+    is_pose = np.array([c.kind in ("place", "camera") for c in network.descriptions])
+    moving |= is_pose & free & (steps > _LEAST_STEP) & bool(network.measuring_encoder)
     weakest = np.argsort(np.where(moving, np.inf, overall))
     unused = np.isin(np.arange(len(free)), weakest[overall[weakest].cumsum() < UNUSED_BELOW])
+    unused &= [concept.name != BACKGROUND for concept in network.descriptions]
     kinds = np.select([moving, unused], ["moving", "unused"], "still").tolist()
     return [
         ConceptKind(kind=kind, within=round(inside, 5), overall=round(share, 5))
@@ -79,7 +87,8 @@ def picture_changes(
     That is the change as it leaves its median, and zero for a concept whose law holds it still.
     """
     codes = torch.tensor(table.values, dtype=torch.float32, device=device)
-    usual = codes.nanmedian(1).values.nan_to_num(0)
+    usual = codes.nanmedian(1).values
+    usual = network.in_view(usual.nan_to_num(0), usual.isfinite())
     levels = codes.new_tensor([0.05, 0.25, 0.75, 0.95])
     changes = np.zeros(usual.shape)
     for rows in chunks(len(codes), shape=shape):
@@ -88,7 +97,7 @@ def picture_changes(
         for a, d in np.ndindex(usual.shape[1:]):
             for other in () if table.concepts[a].still else others:
                 moved = usual[rows].clone()
-                moved[:, a, d] = other[:, a, d]
+                moved[:, a, d] = other[:, a, d] + 0 * moved[:, a, d]
                 changes[rows, a, d] += sse(network.decode(moved), frames).cpu().numpy()
     return changes / changes.sum((1, 2), keepdims=True).clip(1e-6)
 

@@ -9,10 +9,11 @@ import torch
 from torch import Tensor
 
 from clap_pyro.conditional import ConditionalModel, UseMeans
-from clap_pyro.data.episodes import Episode, gather
+from clap_pyro.data.episodes import Backgrounds, Episode, gather
 from clap_pyro.errors import InputError
 from clap_pyro.files import MOST_BYTES
 from clap_pyro.laws import Law
+from clap_pyro.laws.law import background_of, known_concepts
 from clap_pyro.runtime.abilities import HasLaws, context_points
 from clap_pyro.runtime.devices import private_randomness
 from clap_pyro.runtime.windows import Picked, in_chunks, windows
@@ -45,7 +46,11 @@ class Piece:
         """The mean prediction or, with ``sample``, a draw without pixel noise."""
         shape = network.mean_image.shape
         if isinstance(network, HasLaws):  # A law may take more targets than the decoder can.
-            return in_chunks(network.decode, self.concepts(network, sample), shape).clamp(0, 1)
+            target, laws = self.episode.target, self.laws
+            known = network.shown(known_concepts(self.episode, laws).expand(-1, -1, network.concepts))
+            z = network.in_view(self.concepts(network, sample), known[target.rows].mT)
+            pictures = background_of(laws) if laws else self.episode.context.background
+            return in_chunks(network.decode, z, shape, Backgrounds.of(pictures, target.rows)).clamp(0, 1)
         return self.answer(lambda episode: network.predict(episode, sample=sample))
 
     def answer(self, predict: Predictor) -> Tensor:
@@ -95,4 +100,5 @@ def _narrowed(law: Law, points: Picked) -> Law:
         mask=law.mask[rows, frames],
         latent=None if law.latent is None else law.latent[rows[:, 0]],
         deviation=None if law.deviation is None else law.deviation[rows, frames],
+        background=None if law.background is None else law.background[rows[:, 0]],
     )

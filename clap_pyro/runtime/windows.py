@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from clap_pyro.data.episodes import Backgrounds
 from clap_pyro.laws.base import CONTEXT_POINTS
 
 _PIXELS_A_CHUNK = 2**22
@@ -54,9 +55,14 @@ def chunks(count: int, frames_each: int = 1, shape: Sequence[int] = ()) -> list[
     return [slice(start, start + size) for start in range(0, count, size)]
 
 
-def in_chunks(network: Callable[[Tensor], Tensor], frames: Tensor, shape: Sequence[int]) -> Tensor:
+def in_chunks(
+    network: Callable[..., Tensor], frames: Tensor, shape: Sequence[int], backgrounds: Backgrounds | None = None
+) -> Tensor:
     """Encode or decode any number of frames of this ``shape``."""
-    parts = [network(frames[part]) for part in chunks(len(frames), shape=shape)]
+    parts = [
+        network(frames[part], backgrounds[part]) if backgrounds else network(frames[part])
+        for part in chunks(len(frames), shape=shape)
+    ]
     return parts[0] if len(parts) == 1 else torch.cat(parts)
 
 

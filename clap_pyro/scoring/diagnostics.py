@@ -10,7 +10,7 @@ from clap_pyro.data.episodes import choose
 from clap_pyro.runtime.trained import TrainedModel
 from clap_pyro.runtime.windows import in_chunks
 from clap_pyro.scores import sse
-from clap_pyro.scoring.prediction_scores import PredictionScorer
+from clap_pyro.scoring.prediction_scores import Index, PredictionScorer
 from clap_pyro.vision.frames import as_float
 
 MOST_SEQUENCES = 40
@@ -63,7 +63,7 @@ class Subset(PredictionScorer):
 
     def reconstruction_errors(self) -> dict[str, float]:
         return {
-            "reconstruction": _error(self.decode(self.codes[self.at]), self.frames),
+            "reconstruction": _error(self.redrawn(self.at), self.frames),
             "mean_image": _error(self.model.network.mean_image, self.frames),
         }
 
@@ -86,24 +86,33 @@ class Subset(PredictionScorer):
         donors = np.roll(order, 1)[order.argsort()]
         looks = z[np.searchsorted(rows, np.arange(len(self.data)))]
         is_still = torch.from_numpy(still).to(z.device).unsqueeze(-1)
-        own, given = (looks[source].where(is_still, z) for source in (rows, donors[rows]))
-        redrawn, swapped = self.decode(own), self.decode(given)
-        back = self.feed.on_course(
-            network, in_chunks(network.encode, swapped, self.shape), *self.at
+        present = self.evidence.present
+        shown = None if present is None else present.any(1)[rows] | is_still
+        own, given = (
+            network.in_view(looks[source].where(is_still, z), shown) for source in (rows, donors[rows])
         )
+        redrawn, swapped = self.decode(own, rows), self.decode(given, donors[rows])
+        back = self.feed.on_course(network, self.encode(swapped, donors[rows]), *self.at)
         return {
             "swap_change": _error(swapped, redrawn),
             "swap_redraw": max(_error(redrawn, self.frames) - self.noise, 0),
-            "swap_cycle": _error(self.decode(back.where(is_still, given)), swapped)
-            + _error(self.decode(own.where(is_still, back)), redrawn),
+            "swap_cycle": _error(self.decode(back.where(is_still, given), donors[rows]), swapped)
+            + _error(self.decode(own.where(is_still, back), rows), redrawn),
             "swap_leak": _error(
-                self.decode(given + self._leaked_looks(still, donors)[rows]), swapped
+                self.decode(given + self._leaked_looks(still, donors)[rows], donors[rows]), swapped
             ),
-            "swap_pose": _pose_error(redrawn, swapped, rows),
+            "swap_pose": _pose_error(*(self.decode(z, None) for z in (own, given)), rows),
         }
 
-    def decode(self, z: Tensor) -> Tensor:
-        return in_chunks(clap_of(self.model).decode, z, self.shape).clamp(0, 1)
+    def redrawn(self, at: Index) -> Tensor:
+        found = self.evidence[at]
+        return self.decode(clap_of(self.model).in_view(found.value, found.present), at[0])
+
+    def decode(self, z: Tensor, rows: np.ndarray | None = None) -> Tensor:
+        """:param rows: the sequences on whose backgrounds to draw."""
+        network = clap_of(self.model)
+        backgrounds = None if rows is None else self.feed.backgrounds(network, rows)
+        return in_chunks(network.decode, z, self.shape, backgrounds).clamp(0, 1)
 
     def _leaked_looks(self, still: np.ndarray, donors: np.ndarray) -> Tensor:
         """The step to the donor along those mixtures of moving concepts that hardly move."""

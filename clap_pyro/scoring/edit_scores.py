@@ -10,9 +10,12 @@ import torch
 from clap_pyro.analysis.concepts import clap_of
 from clap_pyro.analysis.editing import parse_laws, render_laws, swap_laws
 from clap_pyro.data import GeneratorInfo, Sequences
+from clap_pyro.data.episodes import Backgrounds
 from clap_pyro.laws import Law
+from clap_pyro.laws.law import background_of
 from clap_pyro.runtime.build import build
 from clap_pyro.runtime.devices import private_randomness
+from clap_pyro.runtime.measures import calibrate
 from clap_pyro.runtime.trained import TrainedModel
 from clap_pyro.runtime.windows import in_chunks
 from clap_pyro.scores import sse
@@ -75,8 +78,11 @@ class EditScorer:
         gaps = np.linalg.norm(self.inputs[:, 1::2, None] - self.inputs[:, None, ::2], axis=-1)
         copied = codes[np.arange(len(codes))[:, None], gaps.round(9).argmin(-1)]
         copied[:, :, list(concepts)] = copied[self.donors][:, :, list(concepts)]
-        decode, shape = clap_of(self.model).decode, self.model.domain.shape
-        return np.stack([to_uint8(in_chunks(decode, sequence, shape)) for sequence in copied])
+        network, rows = clap_of(self.model), np.arange(len(codes)).repeat(copied.shape[1])
+        given = swap_laws(self.laws, [law[self.donors.tolist()] for law in self.laws], concepts)
+        backgrounds = Backgrounds.of(background_of(given), rows)
+        frames = in_chunks(network.decode, copied.flatten(0, 1), self.model.domain.shape, backgrounds)
+        return to_uint8(frames.unflatten(0, copied.shape[:2]))
 
 
 def _errors(edits: dict[str, np.ndarray], truth: np.ndarray) -> dict[str, float]:
@@ -94,5 +100,5 @@ def _untrained(model: TrainedModel, data: Sequences) -> TrainedModel:
     with private_randomness(model.device, model.config.training.seed):
         network = build(model.config.model, domain.shape, domain.scaling, families)
         frames = torch.from_numpy(data[:_CALIBRATION_SEQUENCES].to_array()).flatten(0, 1)
-        network.to(model.device).calibrate(frames.to(model.device))
+        calibrate(network.to(model.device), frames.to(model.device), data)
     return replace(model, network=network.eval())

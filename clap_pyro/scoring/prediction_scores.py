@@ -12,7 +12,7 @@ from clap_pyro.data.episodes import Evidence
 from clap_pyro.runtime.abilities import HasLaws
 from clap_pyro.runtime.feed import Feed
 from clap_pyro.runtime.trained import TrainedModel
-from clap_pyro.runtime.windows import chunks
+from clap_pyro.runtime.windows import chunks, in_chunks
 from clap_pyro.scores import mean_image, nearest_frame, sse
 
 Index = tuple[np.ndarray, np.ndarray]
@@ -38,6 +38,13 @@ class PredictionScorer:
     def codes(self) -> Tensor:
         """``(sequence, frame, concept, dim)``: NaN where a frame is not observed."""
         return self.evidence.value
+
+    def encode(self, frames: Tensor, rows: np.ndarray) -> Tensor:
+        """Frames that were drawn for the sequences ``rows``, each alone."""
+        network, backgrounds = self.model.network, self.feed.backgrounds(self.model.network, rows)
+        if backgrounds and (encoder := network.measuring_encoder):
+            return encoder(frames, backgrounds).value.unsqueeze(-1)
+        return in_chunks(network.encode, frames, self.model.domain.shape)
 
     @property
     def can_blend(self) -> bool:
@@ -70,7 +77,8 @@ class PredictionScorer:
         self, predictors: Sequence[str], context: np.ndarray, target: np.ndarray
     ) -> Iterator[tuple[str, Index, Tensor]]:
         feed, network = self.feed, self.model.network
-        evidence = self.evidence if isinstance(network, HasLaws) else None
+        # An encoder that reads whole sequences has to read them again, without the targets.
+        evidence = self.evidence if isinstance(network, HasLaws) and not feed.measures(network) else None
         for piece in feed.pieces(context, target, network, concepts=evidence):
             if "mean" in predictors:
                 yield "mean", piece.at, piece.frames(network)

@@ -8,7 +8,6 @@ import torch
 
 from clap_pyro.conditional import ConditionalModel
 from clap_pyro.nets import Autoencoder
-from clap_pyro.nets.base import MeasuringEncoder
 from clap_pyro.registry import Allowed
 from clap_pyro.runtime import devices
 from clap_pyro.runtime.abilities import HasLaws
@@ -17,6 +16,7 @@ from clap_pyro.runtime.checkpoints import Checkpoint
 from clap_pyro.runtime.config import Config, TrainingConfig
 from clap_pyro.runtime.domain import Domain
 from clap_pyro.runtime.feed import Feed
+from clap_pyro.runtime.measures import calibrate
 from clap_pyro.training.corpus import Corpus
 from clap_pyro.training.sequence_task import SequenceTask
 from clap_pyro.training.start import SavedRun, Start
@@ -26,8 +26,6 @@ logger = logging.getLogger(__name__)
 
 _CALIBRATION_FRAMES = 1024
 _FROZEN_EPISODES = 100
-_STRETCH, _STRETCHES, _FEWEST_STRETCHES = 12, 24, 12
-"""Over fewer frames, a parabola absorbs most of a spinning thing's wobble."""
 
 
 def new_task(start: Start, corpus: Corpus, device: torch.device) -> SequenceTask:
@@ -77,23 +75,9 @@ def new_network(
     rows = rng.integers(len(usable), size=count)
     frames = (rng.random(usable[rows].shape) + usable[rows]).argmax(1)
     with devices.private_randomness(feed.device, 0):
-        network.to(feed.device).calibrate(feed.frames(rows, frames))
-    if network.measuring_encoder and feed.inputs.shape[-1] == 1:
-        _calibrate_on_tracks(network.measuring_encoder, feed, usable)
+        calibrate(network.to(feed.device), feed.frames(rows, frames), feed.data)
     _accelerate(network, config.training)
     return network
-
-
-def _calibrate_on_tracks(encoder: MeasuringEncoder, feed: Feed, usable: np.ndarray) -> None:
-    """Show it evenly chosen stretches of neighbouring frames."""
-    places = np.argwhere(usable)
-    starts = np.flatnonzero(places[_STRETCH - 1 :, 0] == places[: 1 - _STRETCH, 0])
-    if len(starts) >= _FEWEST_STRETCHES:
-        chosen = starts[:: -(-len(starts) // _STRETCHES), None] + np.arange(_STRETCH)
-        rows, frames = places[chosen.ravel()].T
-        x = feed.domain.scaling.features(feed.inputs[rows, frames])[:, 0].reshape(chosen.shape)
-        images = feed.frames(rows, frames).unflatten(0, chosen.shape)
-        encoder.calibrate_on_tracks(images, torch.from_numpy(x).to(feed.device))
 
 
 def _domain(start: Start, corpus: Corpus) -> Domain:

@@ -3,29 +3,31 @@
 import logging
 import time
 from dataclasses import replace
+from functools import partial
 from math import inf
 
-import numpy as np
 import torch
 
-from clap_pyro.data.episodes import choose
+from clap_pyro.data import Sequences
 from clap_pyro.errors import InputError
 from clap_pyro.runtime import devices
 from clap_pyro.runtime.config import Config
+from clap_pyro.runtime.measures import sample_clips
 from clap_pyro.training.assembly import new_task
 from clap_pyro.training.corpus import Corpus
 from clap_pyro.training.loop import try_out
 from clap_pyro.training.request import Request
 from clap_pyro.training.start import Start
 from clap_pyro.training.validation import hold_out
-from clap_pyro.vision.survey import survey
+from clap_pyro.vision.layout import Layout
+from clap_pyro.vision.survey import Survey, survey
 
 logger = logging.getLogger(__name__)
 
 _MANY_SEQUENCES = 500
 """Attention can learn a law from many sequences; from few, a GP's smoothness is safer."""
-_GROUPS, _GROUP_SIZE, _SINGLES = 40, 4, 384
-_SURVEYED_PIXELS = 64 * 64
+_MANY_CLIPS, _WIDE = 16, 12
+"""So many sequences are measured at the model's size, if their things' windows are this wide."""
 _CLEARLY_THINGS, _CLEARLY_NOT = 0.1, 0.85
 """Shares of the change within sequences that the survey leaves unexplained."""
 _HEATS = (0.05, 0.15)
@@ -51,7 +53,7 @@ def searched(start: Start, corpus: Corpus, device: torch.device) -> Start:
                     "model.concept_size: each concept of a scene is one number. Drop the setting, "
                     "or choose other --networks."
                 )
-            found, unexplained = devices.on_leader(lambda c=config: _surveyed(c, corpus))  # type: ignore[misc]
+            found, unexplained = devices.on_leader(partial(_surveyed, config, corpus))
             candidates[name] = _with_request(found, request)
             if unexplained < _CLEARLY_THINGS:
                 candidates = {name: candidates[name]}
@@ -96,38 +98,41 @@ def _with_request(surveyed: Config, request: Request) -> Config:
     return surveyed if still is None else surveyed.updated({"model": {"still": still}})
 
 
-def _surveyed(config: Config, corpus: Corpus) -> tuple[Config, float]:
-    holdout, rng = (
-        hold_out(corpus.sequences, corpus.held, config.episodes),
-        np.random.default_rng(0),
-    )
-    data, usable = holdout.train, holdout.usable
-    thinning = np.clip(data.shape[2] * data.shape[3] / _SURVEYED_PIXELS, 1, 5)
-
-    def sample(count: int, size: int) -> torch.Tensor:
-        rows = np.resize(rng.permutation(np.flatnonzero(usable.any(1))), round(count / thinning))
-        frames = np.stack(
-            [np.resize(np.flatnonzero(row), size) for row in choose(usable[rows], size, rng)]
-        )
-        return torch.from_numpy(data.frames(rows.repeat(size), frames.ravel())).unflatten(
-            0, (-1, size)
-        )
-
+def surveyed(data: Sequences) -> Survey:
+    """At the finest size that the data have, unless they are many and their things are large."""
+    size = data.shape[2], data.shape[3]
+    finest = size if data.finer is None else (data.finer.shape[2], data.finer.shape[3])
     with devices.private_randomness(torch.device("cpu"), 0):
-        found = survey(sample(_GROUPS, _GROUP_SIZE), sample(_SINGLES, 1)[:, 0])
-    logger.info(
-        "The survey finds %s, which explains %.0f%% of the change.",
-        found.layout,
-        100 * max(1 - found.unexplained, 0),
-    )
-    concepts = found.layout.concepts(data.shape[4])
+        if finest != size and len(data) >= _MANY_CLIPS:
+            found = survey(sample_clips(data, size), size)
+            windows = [thing.window for thing in found.layout.things]
+            if found.unexplained < _CLEARLY_THINGS and all(w[2] - w[0] > _WIDE for w in windows):
+                return found
+        return survey(sample_clips(data, finest), size)
+
+
+def _surveyed(config: Config, corpus: Corpus) -> tuple[Config, float]:
+    data = hold_out(corpus.sequences, corpus.held, config.episodes).train
+    found = surveyed(data)
+    if any(not concept.still for concept in found.layout.concepts(data.shape[4])):
+        share = 100 * (1 - found.unexplained)
+        logger.info("The survey finds %s, which explains %.0f%% of the change.", found.layout, share)
+    else:
+        cause = "finds no thing to follow" if found.changes else "finds that nothing moves beyond the noise"
+        logger.info("The survey %s.", cause)
+        found = replace(found, layout=Layout())
+    return with_layout(config, found.layout, data.shape[4]), found.unexplained
+
+
+def with_layout(config: Config, layout: Layout, channels: int) -> Config:
+    concepts = layout.concepts(channels)
     model = {
         "concepts": len(concepts),
         "concept_size": 1,
         "still": [number for number, concept in enumerate(concepts) if concept.still],
-        "network_options": {"scene": {"layout": found.layout.model_dump(mode="json")}},
+        "network_options": {"scene": {"layout": layout.model_dump(mode="json")}},
     }
-    return config.updated({"model": model}), found.unexplained
+    return config.updated({"model": model})
 
 
 def _heat(

@@ -2,7 +2,6 @@
 
 import logging
 import math
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from torch import Tensor
 
 from clap_pyro.conditional import ConditionalModel
 from clap_pyro.contrast import Contrast, holding_out
-from clap_pyro.data.episodes import Episode, Evidence, Fetch, blurred, draw_split, in_between
+from clap_pyro.data.episodes import Episode, Evidence, blurred, draw_split, in_between
 from clap_pyro.elbo import ClapELBO
 from clap_pyro.laws.default_guide import quick_search
 from clap_pyro.laws.readable.mixture import stand_ins
@@ -29,7 +28,6 @@ _LEAST_BLUR = 0.25
 _FEW_PARAMETERS = 100
 _CACHED_PIXELS_A_MINUTE = 2e9
 _CACHED_PIXELS_AT_MOST = 4e9
-_STEPS_A_MINUTE = 1000
 _CHECKED_FRAMES = 200
 
 
@@ -100,7 +98,7 @@ class SequenceTask(Task):
             with_answers=True,
             shift=episodes.input_jitter * rng.random((size, 1, 1)),
             concepts=self._concepts if laws_only else None,
-            measures=None if laws_only or blur >= _LEAST_BLUR else self._measures,
+            measures=self.feed.measures(self.network),
             context_images=not getattr(self.network, "is_conditional", True),
         )
         if between:
@@ -158,17 +156,6 @@ class SequenceTask(Task):
         redrawn = in_chunks(network.decode, codes, self.feed.domain.shape).clamp(0, 1)
         check.set_usual(sse(redrawn, self.feed.frames(rows, frames)))
 
-    @cached_property
-    def _measures(self) -> Fetch | None:
-        """Each frame is measured once, if the budget will come back to it often enough."""
-        encoder = self.network.measuring_encoder
-        steps = self.settings.steps or _STEPS_A_MINUTE * self.settings.rough_minutes
-        frames = min(self.config.episodes.frames or math.inf, self.usable.shape[1])
-        if encoder is None or self.usable.sum() > steps * self.settings.batch_size * frames:
-            return None
-        table = self.feed.mapped(encoder.measure, self.usable)
-        return lambda rows, frames: table[torch.from_numpy(rows), torch.from_numpy(frames)]
-
     def _concepts(self, rows: np.ndarray, frames: np.ndarray) -> Evidence:
         return self._cached()[torch.from_numpy(rows), torch.from_numpy(frames)]
 
@@ -180,7 +167,8 @@ class SequenceTask(Task):
             minutes = math.inf if self.settings.freeze else self.settings.rough_minutes
             pixels = min(minutes * _CACHED_PIXELS_A_MINUTE, _CACHED_PIXELS_AT_MOST)
             count = int(np.clip(pixels // np.prod(data.shape[1:]), 1, len(data)))
-            feed = Feed(data[:count], self.feed.domain, self.feed.device)
+            is_whole = count == len(data)
+            feed = self.feed if is_whole else Feed(data[:count], self.feed.domain, self.feed.device)
             self.network.eval()
             self._set_usual_residual()
             self._cache = feed.evidence(self.network)

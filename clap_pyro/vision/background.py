@@ -1,110 +1,121 @@
-"""The background, and how much of each pixel stands out from it.
+"""The background that several sequences share, and whether they share one."""
 
-Frames here are floats, ``(frame, channel, height, width)``.
-"""
+from collections.abc import Sequence
 
-from typing import NamedTuple
-
+import cv2
+import numpy as np
 import torch
-from torch import Tensor, nn
-from torch.nn import functional as F
+from scipy import ndimage
+from torch import Tensor
 
-from clap_pyro.vision.frames import ImageShape
-from clap_pyro.vision.layout import Layout
+from clap_pyro.vision.camera import aligned, detail, locate, translation
+from clap_pyro.vision.frames import Clip
+from clap_pyro.vision.stage import KERNEL, Light, Stage, filled_in, median, relit, strongest
 
-_CALIBRATION_FRAMES = 128
-_GUESSES = 16
-
-
-def tint_of(frames: Tensor, background: Tensor) -> Tensor:
-    """The colour that has been added to most of each frame: ``(frame, channel)``."""
-    return (frames[..., 1::4, 1::4] - background[..., 1::4, 1::4]).flatten(2).median(-1).values
-
-
-def _gap(frames: Tensor, picture: Tensor) -> Tensor:
-    return (frames - picture).abs_().amax(1)
+_FRAMES, _PIXELS, _GUESSES = 128, 8e6, 16
+_SAME_PLACE = 0.9
+"""The correlation above which two backgrounds show one place."""
+_LEAST_SCENERY = 0.005
+"""Of the frame. A smaller difference between backgrounds is no reason to keep each."""
 
 
-def _commonest(frames: Tensor, hidden: bool) -> Tensor:
-    """Each pixel's commonest colour. A median would keep a ghost of what is often there."""
-    from scipy import ndimage
+def shared_background(clips: Sequence[Clip], light: Light, hidden: bool) -> np.ndarray:
+    """Of a camera that stands still, from 0 to 255.
 
-    median = frames.median(0).values
-    tolerance = (2.5 * _gap(frames, median).median(0).values.median()).clamp(min=0.03)
-    guesses = torch.cat([median[None], frames[:_GUESSES]])
-    support = torch.stack([(_gap(frames, g) < tolerance).float().mean(0) for g in guesses])
-    share, best = support.max(0)
+    :param hidden: something always covers part of it, which is then filled in.
+    """
+    count = int(np.clip(_PIXELS / clips[0][0].size, 24, _FRAMES))
+    rng, rows = np.random.default_rng(0), np.resize(np.arange(len(clips)), count)
+    frames = np.stack([clips[row][rng.integers(len(clips[row]))] for row in rows])
+    for _ in range(2 * (light != "none")):
+        usual = np.median(frames, 0)
+        frames = np.stack([relit(frame, usual, light) for frame in frames])
+    picture = commonest(torch.from_numpy(frames).movedim(-1, 1).contiguous() / 255, hidden)
+    return np.ascontiguousarray(255 * picture.movedim(0, -1).numpy())
+
+
+def commonest(frames: Tensor, hidden: bool) -> Tensor:
+    """Each pixel's commonest colour. A median would keep a ghost of what is often there.
+
+    :param frames: ``(frame, channel, height, width)``, from 0 to 1.
+    """
+
+    def gap(picture: Tensor) -> Tensor:
+        return (frames - picture).abs_().amax(1)
+
+    middle = frames.median(0).values
+    tolerance = (2.5 * gap(middle).median(0).values.median()).clamp(min=0.03)
+    guesses = torch.cat([middle[None], frames[:_GUESSES]])
+    share, best = torch.stack([(gap(g) < tolerance).float().mean(0) for g in guesses]).max(0)
     picture = guesses.take_along_dim(best[None, None], 0)[0]
     unknown = (share < (0.75 if hidden else 0.1)).cpu().numpy()
     if hidden:
         unknown = ndimage.binary_fill_holes(ndimage.binary_dilation(unknown, iterations=2))
     if not unknown.all():
-        rows, columns = ndimage.distance_transform_edt(
-            unknown, return_distances=False, return_indices=True
-        )
+        rows, columns = ndimage.distance_transform_edt(unknown, None, False, True)
         picture = picture[:, rows, columns]
     for reach in (2 * tolerance, tolerance):
-        near = (_gap(frames, picture) < reach).unsqueeze(1).float()
+        near = (gap(picture) < reach).unsqueeze(1).float()
         picture = ((near * frames).sum(0) + picture / 2) / (near.sum(0) + 0.5)
     return picture
 
 
-class View(NamedTuple):
-    """Frames as a background and a difference from it. An untinted background stands once.
+def own_share(stage: Stage, shared: np.ndarray) -> float:
+    """The share of a sequence's background that is not the shared one, or 0 if it is slight.
 
-    :param contrast: the difference's size in its strongest channel, ``(frame, height, width)``.
+    A thing that stays put is in the sequence's median too, but its outline changes.
     """
+    own = relit(stage.background, shared, stage.light).astype(np.float32)
+    differs = (strongest(cv2.absdiff(own, shared)) > max(stage.floor, 12)).view(np.uint8)
+    changes = np.any([stage.contrast(*stage.whole(n)[:2]) > stage.floor for n in stage.samples], 0)
+    changes = cv2.dilate(changes.view(np.uint8), KERNEL)
+    count, labels = cv2.connectedComponents(differs)
+    outline = cv2.erode(differs, KERNEL, borderValue=0) < differs
+    is_still = np.bincount(labels[outline], changes[outline] - 0.6, count) < 0
+    share = float((is_still[labels] & ~changes.view(bool)).mean())
+    return share * (share > _LEAST_SCENERY)
 
-    difference: Tensor
-    background: Tensor
-    tint: Tensor
-    contrast: Tensor
+
+def panorama(stages: Sequence[Stage]) -> np.ndarray | None:
+    """The one place that nearly all these moving cameras show, if there is one.
+
+    Its middle is where they look on average. It is negative where none has looked.
+    """
+    height, width = stages[0].shape[:2]
+    size, zoom = (3 * width, 3 * height), 1 / -(-max(height, width) // 160)
+    scale = np.array([[zoom, 0, (zoom - 1) / 2], [0, zoom, (zoom - 1) / 2], [0, 0, 1]])
+    poses = {0: translation(*(stages[0].origin + (width, height)))}
+    layers = {0: _placed(stages[0], poses[0], size)}
+    for _ in range(2):  # Some overlap only those that come later.
+        for k, stage in enumerate(stages):
+            if k not in poses:
+                if len(poses) <= 4 or len(poses) % 8 == 0:
+                    key = detail(np.abs(_merged(list(layers.values()))), zoom)
+                own = detail(stage.background, zoom)
+                pose, match = aligned(key, own, locate(key, own))
+                if match > _SAME_PLACE:
+                    poses[k] = np.linalg.inv(scale) @ pose @ scale
+                    layers[k] = _placed(stage, poses[k], size)
+        if len(poses) < len(stages) / 3:
+            return None
+    if len(poses) < 0.9 * len(stages):
+        return None
+    looks = [
+        pose @ translation(*-stages[k].origin) @ [*stages[k].to_scene(n, np.array([width, height]) / 2), 1]
+        for k, pose in poses.items()
+        for n in stages[k].samples
+    ]
+    left, top = (np.mean(looks, 0)[:2] - (width, height)).round().astype(int).clip(0, (width, height))
+    return _merged(list(layers.values()))[top : top + 2 * height, left : left + 2 * width].copy()
 
 
-class Foreground(nn.Module):
-    """From frames to each pixel's mask, from 0 to 1, and each frame's own background."""
+def _placed(stage: Stage, pose: np.ndarray, size: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
+    picture = cv2.warpAffine(stage.background, pose[:2], size, None, cv2.INTER_LANCZOS4, cv2.BORDER_REPLICATE)
+    known = cv2.warpAffine(stage.known.view(np.uint8), pose[:2], size, None, cv2.INTER_NEAREST)
+    return np.atleast_3d(picture + 0.5).clip(0, 255).astype(np.uint8), known > 0
 
-    background: Tensor
-    noise: Tensor
 
-    def __init__(self, shape: ImageShape, layout: Layout) -> None:
-        super().__init__()
-        self.layout = layout
-        self.register_buffer("background", torch.zeros(shape[2], shape[0], shape[1]))
-        self.register_buffer("noise", torch.zeros(()))
-
-    def calibrate(self, frames: Tensor, background: Tensor | None = None) -> None:
-        frames = frames[:: -(-len(frames) // _CALIBRATION_FRAMES)]
-        if self.layout.tint != "none":
-            plain = frames - frames.flatten(2).median(-1).values[..., None, None]
-            frames = (
-                frames - tint_of(frames, plain.median(0).values + frames.mean())[..., None, None]
-            )
-        if background is None:
-            background = _commonest(frames, self.layout.hidden)
-        self.background.copy_(background)
-        # The lower half of the contrasts belongs to the background, whatever else is in view.
-        contrast = self._smoothed(_gap(frames[:32], background)).flatten()
-        low, middle = contrast.quantile(contrast.new_tensor([0.16, 0.5]))
-        self.noise.copy_(middle + 5.5 * (middle - low) + 0.006)
-
-    def forward(self, frames: Tensor) -> tuple[Tensor, View]:
-        difference, tint = frames - self.background, frames.new_zeros(len(frames), 0)
-        if self.layout.tint != "none":
-            tint = tint_of(frames, self.background)
-            difference -= tint[..., None, None]
-        contrast = difference.abs().amax(1)
-        smoothed = self._smoothed(contrast)
-        peak = smoothed.flatten(1).amax(1)[:, None, None]
-        low = (self.layout.cut[0] * peak).clamp(min=self.noise)
-        span = (self.layout.cut[1] * peak - low).maximum(self.noise / 2)
-        mask = (smoothed - low).div_(span).clamp_(0, 1)
-        background = frames - difference if tint.numel() else self.background[None]
-        return mask, View(difference, background, tint, contrast)
-
-    def _smoothed(self, contrast: Tensor) -> Tensor:
-        if self.layout.smooth:
-            padded = F.pad(contrast, (1, 1, 1, 1))
-            rows = padded[:, 2:] + padded[:, 1:-1] + padded[:, :-2]
-            contrast = (rows[..., 2:] + rows[..., 1:-1] + rows[..., :-2]) / 9
-        return contrast
+def _merged(layers: list[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
+    pictures, known = map(np.stack, zip(*layers, strict=True))
+    picture = filled_in(median(pictures, known), known.any(0))
+    return np.where(known.any(0)[..., None], picture, -picture - 1e-3)

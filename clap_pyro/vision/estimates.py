@@ -6,21 +6,11 @@
 import torch
 from torch import Tensor
 
-from clap_pyro.vision.background import tint_of
-from clap_pyro.vision.layout import Tint
 from clap_pyro.vision.measurement import Measurement
 from clap_pyro.vision.pose import moments
 
 _MOST_STILL = 96
 _WOBBLE_LEFT = 0.25
-
-
-def tint(groups: Tensor, frames: Tensor) -> Tint:
-    tints = tint_of(groups.flatten(0, 1), frames[:64].median(0).values).unflatten(
-        0, groups.shape[:2]
-    )
-    within, between = tints.var(1).mean(), tints.flatten(0, 1).var(0).mean()
-    return "moving" if within > 0.02**2 else "still" if between > 0.02**2 else "none"
 
 
 def pivot(middle: Tensor, covariance: Tensor, sources: Tensor) -> tuple[float, float]:
@@ -83,36 +73,6 @@ def symmetries(kinds: Tensor, sources: Tensor) -> tuple[int, ...]:
     shared = max(n for n in range(1, 7) if (kinds % n == 0).float().mean() > 0.85)
     common = tuple(n for n in range(1, 7) if (kinds == n).float().mean() > 0.07)
     return common if (kinds == kinds[sources]).float().mean() > 0.95 else (shared,)
-
-
-def order(found: Tensor, sources: Tensor) -> tuple[float, ...]:
-    """Weights that rank ``(frame, thing, trait)`` alike through a sequence, by a wide margin."""
-    size = found.shape[-1]
-    eye = torch.eye(size, device=found.device)
-
-    def ranked(weights: Tensor) -> Tensor:
-        return found.take_along_dim((found @ weights).argsort(1).unsqueeze(2), 1)
-
-    def refined(weights: Tensor) -> Tensor:
-        for _ in range(5):
-            steps = ranked(weights).diff(dim=1).flatten(0, 1)
-            weights = torch.linalg.solve(steps.T @ steps / len(steps) + 1e-4 * eye, steps.mean(0))
-        return weights
-
-    def cost(weights: Tensor) -> float:
-        looks = ranked(weights)[..., 2:].diff(dim=1)
-        flips = ((looks * looks[sources]).sum(-1) < -0.01).float().mean()
-        margins = (ranked(weights) @ weights).diff(dim=1)
-        return float(3 * flips - margins.quantile(0.15) / (margins.mean() + 1e-9))
-
-    # Uneven weights tell any two colours of a palette apart; place settles a tie.
-    palette = eye[-1] + eye[-2] / 2 + eye[-3] / 4 + eye[0] / 20
-    best = min([*eye, palette, *map(refined, eye)], key=cost)
-    # Later things are drawn on top, so the one that is most often partly hidden goes first.
-    sizes = ranked(best)[..., 2]
-    shrinking = (sizes - sizes[sources]).abs().mean(0)
-    best = best if shrinking[0] >= shrinking[-1] else -best
-    return tuple(round(weight, 4) for weight in (best / best.abs().max()).tolist())
 
 
 def window(mask: Tensor, measured: Measurement) -> tuple[int, int, int, int]:

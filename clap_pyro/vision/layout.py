@@ -1,13 +1,17 @@
 """What a scene holds. A survey of the data finds it, and ``run.json`` records it."""
 
 from dataclasses import replace
-from typing import Literal
+from collections import Counter
+from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, NonNegativeInt, PositiveInt
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, model_validator
 
 from clap_pyro.concepts import HALF_TURNS, Concept, owned_name
 
 _COLOURS = {1: ("grey",), 3: ("red", "green", "blue")}
+
+BACKGROUND = "look_background"
+"""The concept that a sequence's own background goes with. Its value is the mean brightness."""
 
 Tint = Literal["none", "still", "moving"]
 
@@ -22,6 +26,7 @@ class Thing(BaseModel):
     :param picture: how many still concepts describe that picture.
     :param free: how many moving concepts are learnt, for change that is none of the above.
     :param charted: those start as the axes of the surface on which its pictures lie.
+    :param placed: whether a thing that swings has its x and y too, although its angle draws it.
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid")
@@ -36,6 +41,7 @@ class Thing(BaseModel):
     picture: NonNegativeInt = 8
     free: NonNegativeInt = 0
     charted: bool = False
+    placed: bool = False
 
     def __str__(self) -> str:
         ways = ["travel"] * (self.turning != "swing") + [self.turning, self.sizing, self.lighting]
@@ -44,7 +50,7 @@ class Thing(BaseModel):
     def parts(self, channels: int) -> dict[str, int]:
         """How many concepts each part of its code has, in order."""
         return {
-            "place": 0 if self.turning == "swing" else 2,
+            "place": 0 if self.turning == "swing" and not self.placed else 2,
             "angle": int(self.turning != "none"),
             "size": ("none", "zoom", "stretch").index(self.sizing),
             "brightness": int(self.lighting in ("brightness", "contrast")),
@@ -71,27 +77,65 @@ class Thing(BaseModel):
 
 
 class Layout(BaseModel):
-    """The things in a scene, and how to tell them from the background and from each other.
+    """The things in a scene, its background, its camera and its light.
 
-    :param hidden: something always covers part of the background, which is then filled in.
+    :param things: those that are equal share their networks.
+    :param usual: the traits by which each thing is known in any sequence, with their ``spread``.
+    :param depth: the things' numbers, from back to front.
+    :param rigid: whether things keep their pictures. None leaves that to each sequence.
+    :param size: the height and width at which frames are measured, if not the decoder's.
+    :param hidden: something always covers part of the shared background, which is then filled in.
+    :param occluders: part of the background lies in front of the things.
+    :param camera: ``pan`` has concepts for its shift, and ``free`` for its turn and zoom too.
+    :param margin: how far the background reaches beyond the frame, across and down.
+    :param light: what is undone before things are looked for.
     :param tint: whether the background's colour differs between sequences, or within them.
-    :param smooth: average neighbouring pixels against noise.
-    :param cut: a pixel is background below the first share of a frame's greatest contrast, and
-        wholly a thing's above the second.
-    :param order: weights on a thing's place, shape and colour. Their sum decides which is first.
+    :param exposure: whether the whole frame's brightness is a concept.
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    things: tuple[Thing, ...] = (Thing(),)
+    things: tuple[Thing, ...] = Field((Thing(),), max_length=30)
+    usual: tuple[tuple[float, ...], ...] = ()
+    spread: tuple[tuple[float, ...], ...] = ()
+    depth: tuple[NonNegativeInt, ...] = ()
+    rigid: bool | None = None
+    size: tuple[PositiveInt, PositiveInt] | None = None
+    own_backgrounds: bool = False
     hidden: bool = False
+    occluders: bool = False
+    camera: Literal["none", "pan", "free"] = "none"
+    margin: tuple[NonNegativeInt, NonNegativeInt] = (0, 0)
+    light: Literal["none", "tint", "gain"] = "none"
     tint: Tint = "none"
-    smooth: bool = False
-    cut: tuple[float, float] = (0.0, 1.0)
-    order: tuple[float, ...] = (1.0,)
+    exposure: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_version_1(cls, given: Any) -> Any:
+        """Its layouts also tuned masks, which the tracker now settles for itself."""
+        if isinstance(given, dict) and "cut" in given:
+            kept = {k: v for k, v in given.items() if k not in ("cut", "smooth", "order")}
+            return kept | {"light": "none" if given.get("tint", "none") == "none" else "tint"}
+        return given
 
     def __str__(self) -> str:
-        return " and ".join(f"a thing ({thing})" for thing in self.things)
+        kinds = Counter(map(str, self.things)).items()
+        parts = [f"{'a thing' if n == 1 else f'{n} things'} ({ways})" for ways, n in kinds]
+        parts += ["a moving camera"] * (self.camera != "none")
+        parts += ["changing light"] * (self.exposure or self.tint == "moving")
+        return " and ".join(parts) or "no thing"
+
+    def parts(self, channels: int) -> dict[str, list[Concept]]:
+        """The concepts that no thing owns, in order."""
+        camera = [Concept(f"camera_{name}", "camera") for name in ("x", "y", "angle", "zoom")]
+        tints = [_light(f"tint_{colour}", self.tint == "moving") for colour in _COLOURS[channels]]
+        return {
+            "tint": tints * (self.tint != "none"),
+            "exposure": [Concept("exposure", "light")] * self.exposure,
+            "camera": camera[: 2 * ("none", "pan", "free").index(self.camera)],
+            "background": [Concept(BACKGROUND, "look", still=True)] * self.own_backgrounds,
+        }
 
     def concepts(self, channels: int) -> list[Concept]:
         """What each number of the code is. Those that are not expected to move are ``still``."""
@@ -100,8 +144,7 @@ class Layout(BaseModel):
             for concept in thing.concepts(channels):
                 name = owned_name(concept.name, number) if len(self.things) > 1 else concept.name
                 found.append(replace(concept, name=name, thing=number))
-        tints = [f"tint_{colour}" for colour in _COLOURS[channels]] * (self.tint != "none")
-        return found + [_light(name, self.tint == "moving") for name in tints]
+        return found + [concept for part in self.parts(channels).values() for concept in part]
 
 
 def _light(name: str, moves: bool) -> Concept:

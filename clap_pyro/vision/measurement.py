@@ -1,13 +1,14 @@
 """Measuring one thing in each frame, and writing its pose and light as concepts."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from clap_pyro.vision.background import View
 from clap_pyro.vision.frames import ImageShape
 from clap_pyro.vision.layout import Thing
 from clap_pyro.vision.orientation import Orientation
@@ -17,6 +18,35 @@ _SIDE, _REACH, _POWERS = 20, 2.6, 5
 
 Parts = dict[str, Tensor]
 """Concepts, ``(frame, concept)``, under the names of :meth:`Thing.parts`."""
+
+
+class View(NamedTuple):
+    """Pictures of a thing, ``(frame, channel, height, width)``, as a difference from a background.
+
+    :param origin: the place of each picture's middle in the scene, ``(frame, 2)``.
+    :param behind: the scene's mean colour, where ``background`` is only black.
+    """
+
+    difference: Tensor
+    background: Tensor
+    origin: Tensor
+    behind: Tensor | None = None
+
+
+def cutouts(
+    pictures: Sequence[np.ndarray], places: np.ndarray, behind: np.ndarray, device: torch.device | str = "cpu"
+) -> tuple[Tensor, View]:
+    """Mattes and paints of any sizes as one batch, with room for each to turn."""
+    side = max(max(picture.shape[1:]) for picture in pictures)
+    side = 2 * math.ceil(0.6 * side + 1)
+    batch = np.zeros((len(pictures), len(pictures[0]), side, side), np.float32)
+    for row, picture in zip(batch, pictures, strict=True):
+        top, left = ((side - own) // 2 for own in picture.shape[1:])
+        row[:, top : top + picture.shape[1], left : left + picture.shape[2]] = picture
+    stack = torch.from_numpy(batch).to(device)
+    mask, paint = stack[:, 0], stack[:, 1:]
+    origin = stack.new_tensor(places) - moments(mask)[0]
+    return mask, View(paint, torch.zeros_like(paint[:1]), origin, stack.new_tensor(behind))
 
 
 class Measurement(NamedTuple):
@@ -78,7 +108,7 @@ class PoseEstimator(nn.Module):
                 self.orientation.calibrate(harmonics)
             angle, symmetry = self.orientation(harmonics)
         elif self.thing.turning == "swing":
-            pivot = place.new_tensor(self.thing.pivot).expand_as(place)
+            pivot = place.new_tensor(self.thing.pivot) - view.origin
             place, arm = pivot, place - pivot
             covariance = covariance + arm.unsqueeze(2) * arm.unsqueeze(1)
             angle = torch.atan2(arm[:, 1], arm[:, 0]) - self.thing.rest
@@ -87,11 +117,11 @@ class PoseEstimator(nn.Module):
             pose = self._sized(pose, covariance, mask, calibrate)
         return Measurement(pose, *self._light(mask, view, calibrate), symmetry.to(angle))
 
-    def concepts(self, measured: Measurement) -> Parts:
+    def concepts(self, measured: Measurement, view: View) -> Parts:
         """Places run from -1 to 1, and so does an angle, once for each step of its symmetry."""
         pose, colour, brightness, symmetry = measured
         return {
-            "place": pose.place / self.reach,
+            "place": (pose.place + view.origin) / self.reach,
             "angle": wrapped(pose.angle * symmetry / torch.pi).unsqueeze(1),
             "size": pose.scale[:, : 2 if self.thing.sizing == "stretch" else 1] - 1,
             "brightness": brightness - 1,
@@ -107,7 +137,7 @@ class PoseEstimator(nn.Module):
             symmetry = (4 * parts["symmetry"][:, 0]).round().clamp(min=1)
         pose = Pose(
             parts["place"] * self.reach
-            if "place" in parts
+            if self.thing.turning != "swing"
             else zero + zero.new_tensor(self.thing.pivot),
             parts.get("angle", zero)[:, 0] * torch.pi / symmetry,
             (1 + parts.get("size", zero)).clamp(min=0.05).expand(-1, 2),
@@ -142,7 +172,7 @@ class PoseEstimator(nn.Module):
         if self.thing.lighting in ("none", "colour"):
             return colour, torch.ones_like(colour[:, :1])
         if calibrate and self.thing.lighting == "contrast":
-            self.dark.copy_(view.background.mean((0, 2, 3)))
+            self.dark.copy_(view.background.mean((0, 2, 3)) if view.behind is None else view.behind)
         level = (colour - self.dark).abs().amax(1, keepdim=True).clamp(min=0.01)
         hue = (colour - self.dark) / level
         looks = (hue.unsqueeze(1) * F.pad(hue[:, 1:], (1, 0), value=1.0).unsqueeze(2)).flatten(1)

@@ -29,13 +29,13 @@ class Pose:
         cos, sin = self.angle.cos(), self.angle.sin()
         return torch.stack([cos, -sin, sin, cos], -1).unflatten(-1, (2, 2))
 
-    def upright(self, frames: Tensor, window: Window, size: tuple[int, int]) -> Tensor:
+    def upright(self, frames: Tensor, window: Window, size: tuple[int, int], beyond: str = "zeros") -> Tensor:
         """Cut the window out of ``(frame, channel, height, width)``, as ``size`` cells."""
         middle, half = _box(window, frames)
         linear = self.turn() * self.scale.unsqueeze(1)
         reach = frames.new_tensor(frames.shape[:1:-1]) / 2
         shift = self.place + linear @ middle
-        return _resample(frames, linear * half / reach[:, None], shift / reach, size)
+        return _resample(frames, linear * half / reach[:, None], shift / reach, size, beyond)
 
     def placed(self, pictures: Tensor, window: Window, size: tuple[int, int]) -> Tensor:
         """The inverse of :meth:`upright`, onto frames of ``size``."""
@@ -75,13 +75,13 @@ def _box(window: Window, like: Tensor) -> tuple[Tensor, Tensor]:
     return (low + high) / 2, (high - low) / 2
 
 
-def _resample(images: Tensor, linear: Tensor, shift: Tensor, size: tuple[int, int]) -> Tensor:
+def _resample(images: Tensor, linear: Tensor, shift: Tensor, size: tuple[int, int], beyond: str = "zeros") -> Tensor:
     # One matrix product, where affine_grid has a slow batched one.
     down, across = (centres(side, -1, 1, images.device) for side in size)
     points = F.pad(torch.cartesian_prod(down, across).flip(1), (0, 1), value=1.0)
     grid = torch.cat([linear, shift.unsqueeze(2)], 2).flatten(0, 1) @ points.T
     grid = grid.view(len(images), 2, *size).permute(0, 2, 3, 1)
-    return F.grid_sample(images, grid, align_corners=False)
+    return F.grid_sample(images, grid, padding_mode=beyond, align_corners=False)
 
 
 def moments(mask: Tensor) -> tuple[Tensor, Tensor]:

@@ -33,7 +33,7 @@ class Stage:
     """Frames, each beside the background that it would show if no thing were in it.
 
     :param camera: each frame's pose, or None for a camera that stands still.
-    :param background: by default it is estimated from the frames.
+    :param background: negative where it is unknown. By default it is estimated from the frames.
     """
 
     def __init__(
@@ -50,10 +50,10 @@ class Stage:
         self.samples = np.unique(np.linspace(0, len(frames) - 1, _SAMPLES).round().astype(int))
         self._lights: dict[int, tuple[np.ndarray, np.ndarray]] = {}
         if background is not None:
-            self.background = background.astype(np.float32)
+            self.background = np.abs(background, dtype=np.float32)
         pictures, seen = self._on_canvas(background is None)
         if background is None:
-            self.background = _median(pictures, seen)
+            self.background = median(pictures, seen)
         if light != "none":
             for picture, valid in zip(pictures, seen, strict=True):
                 picture[:] = _relit(picture, *_light(picture, self.background, light, valid))
@@ -62,6 +62,8 @@ class Stage:
         """False at the background's pixels that no frame shows."""
         if background is None:
             self._improve(pictures, seen)
+        else:
+            self.threshold[cv2.dilate((background[..., 0] < 0).view(np.uint8), KERNEL) > 0] = 255
         self._bytes = _bytes(self.background)
 
     def __len__(self) -> int:
@@ -127,7 +129,7 @@ class Stage:
         low, middle = np.interp([0.16, 0.5], shares, np.arange(len(shares)) + 0.5 * (shares[0] < 0.5))
         self.noise = middle + 5.5 * (middle - low) + 1.5
         self.floor = max(self.noise, min(_FAINT, contrasts.max() / 5))
-        usual = cv2.dilate(_median(contrasts[..., None], seen, 0.75), KERNEL)
+        usual = cv2.dilate(median(contrasts[..., None], seen, 0.75), KERNEL)
         flicker = np.minimum(2.5 * usual, self.floor + 0.5 * edges(behind))
         # What is often there is a thing, unless it is faint beside the edge that it lies on.
         flicker *= usual < 0.5 * edges(behind)
@@ -158,14 +160,14 @@ class Stage:
             usable = np.where(haunted, ghosts, seen & ~things)
             usable |= seen & ~usable.any(0)
             doubted = (usable != seen).any(0)
-            self.background[doubted] = _median(pictures[:, doubted], usable[:, doubted])
+            self.background[doubted] = median(pictures[:, doubted], usable[:, doubted])
             if (self.contrast(before, _bytes(self.background)) > self.floor).sum() < 2:
                 break
         # A mean is less noisy than a median.
-        median = _bytes(self.background)
-        total, count = self.background / 100, np.full(median.shape[:2], 0.01, np.float32)
+        middle = _bytes(self.background)
+        total, count = self.background / 100, np.full(middle.shape[:2], 0.01, np.float32)
         for picture, mask in zip(pictures, usable, strict=True):
-            near = (mask & (self.contrast(picture, median) < self.noise)).view(np.uint8)
+            near = (mask & (self.contrast(picture, middle) < self.noise)).view(np.uint8)
             cv2.accumulate(picture, total, near)
             count += near
         self.background = filled_in(total / count[..., None], self.known)
@@ -247,7 +249,7 @@ def _interpolation(shape: tuple[int, ...]) -> int:
     return cv2.INTER_LANCZOS4 if max(shape) <= 128 else cv2.INTER_LINEAR
 
 
-def _median(pictures: np.ndarray, usable: np.ndarray, level: float = 0.5) -> np.ndarray:
+def median(pictures: np.ndarray, usable: np.ndarray, level: float = 0.5) -> np.ndarray:
     """Over the first axis, or another quantile. It is found bit by bit, which needs no sorting."""
     values = pictures | (255 * ~usable[..., None].view(bool)).astype(np.uint8)
     rank = (level * (usable.sum(0, np.uint8).clip(1) - 1)).astype(np.uint8)[..., None]
@@ -255,6 +257,12 @@ def _median(pictures: np.ndarray, usable: np.ndarray, level: float = 0.5) -> np.
     for bit in 1 << np.arange(8, dtype=np.uint8)[::-1]:
         found += bit * ((values < found + bit).view(np.uint8).sum(0, np.uint8) <= rank)
     return found.astype(np.float32)
+
+
+def relit(frame: np.ndarray, behind: np.ndarray, light: Light) -> np.ndarray:
+    """A frame in bytes, under the light of a background."""
+    frame = frame if frame.dtype == np.uint8 else _bytes(frame)
+    return frame if light == "none" else _relit(frame, *_light(frame, behind, light))
 
 
 def _relit(frame: np.ndarray, gain: np.ndarray, tint: np.ndarray) -> np.ndarray:

@@ -1,228 +1,182 @@
-"""Finding a scene's layout, without labels or training.
+"""Finding a scene's layout, without labels or training: its camera, light, background and things."""
 
-A layout is good if the things of one frame, moved to their poses in another frame of the same
-sequence, reproduce that frame. The search keeps the simplest layout that does so about as well
-as any.
-"""
-
-import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
+from itertools import combinations
 
+import numpy as np
 import torch
-from torch import Tensor
-from torch.nn import functional as F
 
-from clap_pyro.vision import estimates
-from clap_pyro.vision.background import Foreground, View
-from clap_pyro.vision.embedding import axes_needed
-from clap_pyro.vision.frames import as_float
-from clap_pyro.vision.grouping import in_order, separate, traits
-from clap_pyro.vision.layout import Layout, Thing, Tint
-from clap_pyro.vision.measurement import PoseEstimator, layers, painted, upright_pictures
-from clap_pyro.vision.orientation import Orientation
-from clap_pyro.vision.pose import moments
-from clap_pyro.vision.visibility import clear_frames
+from clap_pyro.vision.background import own_share, panorama, shared_background
+from clap_pyro.vision.camera import camera_moves
+from clap_pyro.vision.frames import Clip
+from clap_pyro.vision.layout import Layout, Thing
+from clap_pyro.vision.numbering import fit_numbers, numbered, traits
+from clap_pyro.vision.observation import Observation, Seen, Setting, observe, stage_of
+from clap_pyro.vision.seeds import MOST_THINGS
+from clap_pyro.vision.stage import Stage
+from clap_pyro.vision.ways import UNEXPLAINED, find_ways
 
-_MOST_THINGS = 3
-_CUTS = ((0.0, 1.0), (0.05, 0.6), (0.0, 0.25), (0.25, 0.6))
-_WAYS = {
-    "turning": ("none", "swing", "spin"),
-    "sizing": ("none", "zoom", "stretch"),
-    "lighting": ("none", "brightness", "contrast", "colour"),
-}
-_PRICE = 0.1
-"""Each moving concept must lower the logarithm of the error by this much."""
-_GOOD_ENOUGH = 0.015
-"""A share of the change between frames, below which a smaller error is worth little."""
-_UNEXPLAINED = 0.025
-"""Above this share, things get concepts that are learnt freely."""
-_ONE_LOOK = 0.6
-"""If this share of a picture's variance is within sequences, they differ in no lasting look."""
+_PROBED, _TRIED = 12, 16
+"""Sequences on which the camera and the light are judged, and on which backgrounds are tried."""
+_FEW = 4
+"""With fewer sequences, there is nothing to learn from a shared background."""
+_GAIN, _TINT = 0.02, 0.012
+"""Deviations of the light below which it gets no concept."""
+_TURN = 0.5
+"""A camera's turn and zoom are concepts if they move a corner by this many measured pixels."""
 
 
 @dataclass(frozen=True)
 class Survey:
     layout: Layout
     unexplained: float
-    """The share of the change within sequences that the things' poses and light do not give."""
+    """The share of the change within sequences that the layout's concepts do not give."""
+    changes: bool
+    """Whether anything changes beyond the noise."""
 
 
 @torch.no_grad()
-def survey(groups: Tensor, images: Tensor) -> Survey:
-    """Find the layout of uint8 frames, each ``(height, width, channel)``.
-
-    :param groups: a few frames from each of some sequences, ``(sequence, frame, ...)``.
-    :param images: frames from many sequences.
-    """
-    groups, frames = (as_float(x.movedim(-1, -3).contiguous()) for x in (groups, images))
-    groups, frames = _without_blanks(groups, frames)
-    scorer = _LayoutScorer(groups, frames)
-    found: list[Layout] = []
-    for count in range(1, _MOST_THINGS + 1):
-        start = found[-1] if found else Layout(tint=estimates.tint(groups, frames))
-        found.append(scorer.improved(start.model_copy(update={"things": (Thing(),) * count})))
-        if (
-            scorer.usually_unexplained(found[-1]) < _UNEXPLAINED
-            or min(found, key=scorer.cost) is not found[-1]
-        ):
+def survey(clips: Sequence[Clip], size: tuple[int, int]) -> Survey:
+    """:param size: the height and width at which the decoder will draw."""
+    probed = clips[:_PROBED]
+    moves = np.mean([len(clip) > 1 and camera_moves(clip) for clip in probed]) > 0.3
+    lit = [stage_of(clip.sampled(), Setting(size, moves, "gain")) for clip in probed] if len(clips) >= _FEW else []
+    start = Layout(things=(), size=clips[0][0].shape[:2], camera="pan" if moves else "none", **_light(lit, clips))
+    best, least = start, np.inf
+    for candidate, handicap in _candidates(start, clips, lit, size):
+        found = _surveyed(candidate, clips, _TRIED, size, False) if len(clips) >= _FEW else None
+        found = found or _surveyed(candidate, clips, len(clips), size, False)
+        if handicap * (found.unexplained + UNEXPLAINED) < least:
+            best, least = found.layout, handicap * (found.unexplained + UNEXPLAINED)
+        if found.unexplained < UNEXPLAINED:
             break
-    best = min(found, key=scorer.cost)
-    unexplained = scorer.usually_unexplained(best)
-    return Survey(scorer.finished(best, 2 * (unexplained > _UNEXPLAINED)), unexplained)
+    return _surveyed(best, clips, len(clips), size, True)
 
 
-def _without_blanks(groups: Tensor, frames: Tensor) -> tuple[Tensor, Tensor]:
-    """Drop frames with no thing or another scene. In a group, the others repeat in their place."""
-    clear = clear_frames(torch.cat([frames, groups.flatten(0, 1)]))
-    singles, grouped = clear[: len(frames)], clear[len(frames) :].view(groups.shape[:2])
-    places = torch.arange(groups.shape[1], device=groups.device)
-    kept = [
-        g[own][places % own.sum()] for g, own in zip(groups, grouped, strict=True) if own.sum() > 1
-    ]
-    return (torch.stack(kept), frames[singles]) if kept and singles.any() else (groups, frames)
+def known_background(layout: Layout, clips: Sequence[Clip], size: tuple[int, int]) -> np.ndarray | None:
+    """The background that the sequences share, if they do."""
+    if layout.own_backgrounds:
+        return None
+    if layout.camera == "none":
+        return shared_background(clips, layout.light, layout.hidden)
+    return panorama([stage_of(clip.sampled(), Setting(size, True, layout.light)) for clip in clips])
 
 
-def _neighbours(layout: Layout) -> Iterator[list[dict]]:
-    """For each choice in turn, the changes that would make it otherwise."""
-    for index in range(len(layout.things)):
-        for way, options in _WAYS.items():
-            yield [{"thing": index, way: option} for option in options]
-    yield [{"hidden": hidden} for hidden in (False, True)]
-    yield [{"cut": cut} for cut in _CUTS]
-    yield [{"smooth": smooth} for smooth in (False, True)]
+def setting_of(layout: Layout, size: tuple[int, int], background: np.ndarray | None) -> Setting:
+    moves = layout.camera != "none"
+    return Setting(size, moves, layout.light, layout.rigid, background, not layout.own_backgrounds)
 
 
-def _changed(layout: Layout, change: dict) -> Layout:
-    change, things = dict(change), list(layout.things)
-    if (index := change.pop("thing", None)) is not None:
-        things[index], change = things[index].model_copy(update=change), {}
-    return layout.model_copy(update={"things": tuple(things), **change})
+def _light(stages: list[Stage], clips: Sequence[Clip]) -> dict:
+    """On a plain background a gain looks like a tint, but a tint is seldom the same in each colour."""
+    if not stages:  # Real footage. Whether its light is worth a concept is seen after reading it.
+        return {"light": "gain"}
+    lights = [[stage.light_of(n) for n in range(len(stage))] for stage in stages]
+    gain = np.mean([np.std([rows for rows, _ in own]) for own in lights])
+    tint = np.mean([np.std([tint for _, tint in own], 0).max() for own in lights]) / 255
+    if tint > _TINT / 2 + gain / 8:
+        return {"light": "tint"}
+    if gain > _GAIN / 2 or max(stages[0].shape) > 128:
+        return {"light": "gain"}
+    colours = [np.median(stage.background, (0, 1)) / 255 for stage in stages]
+    return {"light": "tint" if stages[0].camera is None and np.std(colours, 0).max() > _TINT else "none"}
 
 
-class _LayoutScorer:
-    def __init__(self, groups: Tensor, frames: Tensor) -> None:
-        self.grid, self.frames, self.others = groups.shape[:2], groups.flatten(0, 1), frames
-        self.shape = (frames.shape[2], frames.shape[3], frames.shape[1])
-        # Each frame is to be made from the one before it in its group.
-        self.sources = (
-            torch.arange(len(self.frames), device=frames.device)
-            .view(self.grid)
-            .roll(1, 1)
-            .flatten()
-        )
-        change = F.avg_pool2d(self.frames - self.frames[self.sources], 2).square()
-        self.noise = float(change.median()) / 0.455 / 2  # A squared Gaussian's median.
-        self.change = max(float(change.mean()) / 2 - self.noise, self.noise / 10, 1e-9)
-        for name in ("_background", "_foreground", "_masks", "_carried", "_errors"):
-            setattr(self, name, cache(getattr(self, name)))
-
-    def improved(self, layout: Layout) -> Layout:
-        for _ in range(2):
-            before = layout
-            for changes in _neighbours(layout):
-                layout = min([layout, *(_changed(layout, c) for c in changes)], key=self.cost)
-            if layout == before:
-                break
-        return layout
-
-    def cost(self, layout: Layout) -> float:
-        moving = sum(not concept.still for concept in layout.concepts(self.shape[2]))
-        extras = sum(self._assumed(_plain(layout), *pair) for pair in enumerate(layout.things))
-        extras += 0.2 * (layout.smooth + layout.hidden + (layout.cut != _CUTS[0]))
-        return math.log(self.unexplained(layout) + _GOOD_ENOUGH) + _PRICE * (moving + extras)
-
-    def _assumed(self, layout: Layout, index: int, thing: Thing) -> float:
-        """What a thing costs beyond its concepts. One that stays put must not pass for a swing."""
-        if thing.turning != "swing":
-            return 4 if thing.turning == "spin" else 2
-        middle, _ = moments(self._masks(layout)[0][:, index])
-        return 2.5 if (middle - middle[self.sources]).norm(dim=1).median() > 0.5 else 4
-
-    def unexplained(self, layout: Layout) -> float:
-        return max(float(self._errors(layout).mean()), 0)
-
-    def usually_unexplained(self, layout: Layout) -> float:
-        """Leaving out the few frames in which things overlap or leave the view."""
-        return max(float(self._errors(layout).median()), 0)
-
-    def _errors(self, layout: Layout) -> Tensor:
-        plain = _plain(layout)
-        drawn = sum(self._carried(plain, *pair) for pair in enumerate(layout.things))
-        error = (drawn - F.avg_pool2d(self._masks(plain)[1].difference, 2)).square()
-        return (error.mean((1, 2, 3)) - self.noise) / self.change
-
-    def finished(self, layout: Layout, free: int) -> Layout:
-        """With the numbers that follow from its choices."""
-        masks, own_view, order = self._masks(_plain(layout))
-        mask, view = self._foreground(_plain(layout))(self.others)
-        others = in_order(separate(mask, view.difference, len(layout.things)), self.others, order)
-        things = []
-        for thing, own, mask in zip(layout.things, masks.unbind(1), others.unbind(1), strict=True):
-            thing = self._measured(thing, own)
-            estimator = PoseEstimator(self.shape, thing).to(mask.device)
-            measured = estimator(mask, view, calibrate=True)
-            window = estimates.window(mask, measured)
-            if thing.turning == "spin":  # Training's own calibration may choose another upright.
-                reach = max(map(abs, window))
-                window = (-reach, -reach, reach, reach)
-            thing = thing.model_copy(update={"window": window, "free": free})
-            pictures = upright_pictures(thing, mask, view, measured)
-            found: dict = {"picture": estimates.components(pictures)}
-            if free:
-                seen = upright_pictures(thing, own, own_view, estimator(own, own_view))
-                if (seen - seen[self.sources]).square().mean() > _ONE_LOOK * 2 * seen.var(0).mean():
-                    found = {"picture": 0, "free": axes_needed(pictures), "charted": True}
-            things.append(thing.model_copy(update=found))
-        return layout.model_copy(update={"things": tuple(things), "order": order})
-
-    def _background(self, hidden: bool, tint: Tint) -> Tensor:
-        foreground = Foreground(self.shape, Layout(hidden=hidden, tint=tint)).to(self.frames.device)
-        foreground.calibrate(self.others)
-        return foreground.background
-
-    def _foreground(self, layout: Layout) -> Foreground:
-        foreground = Foreground(self.shape, layout).to(self.frames.device)
-        foreground.calibrate(self.others, self._background(layout.hidden, layout.tint))
-        return foreground
-
-    def _masks(self, layout: Layout) -> tuple[Tensor, View, tuple[float, ...]]:
-        mask, view = self._foreground(layout)(self.frames)
-        masks, order = separate(mask, view.difference, len(layout.things)), layout.order
-        if len(layout.things) > 1:
-            order = estimates.order(traits(masks, self.frames), self.sources)
-        return in_order(masks, self.frames, order), view, order
-
-    def _carried(self, layout: Layout, index: int, thing: Thing) -> Tensor:
-        """What a thing adds to each frame's background, if it is taken from another frame."""
-        masks, view, _ = self._masks(layout)
-        mask = masks[:, index]
-        estimator = PoseEstimator(self.shape, self._measured(thing, mask)).to(mask.device)
-        measured = estimator(mask, view, calibrate=True)
-        parts = estimator.concepts(measured)
-        if thing.lighting != "colour":
-            parts["colour"] = parts["colour"][self.sources]
-        picture = painted(
-            layers(mask, view, measured)[self.sources], estimator.from_concepts(parts)
-        )
-        moved = measured.pose[self.sources].moved(picture, measured.pose)
-        return F.avg_pool2d(moved[:, 1:] - moved[:, :1] * view.background, 2)
-
-    def _measured(self, thing: Thing, mask: Tensor) -> Thing:
-        middle, covariance = moments(mask)
-        if thing.turning == "swing":
-            pivot = estimates.pivot(middle, covariance, self.sources)
-            across, down = (middle.mean(0) - middle.new_tensor(pivot)).tolist()
-            return thing.model_copy(update={"pivot": pivot, "rest": math.atan2(down, across)})
-        if thing.turning == "spin":
-            orientation = Orientation(range(1, 7)).to(mask.device)
-            kinds = 1 + orientation.symmetry(orientation.harmonics(mask, middle, covariance))
-            return thing.model_copy(
-                update={"symmetries": estimates.symmetries(kinds, self.sources)}
-            )
-        return thing
+def _candidates(
+    start: Layout, clips: Sequence[Clip], stages: list[Stage], size: tuple[int, int]
+) -> Iterator[tuple[Layout, float]]:
+    """Ways to find the background, the likeliest first, each with a factor on its error."""
+    own = start.model_copy(update={"own_backgrounds": True})
+    hidden = start.model_copy(update={"hidden": True})
+    if len(clips) < _FEW:
+        yield own, 1
+        first = observe(clips[0], setting_of(own, size, None)).things[:1]
+        if start.camera == "none" and any(map(_stays_put, first)):
+            yield hidden, 1.2
+    elif start.camera != "none":
+        yield (own if known_background(start, clips, size) is None else start), 1
+    else:
+        shared = shared_background(clips, start.light, False)
+        stages = [Stage(stage.frames, None, start.light) for stage in stages]
+        shares = np.array([own_share(stage, shared) for stage in stages])
+        if np.mean(shares > 0) > 0.25:
+            is_steady = np.mean([np.ptp([stage.light_of(n)[1] for n in range(len(stage))], axis=0).max() for stage in stages]) < 3 if start.light == "tint" else False
+            yield (own.model_copy(update={"light": "none"}) if is_steady else own), 1
+        if np.median(shares) < 0.3:
+            yield start, 1.5 if np.mean(shares > 0) > 0.25 else 1
+            yield hidden, 1.7 if np.mean(shares > 0) > 0.25 else 1.05
 
 
-def _plain(layout: Layout) -> Layout:
-    return layout.model_copy(update={"things": (Thing(),) * len(layout.things)})
+def _stays_put(thing: Seen) -> bool:
+    return np.ptp(thing.places, axis=0).max() < np.median([max(c.shape[1:]) for c in thing.cutouts])
+
+
+def _surveyed(layout: Layout, clips: Sequence[Clip], count: int, size: tuple[int, int], finish: bool) -> Survey:
+    setting = setting_of(layout, size, known_background(layout, clips, size))
+    seen = [observe(clip, setting) for clip in clips[:count]]
+    counts = sorted(len(each.things) for each in seen)
+    # A broken track now and then must not add a thing to every sequence.
+    count = min(counts[-1 - len(counts) // 20], MOST_THINGS)
+    things: list[Thing] = []
+    change, error = np.mean([each.change for each in seen]), np.mean([each.leftover for each in seen])
+    found = _concepts(layout, seen, size)
+    if count:
+        looks = [np.array([traits(thing, size) for thing in each.things]) for each in seen]
+        usual, spread = fit_numbers(looks, count)
+        slots = [numbered(each, usual, spread, size) for each in seen]
+        behind = np.mean([each.background.mean((0, 1)) for each in seen], 0)
+        noise = np.mean([each.noise for each in seen])
+        tracks = [[own[k] for own in slots if k in own] for k in range(count)]
+        things, errors = find_ways(tracks, size, behind, noise, change if finish else None)
+        error += sum(e * len(own) / len(seen) for e, own in zip(errors, tracks, strict=True))
+        found |= _of_things(things, slots, size) | {"usual": usual.round(3).tolist(), "spread": spread.round(3).tolist()}
+    layout = Layout(**layout.model_dump() | found | {"things": things})
+    explains = any(not concept.still for concept in layout.concepts(1))
+    changes = change > 0.1 * np.mean([each.noise for each in seen]) * np.prod(size) * len(seen[0].tint[0]) + 1e-4 * np.prod(size)
+    return Survey(layout, min(error / (change + 1e-9), 1) if explains else 1.0, bool(explains or changes))
+
+
+def _concepts(layout: Layout, seen: list[Observation], size: tuple[int, int]) -> dict:
+    """Those of the camera and the light."""
+    found: dict = {}
+    if layout.camera != "none":
+        camera = np.concatenate([each.camera for each in seen])
+        turn = np.quantile(np.abs(camera[:, 2:]), 0.9) * np.hypot(*layout.size or size) / 2
+        reach = np.abs(camera[:, :2]).max(0) * (1.3 if len(seen) > 1 else 1) + 2
+        margin = np.minimum(reach, np.multiply(size[::-1], 1.5 if layout.own_backgrounds else 0.5))
+        found = {"camera": "free" if turn > _TURN else "pan", "margin": np.ceil(margin).tolist()}
+    gains = [each.gain[each.in_scene] for each in seen]
+    tints = [each.tint[each.in_scene] for each in seen]
+    found["exposure"] = bool(np.concatenate(gains).std() > _GAIN)
+    within = np.mean([own.var(0).max() for own in tints if len(own)])
+    between = np.concatenate(tints).var(0).max()
+    found["tint"] = "moving" if within > _TINT**2 else "still" if between > _TINT**2 else "none"
+    return found
+
+
+def _of_things(things: list[Thing], slots: list[dict[int, Seen]], size: tuple[int, int]) -> dict:
+    """Their depth order, whether they keep their pictures, and whether the background hides them."""
+    ahead, hidden = np.zeros(len(things)), []
+    for own in slots:
+        touching: dict[int, list[int]] = {k: [] for k in own}
+        for (a, one), (b, other) in combinations(own.items(), 2):
+            _, here, there = np.intersect1d(one.frames, other.frames, return_indices=True)
+            reach = (max(one.cutouts[0].shape[1:]) + max(other.cutouts[0].shape[1:])) / 2
+            near = np.hypot(*(one.places[here] - other.places[there]).T) < reach
+            lead = (one.visible[here] - other.visible[there])[near].sum()
+            ahead[[a, b]] += lead, -lead
+            touching[a] += here[near].tolist()
+            touching[b] += there[near].tolist()
+        for k, thing in own.items():
+            room = np.array(size[::-1]) / 2 - max(thing.cutouts[0].shape[1:]) / 2
+            free = np.delete((np.abs(thing.places) < room).all(1) * (thing.visible < 0.75), touching[k])
+            hidden.append(free.any())
+    rigid = np.mean([thing.is_rigid for own in slots for thing in own.values()])
+    is_plain = all((thing.turning, thing.sizing) == ("none", "none") for thing in things)
+    verdict = True if is_plain and rigid > 0.6 else None if is_plain else False
+    return {
+        "depth": ahead.argsort(kind="stable").tolist(),
+        "occluders": bool(np.mean(hidden) > 0.15),
+        "rigid": verdict if len(slots) >= _FEW else None,
+    }

@@ -62,8 +62,8 @@ class Track:
         return [s.blob for _, s in sorted(self.sightings.items()) if s.blob]
 
 
-def follow(stage: Stage, times: np.ndarray | None, rigid: bool | None = None) -> list[Track]:
-    """The things' tracks, best first.
+def follow(stage: Stage, times: np.ndarray | None, rigid: bool | None = None) -> tuple[list[Track], np.ndarray]:
+    """The things' tracks, best first, and which frames show the scene at all.
 
     :param times: the frames' times, rising; None if their order says nothing.
     :param rigid: whether things keep their pictures. By default, that is tried for each.
@@ -79,7 +79,7 @@ def follow(stage: Stage, times: np.ndarray | None, rigid: bool | None = None) ->
     tracker.settle()
     if times is not None:
         tracker.untangle()
-    return tracker.ranked()
+    return tracker.ranked(), tracker.in_scene
 
 
 class _Tracker:

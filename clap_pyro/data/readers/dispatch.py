@@ -2,13 +2,15 @@
 
 import logging
 import os
+import warnings
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from clap_pyro.data import validation
+from clap_pyro.data import pixels, stores, validation
 from clap_pyro.data.generators.registry import BUILTIN_NAMES, name_hint
 from clap_pyro.data.generators.splits import SPLIT_SIZES, builtin, check_split
 from clap_pyro.data.readers import clips, mpi3d, raven
@@ -20,7 +22,7 @@ from clap_pyro.data.readers.folders import list_files, read_folder
 from clap_pyro.data.readers.inputs import column_of_times, find_tables, meant_tables, with_inputs
 from clap_pyro.data.readers.options import ReadOptions, SizeRule, wanted_size
 from clap_pyro.data.sequences import Sequences
-from clap_pyro.errors import InputError, warn
+from clap_pyro.errors import ClapWarning, InputError, warn
 from clap_pyro.files import PathLike
 
 logger = logging.getLogger(__name__)
@@ -100,7 +102,22 @@ def load_with_account(source: Any, split: str, options: ReadOptions, size: SizeR
         account.inputs = f"{options.fps:g} frames a second"
     if not is_made:
         data.native_sizes = np.array(account.sizes or [natives[0][:2]] * len(data))
+        fine = pixels.measuring_size(natives[0][:2], data.shape[1])
+        if fine[0] > data.shape[2] and fine[1] > data.shape[3]:
+            place = os.path.abspath(source) if isinstance(source, str | os.PathLike) else source
+            load = partial(_read_again, place, split, options, fine)
+            data.finer = stores.Deferred(load, (*data.shape[:2], *fine, data.shape[4]))
     return data, replace(account, size=natives[0])
+
+
+def _read_again(source: Any, split: str, options: ReadOptions, size: SizeRule) -> stores.Images:
+    """In silence, since the first reading has said all there is to say."""
+    logging.disable(max(logging.INFO, before := logging.root.manager.disable))
+    try:
+        with warnings.catch_warnings(action="ignore", category=ClapWarning):
+            return load_with_account(source, split, options, size)[0].images
+    finally:
+        logging.disable(before)
 
 
 def _read_path(path: Path, split: str, options: ReadOptions, size: SizeRule) -> Found:

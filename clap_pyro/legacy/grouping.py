@@ -1,4 +1,4 @@
-"""Sharing the foreground among several things, each of which keeps its number over time."""
+"""How a run of version 1 shares one frame's foreground among its things."""
 
 import torch
 from torch import Tensor
