@@ -196,7 +196,11 @@ class Clap(ConditionalModel):
 
     def encoded(self, episode: Episode) -> Episode:
         encoder = self.measuring_encoder
-        sets = {name: s for name, s in vars(episode).items() if s.loc is None and (s.y is not None or s.measures is not None)}
+        sets = {
+            name: s
+            for name, s in vars(episode).items()
+            if s.loc is None and (s.y is not None or s.measures is not None)
+        }
         if encoder is None or not sets:
             return super().encoded(episode)
         if any(frames.measures is None for frames in sets.values()):
@@ -213,7 +217,9 @@ class Clap(ConditionalModel):
         if backgrounds is None:
             return self.autoencoder.decode(z.flatten(-2))
         rows = backgrounds.rows.expand(z.shape[:-2]).flatten()
-        frames = self.autoencoder.decoder(z.flatten(-2).flatten(0, -2), replace(backgrounds, rows=rows))
+        frames = self.autoencoder.decoder(
+            z.flatten(-2).flatten(0, -2), replace(backgrounds, rows=rows)
+        )
         return frames.unflatten(0, z.shape[:-2])
 
     def in_view(self, z: Tensor, present: Tensor | None) -> Tensor:
@@ -278,8 +284,15 @@ class Clap(ConditionalModel):
         with plates[name], real_frames(frames, partly):
             if partly:
                 present = frames.concept_mask if known is None else known
-                z = self.in_view(z, self.shown(present.expand(*frames.mask.shape, self.concepts), name).unsqueeze(-1))
-            drawn = self.decode(frames.pack(z, 2), *filter(None, [Backgrounds.of(background, frames.rows)]))
+                z = self.in_view(
+                    z,
+                    self.shown(present.expand(*frames.mask.shape, self.concepts), name).unsqueeze(
+                        -1
+                    ),
+                )
+            drawn = self.decode(
+                frames.pack(z, 2), *filter(None, [Backgrounds.of(background, frames.rows)])
+            )
             return self._sample_frames(drawn, frames, f"y_{name}")
 
     def _pooled(self, target: FrameSet, context: Points) -> tuple[Tensor, Tensor | None]:

@@ -54,7 +54,9 @@ class Backgrounds:
 
     @classmethod
     def of(cls, pictures: Tensor | None, rows: Any) -> "Backgrounds | None":
-        return None if pictures is None else cls(pictures, torch.as_tensor(rows).to(pictures.device))
+        return (
+            None if pictures is None else cls(pictures, torch.as_tensor(rows).to(pictures.device))
+        )
 
     def __getitem__(self, frames: Any) -> "Backgrounds":
         used, rows = self.rows[frames].unique(return_inverse=True)

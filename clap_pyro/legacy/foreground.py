@@ -29,7 +29,9 @@ class Foreground(nn.Module):
     background: Tensor
     noise: Tensor
 
-    def __init__(self, shape: ImageShape, tinted: bool, hidden: bool, smooth: bool, cut: tuple[float, float]) -> None:
+    def __init__(
+        self, shape: ImageShape, tinted: bool, hidden: bool, smooth: bool, cut: tuple[float, float]
+    ) -> None:
         super().__init__()
         self.tinted, self.hidden, self.smooth, self.cut = tinted, hidden, smooth, cut
         self.register_buffer("background", torch.zeros(shape[2], shape[0], shape[1]))

@@ -66,7 +66,9 @@ class MeasuringEncoder(nn.Module, ABC):
         """Read each frame alone, against the model's background or the one that it was drawn on."""
         clips = [Clip.of(frame[None]) for frame in to_uint8(as_float(images))]
         if backgrounds:
-            for clip, picture in zip(clips, backgrounds.pictures[backgrounds.rows].cpu(), strict=True):
+            for clip, picture in zip(
+                clips, backgrounds.pictures[backgrounds.rows].cpu(), strict=True
+            ):
                 clip.background = picture.numpy()
         return self.encode(torch.cat(self.measure(clips).measures))
 
@@ -184,14 +186,20 @@ def measured(encoder: MeasuringEncoder, episode: Episode) -> Episode:
     x = torch.cat([frames.pack(frames.x, 1) for frames in sets.values()]).cpu().numpy()
     blank = np.zeros((1, *images.shape[1:]), np.uint8)
     clips = [
-        Clip(images.__getitem__, at, x[at, 0] if x.shape[1] == 1 else None) if len(at) else Clip.of(blank)
+        Clip(images.__getitem__, at, x[at, 0] if x.shape[1] == 1 else None)
+        if len(at)
+        else Clip.of(blank)
         for at in (np.flatnonzero(rows == row) for row in range(len(episode.context.mask)))
     ]
     found = encoder.measure(clips)
-    order = np.concatenate([clip.indices if row in rows else [len(rows)] for row, clip in enumerate(clips)])
+    order = np.concatenate(
+        [clip.indices if row in rows else [len(rows)] for row, clip in enumerate(clips)]
+    )
     table = torch.cat(found.measures)[torch.from_numpy(order.argsort()[: len(rows)])]
     parts = table.split([len(frames.index) for frames in sets.values()])
-    changed = {name: replace(sets[name], measures=part) for name, part in zip(sets, parts, strict=True)}
+    changed = {
+        name: replace(sets[name], measures=part) for name, part in zip(sets, parts, strict=True)
+    }
     episode = replace(episode, **changed)
     return replace(episode, context=replace(episode.context, background=found.backgrounds))
 

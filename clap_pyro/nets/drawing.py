@@ -23,9 +23,13 @@ class Backdrop(nn.Module):
     def __init__(self, shape: ImageShape, layout: Layout) -> None:
         super().__init__()
         self.size = shape[0], shape[1]
-        height, width = (side + 2 * margin for side, margin in zip(self.size, layout.margin[::-1], strict=True))
+        height, width = (
+            side + 2 * margin for side, margin in zip(self.size, layout.margin[::-1], strict=True)
+        )
         self.register_buffer("picture", torch.zeros(shape[2], height, width))
-        self.residual = None if layout.own_backgrounds else nn.Parameter(torch.zeros_like(self.picture))
+        self.residual = (
+            None if layout.own_backgrounds else nn.Parameter(torch.zeros_like(self.picture))
+        )
         self.front = None
         if layout.occluders:
             # It sees each pixel's neighbourhood and place, since a pillar may be known by either.
@@ -49,7 +53,9 @@ class Backdrop(nn.Module):
             pictures = pictures + PIXEL_STEP * self.residual
         if self.front is not None:
             lines = (centres(side, -1, 1, pictures.device) for side in pictures.shape[2:])
-            places = torch.stack(torch.meshgrid(*lines, indexing="ij")).expand(len(pictures), -1, -1, -1)
+            places = torch.stack(torch.meshgrid(*lines, indexing="ij")).expand(
+                len(pictures), -1, -1, -1
+            )
             logits = self.front(torch.cat([8 * pictures.detach() - 4, places], 1)) + self.front_map
             pictures = torch.cat([pictures, (4 * logits + _BEHIND).sigmoid()], 1)
         pictures = pictures if rows is None else pictures[rows]
@@ -61,7 +67,9 @@ class Backdrop(nn.Module):
         return pictures.flatten(2)
 
 
-def laid_over(frames: Tensor, things: Iterable[tuple[Tensor, Tensor]], front: Tensor | None = None) -> Tensor:
+def laid_over(
+    frames: Tensor, things: Iterable[tuple[Tensor, Tensor]], front: Tensor | None = None
+) -> Tensor:
     """``(frame or 1, channel, pixel)``, with each thing's layers at its pixels, in turn."""
     frames = _nearly_clamped(frames)
     # A thing covers a small part of the frame, so only that part is worked on.

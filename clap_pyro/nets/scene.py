@@ -65,7 +65,12 @@ class Scene(nn.Module):
         self.background.copy_(torch.from_numpy(_resized(shared, self.background.shape)))
         slots = list(map(self._numbered, seen))
         for network, members in zip(self.kinds, self.members, strict=True):
-            tracks = [(own[k], clip) for own, clip in zip(slots, clips, strict=True) for k in members if k in own]
+            tracks = [
+                (own[k], clip)
+                for own, clip in zip(slots, clips, strict=True)
+                for k in members
+                if k in own
+            ]
             if tracks:
                 self._calibrate_kind(network, tracks)
         codes = self.encode(torch.cat(self._measured(clips, seen).measures)).where_present()
@@ -77,7 +82,9 @@ class Scene(nn.Module):
         for clip in clips:
             size = clip[0].shape[:2]
             if clip.background is not None:
-                setting = setting_of(self.layout, self.size, self._for_measuring(clip.background, size))
+                setting = setting_of(
+                    self.layout, self.size, self._for_measuring(clip.background, size)
+                )
             elif not (setting := settings.get(size)):
                 wide = 1 + (self.layout.camera != "none")
                 known = _resized(self.background.cpu().numpy(), [wide * side for side in size])
@@ -91,9 +98,16 @@ class Scene(nn.Module):
         found: dict[int, tuple[Tensor, ...]] = {}
         for network, members in zip(self.kinds, self.members, strict=True):
             values = torch.cat([own[k] for k in members])
-            codes, (present, error, doubt) = network.encode(values[:, :-_SIGHTING]), values[:, -_SIGHTING:].T
+            codes, (present, error, doubt) = (
+                network.encode(values[:, :-_SIGHTING]),
+                values[:, -_SIGHTING:].T,
+            )
             parts = codes, network.deviations(error, doubt), present.unsqueeze(1).expand_as(codes)
-            found |= zip(members, zip(*(part.chunk(len(members)) for part in parts), strict=True), strict=True)
+            found |= zip(
+                members,
+                zip(*(part.chunk(len(members)) for part in parts), strict=True),
+                strict=True,
+            )
         rows = [found[k] for k in sorted(found)] + [(rest, 0 * rest, in_scene.expand_as(rest))]
         value, deviation, present = (torch.cat(part, 1) for part in zip(*rows, strict=True))
         return Evidence(value, deviation, present > 0)
@@ -108,7 +122,11 @@ class Scene(nn.Module):
         layers = self.backdrop(pictures, backgrounds.rows if backgrounds else None, camera)
         frames, front = layers.tensor_split([self.background.shape[2]], 1)
         if level.shape[1]:
-            means = pictures.mean((1, 2, 3))[backgrounds.rows] if backgrounds else self.backdrop.picture.mean()
+            means = (
+                pictures.mean((1, 2, 3))[backgrounds.rows]
+                if backgrounds
+                else self.backdrop.picture.mean()
+            )
             frames = frames + (level[:, 0] - means)[:, None, None]
         gain = 1 + exposure.unsqueeze(2) if exposure.shape[1] else 1.0
         if tint.shape[1]:
@@ -116,9 +134,15 @@ class Scene(nn.Module):
         things = {}
         for network, members in zip(self.kinds, self.members, strict=True):
             rows = torch.arange(len(codes), device=codes.device).repeat(len(members))
-            pixels, drawn = network.draw(torch.cat([own[k] for k in members]), camera and camera[rows])
+            pixels, drawn = network.draw(
+                torch.cat([own[k] for k in members]), camera and camera[rows]
+            )
             drawn = drawn * ~torch.cat([absent[k][:, :1, None] for k in members])
-            things |= zip(members, zip(pixels.chunk(len(members)), drawn.chunk(len(members)), strict=True), strict=True)
+            things |= zip(
+                members,
+                zip(pixels.chunk(len(members)), drawn.chunk(len(members)), strict=True),
+                strict=True,
+            )
         order = self.layout.depth or range(len(things))
         frames = laid_over(frames, map(things.get, order), front if front.shape[1] else None)
         frames = frames * gain if exposure.shape[1] else frames.expand(len(codes), -1, -1)
@@ -135,16 +159,33 @@ class Scene(nn.Module):
 
     def _measured(self, clips: Sequence[Clip], seen: Sequence[Observation]) -> Measured:
         slots = list(map(self._numbered, seen))
-        tables = [[self.usual.new_zeros(len(clip), size) for size in self.measure_sizes] for clip in clips]
+        tables = [
+            [self.usual.new_zeros(len(clip), size) for size in self.measure_sizes] for clip in clips
+        ]
         for network, members in zip(self.kinds, self.members, strict=True):
-            found = [(table[k], own[k]) for table, own in zip(tables, slots, strict=True) for k in members if k in own]
+            found = [
+                (table[k], own[k])
+                for table, own in zip(tables, slots, strict=True)
+                for k in members
+                if k in own
+            ]
             things = [thing for _, thing in found]
-            for (table, thing), rows in zip(found, self._measure_kind(network, things), strict=True):
+            for (table, thing), rows in zip(
+                found, self._measure_kind(network, things), strict=True
+            ):
                 # An absent thing keeps the measures of the frame before, as a guess that decodes.
                 before = (np.searchsorted(thing.frames, np.arange(len(table)), "right") - 1).clip(0)
-                sighting = [thing.frames[before] == np.arange(len(table)), thing.errors[before], thing.doubts[before]]
+                sighting = [
+                    thing.frames[before] == np.arange(len(table)),
+                    thing.errors[before],
+                    thing.doubts[before],
+                ]
                 table.copy_(torch.cat([rows[before], rows.new_tensor(np.stack(sighting, 1))], 1))
-        pictures = np.stack([each.canvas(self.backdrop.picture.shape[1:]) for each in seen]) if self.layout.own_backgrounds else None
+        pictures = (
+            np.stack([each.canvas(self.backdrop.picture.shape[1:]) for each in seen])
+            if self.layout.own_backgrounds
+            else None
+        )
         for row, (table, each) in enumerate(zip(tables, seen, strict=True)):
             ones = np.ones((len(each.gain), 1))
             parts = {
@@ -186,11 +227,15 @@ class Scene(nn.Module):
         if len(stretches) >= _FEWEST_STRETCHES:
             stretches = stretches[:: -(-len(stretches) // _STRETCHES)]
             measures = [
-                network.measure(*self._cutouts(t.cutouts[k : k + _STRETCH], t.places[k : k + _STRETCH]))
+                network.measure(
+                    *self._cutouts(t.cutouts[k : k + _STRETCH], t.places[k : k + _STRETCH])
+                )
                 for t, _, k in stretches
             ]
             times = np.stack([own - own[0] for _, own, _ in stretches])
-            network.calibrate_on_tracks(torch.stack(measures), self.usual.new_tensor(times / (times.max() or 1)))
+            network.calibrate_on_tracks(
+                torch.stack(measures), self.usual.new_tensor(times / (times.max() or 1))
+            )
 
     def _cutouts(self, pictures: list[np.ndarray], places: np.ndarray) -> tuple[Tensor, View]:
         behind = self.backdrop.picture.mean((1, 2)).cpu().numpy()
@@ -200,7 +245,10 @@ class Scene(nn.Module):
         """A background that the decoder draws, as frames of this size would be read against it."""
         wide = 1 + (self.layout.camera != "none")
         shift = (wide * np.array(self.size) - picture.shape[:2])[::-1] / 2
-        matrix, sides = np.column_stack([np.eye(2), shift]), [wide * side for side in self.size[::-1]]
+        matrix, sides = (
+            np.column_stack([np.eye(2), shift]),
+            [wide * side for side in self.size[::-1]],
+        )
         picture = cv2.warpAffine(255 * picture, matrix, sides, borderMode=cv2.BORDER_REPLICATE)
         return _resized(np.atleast_3d(picture), [wide * side for side in size])
 

@@ -68,9 +68,13 @@ def forecast_strips(model: TrainedModel, clip: Sequences) -> tuple[list[Strip], 
     feed, forecast = model.feed(clip), frames.numpy().copy()
     evidence, rows = feed.evidence(network), np.zeros_like(shown)
     z = network.in_view(evidence.value[0, shown], evidence[0, shown].present)
-    redrawn = to_uint8(in_chunks(network.decode, z, model.domain.shape, feed.backgrounds(network, rows)))
+    redrawn = to_uint8(
+        in_chunks(network.decode, z, model.domain.shape, feed.backgrounds(network, rows))
+    )
     # A random part, where an even one could beat against the period.
-    context = choose(clip.observed & (np.arange(clip.shape[1]) < split), _MOST_FRAMES, np.random.default_rng(0))
+    context = choose(
+        clip.observed & (np.arange(clip.shape[1]) < split), _MOST_FRAMES, np.random.default_rng(0)
+    )
     target = np.isin(np.arange(clip.shape[1]), shown[ahead])[None]
     for piece in feed.pieces(context, target, model.network, concepts=evidence):
         forecast[np.searchsorted(shown, piece.at[1])] = to_uint8(piece.frames(model.network))

@@ -85,9 +85,13 @@ class Feed:
 
         whole = {"concepts": of_batch(concepts)} if concepts else {"images": of_batch(self.frames)}
         measured = {"measures": of_batch(measures)} if measures and not concepts else {}
-        given = gather(x, context, self.device, **(whole | measured if context_images else measured or whole))
+        given = gather(
+            x, context, self.device, **(whole | measured if context_images else measured or whole)
+        )
         return Episode(
-            replace(given, background=measures.backgrounds(rows)) if measures and measured else given,
+            replace(given, background=measures.backgrounds(rows))
+            if measures and measured
+            else given,
             gather(x, target, self.device, **(whole | measured if with_answers else {})),
         )
 
@@ -142,7 +146,10 @@ class Feed:
 
     @torch.no_grad()
     def evidence(
-        self, network: ConditionalModel | HasLaws, chosen: np.ndarray | None = None, measures: Measures | None = None
+        self,
+        network: ConditionalModel | HasLaws,
+        chosen: np.ndarray | None = None,
+        measures: Measures | None = None,
     ) -> Evidence:
         """``(sequence, frame, concept, dim)``: NaN except at the observed or ``chosen`` frames."""
         chosen = self.data.observed if chosen is None else chosen
@@ -187,7 +194,9 @@ class Feed:
                 concepts[:, group.columns] = group.function.at(x.to(concepts))
         return concepts
 
-    def _mapped(self, work: Callable[[np.ndarray, np.ndarray], Evidence], chosen: np.ndarray) -> Evidence:
+    def _mapped(
+        self, work: Callable[[np.ndarray, np.ndarray], Evidence], chosen: np.ndarray
+    ) -> Evidence:
         def blank(like: Tensor) -> Tensor:
             shape = (*self.data.shape[:2], *like.shape[1:])
             return like.new_full(shape, torch.nan if like.is_floating_point() else False)

@@ -17,7 +17,9 @@ _KEPT_BYTES = 1 << 29
 _SAMPLED_SEQUENCES, _SAMPLED_PIXELS = 64, 1.2e8
 
 
-def clip_of(data: Sequences, row: int, size: tuple[int, int] | None, shown: np.ndarray | None = None) -> Clip:
+def clip_of(
+    data: Sequences, row: int, size: tuple[int, int] | None, shown: np.ndarray | None = None
+) -> Clip:
     """A sequence's observed or ``shown`` frames, at this size if the data are that fine."""
     frames = np.flatnonzero(data.observed[row] if shown is None else shown)
     times = frames
@@ -75,8 +77,14 @@ class Measures:
         for start in range(0, len(new), _AT_ONCE):
             part = new[start : start + _AT_ONCE]
             # A sequence with nothing to show is one black frame, which no caller reads.
-            shown = [self.shown[row] | (np.arange(self.shown.shape[1]) < ~self.shown[row].any()) for row in part]
-            clips = [clip_of(self.data, row, self.encoder.size, own) for row, own in zip(part, shown, strict=True)]
+            shown = [
+                self.shown[row] | (np.arange(self.shown.shape[1]) < ~self.shown[row].any())
+                for row in part
+            ]
+            clips = [
+                clip_of(self.data, row, self.encoder.size, own)
+                for row, own in zip(part, shown, strict=True)
+            ]
             found = self.encoder.measure(clips)
             for k, (row, clip, own) in enumerate(zip(part, clips, found.measures, strict=True)):
                 table = own.new_zeros(self.shown.shape[1], own.shape[1])
@@ -84,7 +92,9 @@ class Measures:
                 self._rows[row] = table, None if found.backgrounds is None else found.backgrounds[k]
 
 
-def _finer_frame(images: stores.Images, row: int, size: tuple[int, int], channels: int, n: int) -> np.ndarray:
+def _finer_frame(
+    images: stores.Images, row: int, size: tuple[int, int], channels: int, n: int
+) -> np.ndarray:
     frame = stores.gather(images, np.array([row]), np.array([n]))[0]
     if frame.shape[:2] != size:
         frame = np.atleast_3d(cv2.resize(frame, size[::-1], interpolation=cv2.INTER_AREA))

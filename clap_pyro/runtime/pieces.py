@@ -47,10 +47,14 @@ class Piece:
         shape = network.mean_image.shape
         if isinstance(network, HasLaws):  # A law may take more targets than the decoder can.
             target, laws = self.episode.target, self.laws
-            known = network.shown(known_concepts(self.episode, laws).expand(-1, -1, network.concepts))
+            known = network.shown(
+                known_concepts(self.episode, laws).expand(-1, -1, network.concepts)
+            )
             z = network.in_view(self.concepts(network, sample), known[target.rows].mT)
             pictures = background_of(laws) if laws else self.episode.context.background
-            return in_chunks(network.decode, z, shape, Backgrounds.of(pictures, target.rows)).clamp(0, 1)
+            return in_chunks(network.decode, z, shape, Backgrounds.of(pictures, target.rows)).clamp(
+                0, 1
+            )
         return self.answer(lambda episode: network.predict(episode, sample=sample))
 
     def answer(self, predict: Predictor) -> Tensor:

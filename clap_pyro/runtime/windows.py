@@ -56,7 +56,10 @@ def chunks(count: int, frames_each: int = 1, shape: Sequence[int] = ()) -> list[
 
 
 def in_chunks(
-    network: Callable[..., Tensor], frames: Tensor, shape: Sequence[int], backgrounds: Backgrounds | None = None
+    network: Callable[..., Tensor],
+    frames: Tensor,
+    shape: Sequence[int],
+    backgrounds: Backgrounds | None = None,
 ) -> Tensor:
     """Encode or decode any number of frames of this ``shape``."""
     parts = [

@@ -89,7 +89,8 @@ class Subset(PredictionScorer):
         present = self.evidence.present
         shown = None if present is None else present.any(1)[rows] | is_still
         own, given = (
-            network.in_view(looks[source].where(is_still, z), shown) for source in (rows, donors[rows])
+            network.in_view(looks[source].where(is_still, z), shown)
+            for source in (rows, donors[rows])
         )
         redrawn, swapped = self.decode(own, rows), self.decode(given, donors[rows])
         back = self.feed.on_course(network, self.encode(swapped, donors[rows]), *self.at)

@@ -81,7 +81,9 @@ class EditScorer:
         network, rows = clap_of(self.model), np.arange(len(codes)).repeat(copied.shape[1])
         given = swap_laws(self.laws, [law[self.donors.tolist()] for law in self.laws], concepts)
         backgrounds = Backgrounds.of(background_of(given), rows)
-        frames = in_chunks(network.decode, copied.flatten(0, 1), self.model.domain.shape, backgrounds)
+        frames = in_chunks(
+            network.decode, copied.flatten(0, 1), self.model.domain.shape, backgrounds
+        )
         return to_uint8(frames.unflatten(0, copied.shape[:2]))
 
 

@@ -78,7 +78,9 @@ class PredictionScorer:
     ) -> Iterator[tuple[str, Index, Tensor]]:
         feed, network = self.feed, self.model.network
         # An encoder that reads whole sequences has to read them again, without the targets.
-        evidence = self.evidence if isinstance(network, HasLaws) and not feed.measures(network) else None
+        evidence = (
+            self.evidence if isinstance(network, HasLaws) and not feed.measures(network) else None
+        )
         for piece in feed.pieces(context, target, network, concepts=evidence):
             if "mean" in predictors:
                 yield "mean", piece.at, piece.frames(network)

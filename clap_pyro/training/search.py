@@ -116,9 +116,15 @@ def _surveyed(config: Config, corpus: Corpus) -> tuple[Config, float]:
     found = surveyed(data)
     if any(not concept.still for concept in found.layout.concepts(data.shape[4])):
         share = 100 * (1 - found.unexplained)
-        logger.info("The survey finds %s, which explains %.0f%% of the change.", found.layout, share)
+        logger.info(
+            "The survey finds %s, which explains %.0f%% of the change.", found.layout, share
+        )
     else:
-        cause = "finds no thing to follow" if found.changes else "finds that nothing moves beyond the noise"
+        cause = (
+            "finds no thing to follow"
+            if found.changes
+            else "finds that nothing moves beyond the noise"
+        )
         logger.info("The survey %s.", cause)
         found = replace(found, layout=Layout())
     return with_layout(config, found.layout, data.shape[4]), found.unexplained

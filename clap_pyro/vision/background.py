@@ -101,16 +101,22 @@ def panorama(stages: Sequence[Stage]) -> np.ndarray | None:
     if len(poses) < 0.9 * len(stages):
         return None
     looks = [
-        pose @ translation(*-stages[k].origin) @ [*stages[k].to_scene(n, np.array([width, height]) / 2), 1]
+        pose
+        @ translation(*-stages[k].origin)
+        @ [*stages[k].to_scene(n, np.array([width, height]) / 2), 1]
         for k, pose in poses.items()
         for n in stages[k].samples
     ]
-    left, top = (np.mean(looks, 0)[:2] - (width, height)).round().astype(int).clip(0, (width, height))
+    left, top = (
+        (np.mean(looks, 0)[:2] - (width, height)).round().astype(int).clip(0, (width, height))
+    )
     return _merged(list(layers.values()))[top : top + 2 * height, left : left + 2 * width].copy()
 
 
 def _placed(stage: Stage, pose: np.ndarray, size: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
-    picture = cv2.warpAffine(stage.background, pose[:2], size, None, cv2.INTER_LANCZOS4, cv2.BORDER_REPLICATE)
+    picture = cv2.warpAffine(
+        stage.background, pose[:2], size, None, cv2.INTER_LANCZOS4, cv2.BORDER_REPLICATE
+    )
     known = cv2.warpAffine(stage.known.view(np.uint8), pose[:2], size, None, cv2.INTER_NEAREST)
     return np.atleast_3d(picture + 0.5).clip(0, 255).astype(np.uint8), known > 0
 

@@ -85,7 +85,8 @@ def find_blobs(stage: Stage, n: int, masks: Sequence[str]) -> tuple[list[list[Bl
     if not len(at):
         return [[] for _ in masks], 0.0
     own, usual = (
-        image.reshape(-1, image.shape[2]).take(at, 0).astype(np.float32) for image in (frame, behind)
+        image.reshape(-1, image.shape[2]).take(at, 0).astype(np.float32)
+        for image in (frame, behind)
     )
     contrast = contrast.take(at).astype(np.float32)
     excess = contrast / threshold.take(at).clip(1)

@@ -12,12 +12,15 @@ from clap_pyro.vision.frames import Frames
 
 _SIDE = 320
 """Frames are aligned at no more than this size."""
-_POINTS, _STEPS, _PROBES, _CELLS = 1500, 8, 9, 8
+_POINTS, _STEPS, _PROBES, _CELLS = 1500, 12, 9, 8
+_OVERSTEP = 1.3
 _CHANGED = 4.0
 _LEFT = 0.5
 """Undoing the camera's motion must leave less than this share of a cell's change."""
 _LEAST_CELLS = 16
 """Of 64. What moves in fewer parts of the picture is a thing."""
+_PLAIN = 0.45
+"""If one colour fills this much of a frame, whatever moves on it is a thing."""
 _MOST_TURN = 0.1
 """Any two things can be aligned by turning and zooming, but a camera does so slowly."""
 _NEW_KEY = 0.25
@@ -28,12 +31,17 @@ _SURE, _LOST = 0.95, 0.5
 
 def camera_moves(frames: Frames) -> bool:
     """Whether aligning some frames with an earlier one leaves much less change."""
+    some = frames[0][::2, ::2].sum(2, int).ravel()
+    if np.bincount(some).max() > _PLAIN * len(some):
+        return False
     chosen = np.unique(np.linspace(0, len(frames) - 1, _PROBES).astype(int))
     pictures, votes = [detail(frames[n], _zoom(frames[0].shape)) for n in chosen], []
     for key, picture in pairwise(pictures):
         pose, _ = _best(key, picture, np.eye(3))
         flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-        moved = cv2.warpAffine(key, pose[:2], key.shape[::-1], key.copy(), flags, cv2.BORDER_TRANSPARENT)
+        moved = cv2.warpAffine(
+            key, pose[:2], key.shape[::-1], key.copy(), flags, cv2.BORDER_TRANSPARENT
+        )
         before, after, own = (
             cv2.resize(np.square(image), (_CELLS, _CELLS), interpolation=cv2.INTER_AREA)
             for image in (key - picture, moved - picture, picture)
@@ -82,7 +90,9 @@ def _zoom(shape: tuple[int, ...]) -> float:
 def detail(frame: np.ndarray, zoom: float = 1.0) -> np.ndarray:
     """Grey, without the slow changes that light makes, and with strong edges held back."""
     small = cv2.resize(frame, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_AREA)
-    grey = (cv2.cvtColor(small, cv2.COLOR_RGB2GRAY) if small.ndim == 3 else small).astype(np.float32)
+    grey = (cv2.cvtColor(small, cv2.COLOR_RGB2GRAY) if small.ndim == 3 else small).astype(
+        np.float32
+    )
     detail = cv2.GaussianBlur(grey, (0, 0), 0.8) - cv2.blur(grey, (7, 7))
     return 50 * detail / (np.abs(detail) + 12)
 
@@ -112,16 +122,22 @@ def aligned(key: np.ndarray, picture: np.ndarray, pose: np.ndarray) -> tuple[np.
     for _ in range(_STEPS):
         there = (points @ pose[:2].T).astype(np.float32)
         seen = cv2.remap(key, there[None], None, cv2.INTER_CUBIC, borderValue=np.nan)[0]
-        inside = np.isfinite(seen) & (there > 2.5).all(1) & (there < np.array(key.shape[::-1]) - 3.5).all(1)
+        inside = (
+            np.isfinite(seen)
+            & (there > 2.5).all(1)
+            & (there < np.array(key.shape[::-1]) - 3.5).all(1)
+        )
         if inside.sum() < 16:
             return pose, 0.0
         error, rows = (own - seen)[inside], jacobian[inside]
         spread = 3 * np.sort(np.abs(error))[len(error) // 2] + 0.2
         weighted = rows.T / (1 + (error / spread) ** 2) ** 2
         across, down, grow, turn = np.linalg.solve(weighted @ rows + np.eye(4), weighted @ error)
-        linear = np.array([[grow, -turn], [turn, grow]]) / radius
-        pose = pose @ np.block([[np.eye(2) + linear, (np.array([across, down]) - linear @ middle)[:, None]], [0, 0, 1]])
-        if max(map(abs, (across, down, grow, turn))) < 0.01:
+        step = np.array([[grow, -turn, 0], [turn, grow, 0], [0, 0, 0]]) / radius
+        step[:2, 2] = (across, down) - step[:2, :2] @ middle
+        # Weights that shun large errors make steps too short.
+        pose = pose + _OVERSTEP * pose @ step
+        if max(map(abs, (across, down, grow, turn))) < 0.015:
             break
     size = np.sort(np.abs(own[inside]))[len(error) // 2] + 1e-6
     return pose, float(1 - ((spread - 0.2) / 3 / size) ** 2 / 2)

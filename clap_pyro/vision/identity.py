@@ -16,7 +16,10 @@ def mixed_up(before: np.ndarray, after: np.ndarray, alike: np.ndarray) -> Iterat
     after = after.copy()
     while True:
         steps = np.square(before[:, None] - after).sum(2)
-        gains = np.nan_to_num(np.add.outer(steps.diagonal(), steps.diagonal()) - steps - steps.T) * alike
+        gains = (
+            np.nan_to_num(np.add.outer(steps.diagonal(), steps.diagonal()) - steps - steps.T)
+            * alike
+        )
         a, b = divmod(int(gains.argmax()), len(gains))
         if gains[a, b] < 1e-6:
             return

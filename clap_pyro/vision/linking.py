@@ -43,7 +43,11 @@ class Tracklet:
     def is_compound(self) -> bool:
         """Whether it is things that touch. The pieces of one thing would move together."""
         for one, other in self.parts:
-            shared = [place - other.by_frame[n] for n, place in one.by_frame.items() if n in other.by_frame]
+            shared = [
+                place - other.by_frame[n]
+                for n, place in one.by_frame.items()
+                if n in other.by_frame
+            ]
             radius = min(one.blobs[0].radius, other.blobs[0].radius)
             if shared and np.ptp(shared, axis=0).max() > radius:
                 return True
@@ -128,8 +132,14 @@ class Linker:
         ended = []
         for t, b in links.items():
             last, blob = lasts[t], blobs[b]
-            joined = [u for u in lost if _is_part(lasts[u], blob, last, self.stage.to_frame(n, where[u]))]
-            left = [c for c in new if _is_part(blobs[c], last, blob, blobs[c].place - blob.place + last.place, 1)]
+            joined = [
+                u for u in lost if _is_part(lasts[u], blob, last, self.stage.to_frame(n, where[u]))
+            ]
+            left = [
+                c
+                for c in new
+                if _is_part(blobs[c], last, blob, blobs[c].place - blob.place + last.place, 1)
+            ]
             if joined:
                 owners[b].parts += [(active[t], active[u]) for u in joined]
                 ended += [active[u] for u in (t, *joined)]

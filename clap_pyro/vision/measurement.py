@@ -34,7 +34,10 @@ class View(NamedTuple):
 
 
 def cutouts(
-    pictures: Sequence[np.ndarray], places: np.ndarray, behind: np.ndarray, device: torch.device | str = "cpu"
+    pictures: Sequence[np.ndarray],
+    places: np.ndarray,
+    behind: np.ndarray,
+    device: torch.device | str = "cpu",
 ) -> tuple[Tensor, View]:
     """Mattes and paints of any sizes as one batch, with room for each to turn."""
     side = max(max(picture.shape[1:]) for picture in pictures)

@@ -32,7 +32,9 @@ def _look(cutout: np.ndarray) -> np.ndarray:
     return np.concatenate([size, corners, paint.sum((1, 2)) / matte.sum()])
 
 
-def numbers(found: np.ndarray, usual: np.ndarray, spread: np.ndarray) -> tuple[dict[int, int], float]:
+def numbers(
+    found: np.ndarray, usual: np.ndarray, spread: np.ndarray
+) -> tuple[dict[int, int], float]:
     """For each number that is taken, which of the things ``found`` has it; and what that costs.
 
     :param usual: each number's traits, with their ``spread``.
@@ -59,14 +61,21 @@ def fit_numbers(found: Sequence[np.ndarray], count: int) -> tuple[np.ndarray, np
         spread = np.tile(every.std(0) + floor, (count, 1))
         for _ in range(_ROUNDS):
             given = [numbers(each, usual, spread) for each in found]
-            own = [np.stack([f[g[k]] for f, (g, _) in zip(found, given, strict=True) if k in g]) for k in range(count)]
+            own = [
+                np.stack([f[g[k]] for f, (g, _) in zip(found, given, strict=True) if k in g])
+                for k in range(count)
+            ]
             usual = np.stack([each.mean(0) for each in own])
-            spread = np.stack([np.hypot(each.std(0), floor + every.std(0) / len(each)) for each in own])
+            spread = np.stack(
+                [np.hypot(each.std(0), floor + every.std(0) / len(each)) for each in own]
+            )
         best = min(best, (sum(cost for _, cost in given), usual, spread), key=lambda row: row[0])
     return best[1], best[2]
 
 
-def numbered(seen: Observation, usual: np.ndarray, spread: np.ndarray, size: tuple[int, int]) -> dict[int, Seen]:
+def numbered(
+    seen: Observation, usual: np.ndarray, spread: np.ndarray, size: tuple[int, int]
+) -> dict[int, Seen]:
     """A sequence's things, by their numbers from 0."""
     if len(seen.things) == len(usual) == 1 or not usual.size:
         return dict(enumerate(seen.things))

@@ -110,7 +110,6 @@ _kept: OrderedDict[tuple, Observation] = OrderedDict()
 def observe(clip: Clip, setting: Setting) -> Observation:
     """The latest results are kept, since training and its reports ask for the same again."""
     uses_known = setting.background is not None and (setting.shared or len(clip) < _FEWEST_FRAMES)
-    uses_known = uses_known and _fits(clip, setting)
     key = (clip.checksum, setting.size, setting.camera, setting.light, setting.rigid)
     key += (uses_known and setting.checksum,)
     if key not in _kept:
@@ -133,18 +132,17 @@ def stage_of(clip: Clip, setting: Setting, uses_known: bool = False) -> Stage:
     return Stage(clip, None, setting.light, background)
 
 
-def _fits(clip: Clip, setting: Setting) -> bool:
-    """Whether the known background is this sequence's. A few frames have no other."""
-    if len(clip) < _FEWEST_FRAMES / 2:
-        return True
-    some = clip.part(np.linspace(0, len(clip) - 1, 3).astype(int))
-    stage = stage_of(some, setting, True)
-    shares = [(stage.contrast(*stage.whole(n)[:2]) > 30).mean() for n in range(3)]
-    return np.median(shares) < _FOREIGN
+def _is_foreign(stage: Stage) -> bool:
+    """Whether a known background is another place's. A few frames have no better one."""
+    some = stage.samples[:: -(-len(stage.samples) // 3)]
+    shares = [(stage.contrast(*stage.whole(n)[:2]) > 30).mean() for n in some]
+    return len(stage) >= _FEWEST_FRAMES / 2 and np.median(shares) > _FOREIGN
 
 
 def _observed(clip: Clip, setting: Setting, uses_known: bool) -> Observation:
     stage = stage_of(clip, setting, uses_known)
+    if uses_known and _is_foreign(stage):
+        stage, uses_known = stage_of(clip, setting), False
     tracks, in_scene = follow(stage, clip.times, setting.rigid)
     frame = np.array(stage.shape[1::-1])
     zoom = setting.size[::-1] / frame
@@ -218,7 +216,9 @@ def _energies(
         for own in (track.sightings[n] for track in tracks if n in track.sightings):
             blob = own.blob or own.like
             corner = np.add(blob.box[:2], own.place - blob.place if blob.frame != n else 0) - 2
-            (left, top), (right, bottom) = np.clip([corner, corner + blob.box[2:] + 4], 0, None).astype(int)
+            (left, top), (right, bottom) = np.clip(
+                [corner, corner + blob.box[2:] + 4], 0, None
+            ).astype(int)
             residual[top:bottom, left:right] = 0
         step = stage.frames[n].astype(np.float32) - stage.frames[other]
         residual, step = (_reduced(image, zoom) / 255 for image in (residual, step))
@@ -235,7 +235,10 @@ def _reduced(picture: np.ndarray, zoom: np.ndarray) -> np.ndarray:
     if (zoom == 1).all():
         return picture
     # A margin, since the last pixels that do not fill a cell would be dropped.
-    across, down = np.ceil(np.ceil(picture.shape[1::-1] * zoom - 1e-6) / zoom - 1e-6).astype(int) - picture.shape[1::-1]
+    across, down = (
+        np.ceil(np.ceil(picture.shape[1::-1] * zoom - 1e-6) / zoom - 1e-6).astype(int)
+        - picture.shape[1::-1]
+    )
     padded = cv2.copyMakeBorder(picture, 0, down, 0, across, cv2.BORDER_REPLICATE)
     how = cv2.INTER_AREA
     return np.atleast_3d(cv2.resize(padded, None, fx=zoom[0], fy=zoom[1], interpolation=how))

@@ -29,7 +29,9 @@ class Pose:
         cos, sin = self.angle.cos(), self.angle.sin()
         return torch.stack([cos, -sin, sin, cos], -1).unflatten(-1, (2, 2))
 
-    def upright(self, frames: Tensor, window: Window, size: tuple[int, int], beyond: str = "zeros") -> Tensor:
+    def upright(
+        self, frames: Tensor, window: Window, size: tuple[int, int], beyond: str = "zeros"
+    ) -> Tensor:
         """Cut the window out of ``(frame, channel, height, width)``, as ``size`` cells."""
         middle, half = _box(window, frames)
         linear = self.turn() * self.scale.unsqueeze(1)
@@ -75,7 +77,9 @@ def _box(window: Window, like: Tensor) -> tuple[Tensor, Tensor]:
     return (low + high) / 2, (high - low) / 2
 
 
-def _resample(images: Tensor, linear: Tensor, shift: Tensor, size: tuple[int, int], beyond: str = "zeros") -> Tensor:
+def _resample(
+    images: Tensor, linear: Tensor, shift: Tensor, size: tuple[int, int], beyond: str = "zeros"
+) -> Tensor:
     # One matrix product, where affine_grid has a slow batched one.
     down, across = (centres(side, -1, 1, images.device) for side in size)
     points = F.pad(torch.cartesian_prod(down, across).flip(1), (0, 1), value=1.0)

@@ -11,7 +11,7 @@ from clap_pyro.vision.blobs import MASKS, Blob, find_blobs
 from clap_pyro.vision.linking import Linker, Tracklet
 from clap_pyro.vision.stage import Stage
 
-DEBUG=False
+DEBUG = False
 MOST_THINGS = 30
 _MOST_CLUTTER = 0.25
 """The share of a frame that may change, beyond the usual share, before it is another scene."""
@@ -51,7 +51,11 @@ class Traits:
         mass, radius, contrast, shade = np.sort(rows, 0)[len(rows) // 2]
         jumps = np.abs(np.diff(np.log(rows[:, 0]), 1 + (len(rows) > 3))) / (1 + (len(rows) > 3))
         travel = float(np.hypot(*np.ptp(places, axis=0)))
-        tremble = np.sort(wobble(places, times))[3 * (len(places) - 3) // 4] if len(places) > 3 else travel
+        tremble = (
+            np.sort(wobble(places, times))[3 * (len(places) - 3) // 4]
+            if len(places) > 3
+            else travel
+        )
         return cls(
             float(np.sort(jumps)[len(jumps) // 2]) if len(jumps) else 0.2,
             travel / (tremble + 0.3 + radius / 50),
@@ -73,7 +77,9 @@ class Traits:
         """It travels smoothly, or keeps its shape, or makes a large ``share`` of all the change."""
         travels = frames >= 5 and self.travel > 2 and self.agility > 15 and self.roughness < 0.3
         stands_out = self.clarity > 2.5 and self.clarity * stage.floor > _LEAST_CONTRAST
-        is_steady = self.roughness < 0.05 and self.solidity > 0.7 and self.travel > 1.5 and frames > 2
+        is_steady = (
+            self.roughness < 0.05 and self.solidity > 0.7 and self.travel > 1.5 and frames > 2
+        )
         is_large = self.mass > _LEAST_SIZE * stage.shape[0] * stage.shape[1]
         is_plain = max(stage.shape) <= 128 and self.clarity > 4
         return travels or (stands_out and (is_steady or (is_large and (share > 0.15 or is_plain))))
@@ -108,8 +114,11 @@ def find_seeds(stage: Stage, times: np.ndarray) -> tuple[list[tuple[Tracklet, fl
     in_scene = changed < np.median(changed) + _MOST_CLUTTER
     rated = []
     solid = [
-        t.blobs[len(t) // 2].mass for t in tracklets
-        if not (t.is_compound or t.blobs[len(t) // 2].cut) and t.blobs[len(t) // 2].solidity > 0.9 and t.blobs[0].contrast > 4 * stage.floor
+        t.blobs[len(t) // 2].mass
+        for t in tracklets
+        if not (t.is_compound or t.blobs[len(t) // 2].cut)
+        and t.blobs[len(t) // 2].solidity > 0.9
+        and t.blobs[0].contrast > 4 * stage.floor
     ]
     for name, linker in zip(masks, linkers, strict=True):
         for tracklet in linker.tracklets:
@@ -118,7 +127,11 @@ def find_seeds(stage: Stage, times: np.ndarray) -> tuple[list[tuple[Tracklet, fl
                 continue
             traits = traits_of(tracklet, stage.floor)
             own = sum(blob.mass * blob.contrast**2 for blob in tracklet.blobs)
-            if traits.is_thing(len(frames), own / max(energy[frames].sum(), energy.mean() * len(frames) / 2, 1), stage):
+            if traits.is_thing(
+                len(frames),
+                own / max(energy[frames].sum(), energy.mean() * len(frames) / 2, 1),
+                stage,
+            ):
                 weight = 1 + (_WHOLE - 1) * (name == "any")
                 weight /= 1 + 3 * (0.25 < traits.shade < 0.85 and name != "lit")
                 if traits.solidity < 0.85 and any(1.4 < traits.mass / mass < 3.5 for mass in solid):
@@ -128,7 +141,18 @@ def find_seeds(stage: Stage, times: np.ndarray) -> tuple[list[tuple[Tracklet, fl
     rated.sort(key=lambda entry: -entry[2])
     seeds = list(_without_overlap((entry[:2] for entry in rated), in_scene))
     if DEBUG:
-        for t, m in seeds[:12]: print('     seed',t.blobs[0].frame,len(t),round(m),t.is_compound,' '.join('%s %.2g'%(a[:4],b) for a,b in vars(traits_of(t,stage.floor)).items()),t.places[0].round())
+        for t, m in seeds[:12]:
+            print(
+                "     seed",
+                t.blobs[0].frame,
+                len(t),
+                round(m),
+                t.is_compound,
+                " ".join(
+                    "%s %.2g" % (a[:4], b) for a, b in vars(traits_of(t, stage.floor)).items()
+                ),
+                t.places[0].round(),
+            )
     if not is_plain and seeds:
         best, most = seeds[0][1], len(seeds[0][0]) * seeds[0][1]
         seeds = [
@@ -146,7 +170,10 @@ def traits_of(tracklet: Tracklet, floor: float) -> Traits:
 def _check_count(tracklets: list[Tracklet], floor: float) -> None:
     if len(tracklets) > MOST_THINGS:
         traits = [traits_of(tracklet, floor) for tracklet in tracklets if len(tracklet) > 2]
-        count = sum(t.roughness < 0.1 and t.solidity > 0.7 and t.travel > 1 and t.clarity > 2 for t in traits)
+        count = sum(
+            t.roughness < 0.1 and t.solidity > 0.7 and t.travel > 1 and t.clarity > 2
+            for t in traits
+        )
         if count > MOST_THINGS:
             raise TooManyThings(
                 f"At least {count} things move in one frame, and at most {MOST_THINGS} can be "

@@ -23,6 +23,8 @@ _BANDS = 0.015
 """Most rows differ from the background by this share where a rolling shutter has left bands."""
 _FAINT = 14
 """Video codecs leave errors of up to about this many levels, which no noise estimate sees."""
+_RESAMPLED = 0.2
+"""Of an edge's height. Moving a background by part of a pixel errs by up to this."""
 _GHOST = 1.3
 _MOST_CANVAS = 12
 """A panning camera's background may have this many times a frame's pixels."""
@@ -49,35 +51,39 @@ class Stage:
         """The scene's coordinates of the background's first pixel."""
         self.samples = np.unique(np.linspace(0, len(frames) - 1, _SAMPLES).round().astype(int))
         self._lights: dict[int, tuple[np.ndarray, np.ndarray]] = {}
-        if background is not None:
-            self.background = np.abs(background, dtype=np.float32)
-        pictures, seen = self._on_canvas(background is None)
         if background is None:
+            pictures, seen = self._on_canvas()
             self.background = median(pictures, seen)
-        if light != "none":
-            for picture, valid in zip(pictures, seen, strict=True):
+            for picture, valid in zip(pictures, seen, strict=True) if light != "none" else ():
                 picture[:] = _relit(picture, *_light(picture, self.background, light, valid))
-        self._set_thresholds(pictures, seen)
-        self.known = seen.any(0)
-        """False at the background's pixels that no frame shows."""
-        if background is None:
+            self.known = seen.any(0)
+            """False at the background's pixels that no frame shows."""
             self._improve(pictures, seen)
+            self._bytes = _bytes(self.background)
         else:
+            self.background = np.abs(background, dtype=np.float32)
+            self._bytes = _bytes(self.background)
+            pictures, behind = map(np.stack, zip(*map(self._pair, self.samples), strict=True))
+            self._set_thresholds(
+                pictures, behind, np.ones(pictures.shape[:3], bool), camera is None
+            )
             self.threshold[cv2.dilate((background[..., 0] < 0).view(np.uint8), KERNEL) > 0] = 255
-        self._bytes = _bytes(self.background)
 
     def __len__(self) -> int:
         return len(self.frames)
 
     def whole(self, n: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """As :meth:`view` but in bytes, which is quick, and with each pixel's threshold."""
-        frame, every = self.frames[n], (slice(0, self.shape[0]), slice(0, self.shape[1]))
-        behind = self._in_frame(self._bytes, n, *every)
-        if self.light != "none":
-            if n not in self._lights:
-                self._lights[n] = _light(frame, behind, self.light)
-            frame = _relit(frame, *self._lights[n])
-        return frame, behind, self._in_frame(self.threshold, n, *every)[..., 0]
+        every = slice(0, self.shape[0]), slice(0, self.shape[1])
+        return *self._pair(n), self._in_frame(self.threshold, n, *every)[..., 0]
+
+    def _pair(self, n: int) -> tuple[np.ndarray, np.ndarray]:
+        behind = self._in_frame(self._bytes, n, slice(0, self.shape[0]), slice(0, self.shape[1]))
+        if self.light == "none":
+            return self.frames[n], behind
+        if n not in self._lights:
+            self._lights[n] = _light(self.frames[n], behind, self.light)
+        return _relit(self.frames[n], *self._lights[n]), behind
 
     def view(self, n: int, box: Box) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Part of frame ``n`` under the background's light, its background, and where it exists."""
@@ -91,7 +97,9 @@ class Stage:
             if self.light != "none":
                 gain, tint = self.light_of(n)
                 frame = (frame - tint) / gain[rows, None, None]
-            at = np.s_[rows.start - top : rows.stop - top, columns.start - left : columns.stop - left]
+            at = np.s_[
+                rows.start - top : rows.stop - top, columns.start - left : columns.stop - left
+            ]
             views[0][at], views[1][at] = frame, self._in_frame(self.background, n, rows, columns)
             inside[at] = 1
         return views[0], views[1], inside
@@ -99,7 +107,7 @@ class Stage:
     def light_of(self, n: int) -> tuple[np.ndarray, np.ndarray]:
         """The gain of each row, and the colour that is added after it."""
         if n not in self._lights:
-            self.whole(n)
+            self._pair(n)
         return self._lights[n]
 
     def to_scene(self, n: int, place: np.ndarray) -> np.ndarray:
@@ -116,24 +124,33 @@ class Stage:
             frame, behind = (cv2.GaussianBlur(image, (3, 3), 0) for image in (frame, behind))
         return strongest(cv2.absdiff(frame, behind))
 
-    def _set_thresholds(self, pictures: np.ndarray, seen: np.ndarray) -> None:
+    def _set_thresholds(
+        self, pictures: np.ndarray, behind: np.ndarray, seen: np.ndarray, is_aligned: bool = True
+    ) -> None:
         """``noise`` is a contrast that the background hardly ever reaches, and ``floor`` the least
         that counts as change. An edge's ``threshold`` is higher, if it flickers."""
-        behind, step = _bytes(self.background), max(len(self.background) // 48, 1)
+        behind, step = np.broadcast_to(behind, pictures.shape), max(len(self.background) // 48, 1)
         some = np.s_[:, ::step, ::step]
         self._is_noisy = False
-        self._is_noisy = np.median(self.contrast(pictures[-1], behind)[seen[-1]][:: step * step]) > 3
-        contrasts = np.stack([self.contrast(picture, behind) for picture in pictures]) * seen
+        self._is_noisy = (
+            np.median(self.contrast(pictures[-1], behind[-1])[seen[-1]][:: step * step]) > 3
+        )
+        contrasts = np.stack(list(map(self.contrast, pictures, behind))) * seen
         # The lower half of the contrasts belongs to the background, whatever else is in view.
         shares = np.bincount(contrasts[some][seen[some]]).cumsum() / seen[some].sum()
-        low, middle = np.interp([0.16, 0.5], shares, np.arange(len(shares)) + 0.5 * (shares[0] < 0.5))
-        self.noise = middle + 5.5 * (middle - low) + 1.5
-        self.floor = max(self.noise, min(_FAINT, contrasts.max() / 5))
-        usual = cv2.dilate(median(contrasts[..., None], seen, 0.75), KERNEL)
-        flicker = np.minimum(2.5 * usual, self.floor + 0.5 * edges(behind))
-        # What is often there is a thing, unless it is faint beside the edge that it lies on.
-        flicker *= usual < 0.5 * edges(behind)
-        self.threshold = _bytes(np.maximum(flicker, self.floor))[..., None]
+        low, middle = np.interp(
+            [0.16, 0.5], shares, np.arange(len(shares)) + 0.5 * (shares[0] < 0.5)
+        )
+        self.noise = float(middle + 5.5 * (middle - low) + 1.5)
+        self.floor = max(self.noise, min(_FAINT, int(contrasts.max()) / 5))
+        steps = edges(_bytes(self.background)).astype(np.float32)
+        flicker = self.floor + _RESAMPLED * steps * (self.camera is not None)
+        if is_aligned:
+            usual = cv2.dilate(median(contrasts[..., None], seen, 0.75), KERNEL)
+            # What is often there is a thing, unless it is faint beside the edge that it lies on.
+            often = np.minimum(2.5 * usual, self.floor + steps / 2) * (usual < steps / 2)
+            flicker = np.maximum(flicker, often)
+        self.threshold = _bytes(flicker)[..., None]
 
     def _in_frame(self, canvas: np.ndarray, n: int, rows: slice, columns: slice) -> np.ndarray:
         if self.camera is None:
@@ -152,6 +169,7 @@ class Stage:
 
     def _improve(self, pictures: np.ndarray, seen: np.ndarray) -> None:
         """The median again, without the things and without the ghosts of things."""
+        self._set_thresholds(pictures, _bytes(self.background), seen)
         for _ in range(3):
             before = _bytes(self.background)
             changes = partial(self._changes, before, edges(before))
@@ -171,22 +189,19 @@ class Stage:
             cv2.accumulate(picture, total, near)
             count += near
         self.background = filled_in(total / count[..., None], self.known)
-        self._set_thresholds(pictures, seen)
+        self._set_thresholds(pictures, _bytes(self.background), seen)
 
-    def _on_canvas(self, is_new: bool) -> tuple[np.ndarray, np.ndarray]:
+    def _on_canvas(self) -> tuple[np.ndarray, np.ndarray]:
         """Some frames in the background's coordinates, and where each has pixels."""
         if self.camera is None:
             pictures = np.stack([self.frames[n] for n in self.samples])
             return pictures, np.ones(pictures.shape[:3], bool)
         height, width = self.shape[:2]
-        if is_new:
-            corners = self.camera @ [[0, width - 1] * 2, [0, 0, height - 1, height - 1], [1] * 4]
-            self.origin = np.floor(corners.min((0, 2)) + 0.25)
-            size = (np.ceil(corners.max((0, 2)) - 0.25) - self.origin + 1).astype(int)
-            if size.prod() > _MOST_CANVAS * height * width:
-                raise TooWide
-        else:
-            size = self.background.shape[1::-1]
+        corners = self.camera @ [[0, width - 1] * 2, [0, 0, height - 1, height - 1], [1] * 4]
+        self.origin = np.floor(corners.min((0, 2)) + 0.25)
+        size = (np.ceil(corners.max((0, 2)) - 0.25) - self.origin + 1).astype(int)
+        if size.prod() > _MOST_CANVAS * height * width:
+            raise TooWide
         whole, pictures, seen = np.ones((height, width), np.uint8), [], []
         for n in self.samples:
             pose, how = self._to_canvas(n)[:2], _interpolation(self.shape)
@@ -246,7 +261,7 @@ def _bytes(picture: np.ndarray) -> np.ndarray:
 
 def _interpolation(shape: tuple[int, ...]) -> int:
     """Small frames are sharp to the pixel, and would blur."""
-    return cv2.INTER_LANCZOS4 if max(shape) <= 128 else cv2.INTER_LINEAR
+    return cv2.INTER_CUBIC if max(shape) <= 128 else cv2.INTER_LINEAR
 
 
 def median(pictures: np.ndarray, usable: np.ndarray, level: float = 0.5) -> np.ndarray:
@@ -281,7 +296,10 @@ def _light(
     frame, behind = frame[some].astype(np.float32), behind[some].astype(np.float32)
     if seen is not None:
         frame[~seen[some]] = np.nan
-    gain, mean = np.ones(len(frame), np.float32), np.full(frame.shape[2], 1 / frame.shape[2], np.float32)
+    gain, mean = (
+        np.ones(len(frame), np.float32),
+        np.full(frame.shape[2], 1 / frame.shape[2], np.float32),
+    )
     if light == "gain":
         own, usual = frame @ mean, behind @ mean
         # Dark pixels are noise, and white ones are clipped.

@@ -41,8 +41,17 @@ def survey(clips: Sequence[Clip], size: tuple[int, int]) -> Survey:
     """:param size: the height and width at which the decoder will draw."""
     probed = clips[:_PROBED]
     moves = np.mean([len(clip) > 1 and camera_moves(clip) for clip in probed]) > 0.3
-    lit = [stage_of(clip.sampled(), Setting(size, moves, "gain")) for clip in probed] if len(clips) >= _FEW else []
-    start = Layout(things=(), size=clips[0][0].shape[:2], camera="pan" if moves else "none", **_light(lit, clips))
+    lit = (
+        [stage_of(clip.sampled(), Setting(size, moves, "gain")) for clip in probed]
+        if len(clips) >= _FEW
+        else []
+    )
+    start = Layout(
+        things=(),
+        size=clips[0][0].shape[:2],
+        camera="pan" if moves else "none",
+        **_light(lit, clips),
+    )
     best, least = start, np.inf
     for candidate, handicap in _candidates(start, clips, lit, size):
         found = _surveyed(candidate, clips, _TRIED, size, False) if len(clips) >= _FEW else None
@@ -54,7 +63,9 @@ def survey(clips: Sequence[Clip], size: tuple[int, int]) -> Survey:
     return _surveyed(best, clips, len(clips), size, True)
 
 
-def known_background(layout: Layout, clips: Sequence[Clip], size: tuple[int, int]) -> np.ndarray | None:
+def known_background(
+    layout: Layout, clips: Sequence[Clip], size: tuple[int, int]
+) -> np.ndarray | None:
     """The background that the sequences share, if they do."""
     if layout.own_backgrounds:
         return None
@@ -80,7 +91,9 @@ def _light(stages: list[Stage], clips: Sequence[Clip]) -> dict:
     if gain > _GAIN / 2 or max(stages[0].shape) > 128:
         return {"light": "gain"}
     colours = [np.median(stage.background, (0, 1)) / 255 for stage in stages]
-    return {"light": "tint" if stages[0].camera is None and np.std(colours, 0).max() > _TINT else "none"}
+    return {
+        "light": "tint" if stages[0].camera is None and np.std(colours, 0).max() > _TINT else "none"
+    }
 
 
 def _candidates(
@@ -101,7 +114,17 @@ def _candidates(
         stages = [Stage(stage.frames, None, start.light) for stage in stages]
         shares = np.array([own_share(stage, shared) for stage in stages])
         if np.mean(shares > 0) > 0.25:
-            is_steady = np.mean([np.ptp([stage.light_of(n)[1] for n in range(len(stage))], axis=0).max() for stage in stages]) < 3 if start.light == "tint" else False
+            is_steady = (
+                np.mean(
+                    [
+                        np.ptp([stage.light_of(n)[1] for n in range(len(stage))], axis=0).max()
+                        for stage in stages
+                    ]
+                )
+                < 3
+                if start.light == "tint"
+                else False
+            )
             yield (own.model_copy(update={"light": "none"}) if is_steady else own), 1
         if np.median(shares) < 0.3:
             yield start, 1.5 if np.mean(shares > 0) > 0.25 else 1
@@ -112,14 +135,19 @@ def _stays_put(thing: Seen) -> bool:
     return np.ptp(thing.places, axis=0).max() < np.median([max(c.shape[1:]) for c in thing.cutouts])
 
 
-def _surveyed(layout: Layout, clips: Sequence[Clip], count: int, size: tuple[int, int], finish: bool) -> Survey:
+def _surveyed(
+    layout: Layout, clips: Sequence[Clip], count: int, size: tuple[int, int], finish: bool
+) -> Survey:
     setting = setting_of(layout, size, known_background(layout, clips, size))
     seen = [observe(clip, setting) for clip in clips[:count]]
     counts = sorted(len(each.things) for each in seen)
     # A broken track now and then must not add a thing to every sequence.
     count = min(counts[-1 - len(counts) // 20], MOST_THINGS)
     things: list[Thing] = []
-    change, error = np.mean([each.change for each in seen]), np.mean([each.leftover for each in seen])
+    change, error = (
+        np.mean([each.change for each in seen]),
+        np.mean([each.leftover for each in seen]),
+    )
     found = _concepts(layout, seen, size)
     if count:
         looks = [np.array([traits(thing, size) for thing in each.things]) for each in seen]
@@ -130,11 +158,18 @@ def _surveyed(layout: Layout, clips: Sequence[Clip], count: int, size: tuple[int
         tracks = [[own[k] for own in slots if k in own] for k in range(count)]
         things, errors = find_ways(tracks, size, behind, noise, change if finish else None)
         error += sum(e * len(own) / len(seen) for e, own in zip(errors, tracks, strict=True))
-        found |= _of_things(things, slots, size) | {"usual": usual.round(3).tolist(), "spread": spread.round(3).tolist()}
+        found |= _of_things(things, slots, size) | {
+            "usual": usual.round(3).tolist(),
+            "spread": spread.round(3).tolist(),
+        }
     layout = Layout(**layout.model_dump() | found | {"things": things})
     explains = any(not concept.still for concept in layout.concepts(1))
-    changes = change > 0.1 * np.mean([each.noise for each in seen]) * np.prod(size) * len(seen[0].tint[0]) + 1e-4 * np.prod(size)
-    return Survey(layout, min(error / (change + 1e-9), 1) if explains else 1.0, bool(explains or changes))
+    changes = change > 0.1 * np.mean([each.noise for each in seen]) * np.prod(size) * len(
+        seen[0].tint[0]
+    ) + 1e-4 * np.prod(size)
+    return Survey(
+        layout, min(error / (change + 1e-9), 1) if explains else 1.0, bool(explains or changes)
+    )
 
 
 def _concepts(layout: Layout, seen: list[Observation], size: tuple[int, int]) -> dict:
@@ -170,7 +205,9 @@ def _of_things(things: list[Thing], slots: list[dict[int, Seen]], size: tuple[in
             touching[b] += there[near].tolist()
         for k, thing in own.items():
             room = np.array(size[::-1]) / 2 - max(thing.cutouts[0].shape[1:]) / 2
-            free = np.delete((np.abs(thing.places) < room).all(1) * (thing.visible < 0.75), touching[k])
+            free = np.delete(
+                (np.abs(thing.places) < room).all(1) * (thing.visible < 0.75), touching[k]
+            )
             hidden.append(free.any())
     rigid = np.mean([thing.is_rigid for own in slots for thing in own.values()])
     is_plain = all((thing.turning, thing.sizing) == ("none", "none") for thing in things)

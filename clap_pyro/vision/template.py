@@ -71,7 +71,9 @@ def is_sheer(stage: Stage, blob: Blob) -> bool:
     own, usual = (np.log(image[core] + 4) for image in (frame, behind))
     if frame.shape[2] == 1 or core.sum() < 8:
         return False
-    own, usual = (part - part.mean(0) - part.mean(1, keepdims=True) + part.mean() for part in (own, usual))
+    own, usual = (
+        part - part.mean(0) - part.mean(1, keepdims=True) + part.mean() for part in (own, usual)
+    )
     return bool(np.square(own - usual).sum() < 0.3 * np.square(usual).sum() and usual.std() > 0.02)
 
 
@@ -146,7 +148,12 @@ class Template:
         shape = solid.view(np.uint8)
         rims = shape - cv2.erode(shape, KERNEL), cv2.dilate(shape, KERNEL, iterations=2) - shape
         inner, outer = (rim.astype(np.float32) / max(int(rim.sum()), 1) for rim in rims)
-        return np.array([colours[tones[:, 0] == tone].mean(0) for tone in used]), masks, inner, outer
+        return (
+            np.array([colours[tones[:, 0] == tone].mean(0) for tone in used]),
+            masks,
+            inner,
+            outer,
+        )
 
     @cached_property
     def _usual(self) -> float:
@@ -184,7 +191,9 @@ class Template:
         """Gauss-Newton steps on the shift. Also the visible share, and the shift's deviation."""
         shift, size, channels = np.zeros(2), frame.shape[1::-1], frame.shape[2]
         for step in range(_STEPS):
-            moved = self._moved(shift, size, layers=self._with_slopes).reshape(*frame.shape[:2], 3, -1)
+            moved = self._moved(shift, size, layers=self._with_slopes).reshape(
+                *frame.shape[:2], 3, -1
+            )
             added = moved[..., 1:] - moved[..., :1] * canvas[:, :, None]
             residual = frame - canvas - added[:, :, 0]
             # An edge pixel beside a hidden one is hidden too, however small its own residual.
@@ -211,11 +220,17 @@ class Template:
         return np.concatenate([self.layers, across, down], 2)
 
     def _moved(
-        self, shift: np.ndarray, size: tuple[int, ...], zoom: float = 1, layers: np.ndarray | None = None
+        self,
+        shift: np.ndarray,
+        size: tuple[int, ...],
+        zoom: float = 1,
+        layers: np.ndarray | None = None,
     ) -> np.ndarray:
         matrix = np.array([[zoom, 0, shift[0]], [0, zoom, shift[1]]])
         parts = [self.layers] if layers is None else np.split(layers, 3, 2)
-        return np.concatenate([cv2.warpAffine(part, matrix, size, flags=cv2.INTER_CUBIC) for part in parts], 2)
+        return np.concatenate(
+            [cv2.warpAffine(part, matrix, size, flags=cv2.INTER_CUBIC) for part in parts], 2
+        )
 
     def _reduced(self, picture: np.ndarray) -> np.ndarray:
         if self.scale > 1:

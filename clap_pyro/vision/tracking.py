@@ -62,7 +62,9 @@ class Track:
         return [s.blob for _, s in sorted(self.sightings.items()) if s.blob]
 
 
-def follow(stage: Stage, times: np.ndarray | None, rigid: bool | None = None) -> tuple[list[Track], np.ndarray]:
+def follow(
+    stage: Stage, times: np.ndarray | None, rigid: bool | None = None
+) -> tuple[list[Track], np.ndarray]:
     """The things' tracks, best first, and which frames show the scene at all.
 
     :param times: the frames' times, rising; None if their order says nothing.
@@ -153,7 +155,9 @@ class _Tracker:
             if len(fitted) < (frames.index(n) - 8) / 2:
                 break
         if not track.is_rigid and len(fitted) > max(4, 0.8 * len(frames)):
-            before, after = (self._wobble({n: s[n] for n in fitted}) for s in (track.sightings, fitted))
+            before, after = (
+                self._wobble({n: s[n] for n in fitted}) for s in (track.sightings, fitted)
+            )
             track.is_rigid = after < 0.9 * before
         if track.is_rigid and 2 * len(fitted) > len(frames) and source.frame in fitted:
             for n in track.sightings.keys() - fitted.keys():
@@ -165,7 +169,10 @@ class _Tracker:
         if len(self.tracks) < 2:
             return
         looks = [self._typical(track.blobs) for track in self.tracks]
-        alike, paths = look_cost(looks, looks) < _ALIKE, np.stack(list(map(self._path, self.tracks)))
+        alike, paths = (
+            look_cost(looks, looks) < _ALIKE,
+            np.stack(list(map(self._path, self.tracks))),
+        )
         for n in range(1, len(self.stage)):
             recent = (s for t in self.shown[n] for s in (t.sightings[n], t.sightings.get(n - 1)))
             if any(s and not s.blob for s in recent):
@@ -196,16 +203,22 @@ class _Tracker:
                     break
 
     def _exchange(self, one: Track, other: Track, start: int) -> None:
-        tails = [{n: t.sightings.pop(n) for n in list(t.sightings) if n >= start} for t in (one, other)]
+        tails = [
+            {n: t.sightings.pop(n) for n in list(t.sightings) if n >= start} for t in (one, other)
+        ]
         for track, tail, was in zip((other, one), tails, (one, other), strict=True):
             track.sightings |= tail
             for n in tail:
                 self.shown[n][self.shown[n].index(was)] = track
 
-    def _refit_between(self, tracks: tuple[Track, ...], looks: tuple[Blob, ...], start: int, stop: int) -> None:
+    def _refit_between(
+        self, tracks: tuple[Track, ...], looks: tuple[Blob, ...], start: int, stop: int
+    ) -> None:
         """Search again, from the straight lines between the frames before and after."""
         for n in range(start, stop):
-            share = (self.times[n] - self.times[start - 1]) / (self.times[stop] - self.times[start - 1] or 1)
+            share = (self.times[n] - self.times[start - 1]) / (
+                self.times[stop] - self.times[start - 1] or 1
+            )
             found = [track.sightings.get(n) for track in tracks]
             if all(own and (not own.fit or own.fit.visible > _SURE) for own in found):
                 ends = np.stack([self._places(track, [start - 1, stop]) for track in tracks])
@@ -236,7 +249,13 @@ class _Tracker:
             for track in 2 * self.shown[n]:
                 own = track.sightings[n]
                 if own.source and self._neighbours(track, n, own.place, 2 * own.like.radius):
-                    own.fit = self._fit(track, own.source, n, own.place, 0.5 + (own.fit.visible < 0.9) * own.like.radius / 2)
+                    own.fit = self._fit(
+                        track,
+                        own.source,
+                        n,
+                        own.place,
+                        0.5 + (own.fit.visible < 0.9) * own.like.radius / 2,
+                    )
                     own.place = own.fit.place
 
     def ranked(self) -> list[Track]:
@@ -245,15 +264,24 @@ class _Tracker:
         for track in self.tracks:
             frames = sorted(track.sightings)
             places = self._places(track, frames)
-            traits[track] = track.traits = Traits.of(track.blobs, places, self.times[frames], self.stage.floor)
+            traits[track] = track.traits = Traits.of(
+                track.blobs, places, self.times[frames], self.stage.floor
+            )
             track.merit = traits[track].merit
 
         def is_shadow(track: Track) -> bool:
             own = traits[track]
             return any(
-                (own.shade > max(0.7, other.shade + 0.25) or own.clarity < min(2.5, other.clarity / 2.5))
-                and other.clarity > 0.8 * own.clarity and other.mass > own.mass / 5
-                and (in_step(self._path(track), self._path(caster)) or is_sheer(self.stage, self._typical(track.blobs)))
+                (
+                    own.shade > max(0.7, other.shade + 0.25)
+                    or own.clarity < min(2.5, other.clarity / 2.5)
+                )
+                and other.clarity > 0.8 * own.clarity
+                and other.mass > own.mass / 5
+                and (
+                    in_step(self._path(track), self._path(caster))
+                    or is_sheer(self.stage, self._typical(track.blobs))
+                )
                 for caster, other in traits.items()
             )
 
@@ -264,7 +292,12 @@ class _Tracker:
             for track in tracks
             if track.merit > tracks[0].merit / 3
             or track.merit * len(track.sightings) > tracks[0].merit * len(tracks[0].sightings) / 8
-            or (traits[track].clarity > 4 and traits[track].roughness < 0.05 and traits[track].solidity > 0.7 and max(self.stage.shape) <= 128)
+            or (
+                traits[track].clarity > 4
+                and traits[track].roughness < 0.05
+                and traits[track].solidity > 0.7
+                and max(self.stage.shape) <= 128
+            )
         ]
 
     def _sweep(self, step: int) -> None:
@@ -304,7 +337,9 @@ class _Tracker:
         before = track.sightings[last]
         nearby = (track.sightings.get(last - step * k) for k in range(_NEARBY))
         source = before.source or self._typical([s.blob for s in nearby if s and s.blob])
-        if (guess < -source.radius).any() or (guess - source.radius > self.stage.shape[1::-1]).any():
+        if (guess < -source.radius).any() or (
+            guess - source.radius > self.stage.shape[1::-1]
+        ).any():
             guess = guess.clip(0, self.stage.shape[1::-1])
         fit = self._fit(track, source, n, guess, miss)
         is_near = np.hypot(*(fit.place - guess)) < 1.5 * miss
@@ -322,9 +357,12 @@ class _Tracker:
         self, track: Track, n: int, place: np.ndarray, reach: float, mass: float = np.inf
     ) -> list[Sighting]:
         """Without those that may hold the thing itself, since they are much larger or poorer."""
-        found = (t.sightings[n] for t in self.shown[n] if t is not track and t.merit > track.merit / 5)
+        found = (
+            t.sightings[n] for t in self.shown[n] if t is not track and t.merit > track.merit / 5
+        )
         return [
-            s for s in found
+            s
+            for s in found
             if np.hypot(*(s.place - place)) < reach + s.like.radius and s.like.mass < 6 * mass
         ]
 
@@ -332,7 +370,9 @@ class _Tracker:
         radius, side = track.sightings[frames[-1]].like.radius, max(self.stage.shape)
         if not self.is_timed:
             return track.sightings[frames[-1]].place, side / 8
-        place, miss = expected(self._places(track, frames), self.times[frames], self.times[n], radius, side)
+        place, miss = expected(
+            self._places(track, frames), self.times[frames], self.times[n], radius, side
+        )
         return self.stage.to_frame(n, place), miss
 
     def _joint_cost(self, one: Track, other: Track) -> float:
@@ -342,7 +382,10 @@ class _Tracker:
         for k in range(1, len(frames)):
             if owners[k] is not owners[k - 1]:
                 costs = []
-                for own, run, there in ((k - 1, frames[max(k - 4, 0) : k], k), (k, frames[k : k + 4][::-1], k - 1)):
+                for own, run, there in (
+                    (k - 1, frames[max(k - 4, 0) : k], k),
+                    (k, frames[k : k + 4][::-1], k - 1),
+                ):
                     run = [n for n in run if n in owners[own].sightings]
                     guess, miss = self._expected(owners[own], run, frames[there])
                     place = owners[there].sightings[frames[there]].place
@@ -366,7 +409,10 @@ class _Tracker:
         for n, own in track.sightings.items():
             seen = (t.sightings[n] for t in self.shown[n] if t in others)
             count += any(
-                np.hypot(*(s.place - own.place)) < max(s.like.radius, own.like.radius) * (1.3 if own.like.mass < s.like.mass / 4 else 0.7) for s in seen
+                np.hypot(*(s.place - own.place))
+                < max(s.like.radius, own.like.radius)
+                * (1.3 if own.like.mass < s.like.mass / 4 else 0.7)
+                for s in seen
             )
         return count / len(track.sightings)
 

@@ -16,7 +16,14 @@ from torch.nn import functional as F
 from clap_pyro.vision import estimates
 from clap_pyro.vision.embedding import axes_needed
 from clap_pyro.vision.layout import Thing
-from clap_pyro.vision.measurement import PoseEstimator, View, cutouts, layers, painted, upright_pictures
+from clap_pyro.vision.measurement import (
+    PoseEstimator,
+    View,
+    cutouts,
+    layers,
+    painted,
+    upright_pictures,
+)
 from clap_pyro.vision.observation import Seen
 from clap_pyro.vision.orientation import Orientation
 from clap_pyro.vision.pose import Pose, moments
@@ -42,7 +49,11 @@ _LEAST_SWING = 0.15
 
 
 def find_ways(
-    tracks: Sequence[Sequence[Seen]], size: tuple[int, int], behind: np.ndarray, noise: float, change: float | None
+    tracks: Sequence[Sequence[Seen]],
+    size: tuple[int, int],
+    behind: np.ndarray,
+    noise: float,
+    change: float | None,
 ) -> tuple[list[Thing], list[float]]:
     """Each thing's ways, and the squared error a frame that they leave.
 
@@ -60,7 +71,11 @@ def find_ways(
         return things, errors
     kinds: dict[tuple, list[int]] = {}
     for k, (thing, sample) in enumerate(zip(things, samples, strict=True)):
-        ways = thing, errors[k] > UNEXPLAINED * change and k < _SEARCHED, k * (thing.turning != "none")
+        ways = (
+            thing,
+            errors[k] > UNEXPLAINED * change and k < _SEARCHED,
+            k * (thing.turning != "none"),
+        )
         alike = (key for key in kinds if key[:3] == ways and 0.5 < key[3] / sample.radius < 2)
         kinds.setdefault(next(alike, (*ways, sample.radius)), []).append(k)
     for (thing, is_free, *_), members in kinds.items():
@@ -74,13 +89,22 @@ class _Sample:
     """Cutouts of one thing, each paired with another of its sequence: its ``source``."""
 
     def __init__(
-        self, tracks: Sequence[Seen], size: tuple[int, int], behind: np.ndarray, noise: float, more: int = 1
+        self,
+        tracks: Sequence[Seen],
+        size: tuple[int, int],
+        behind: np.ndarray,
+        noise: float,
+        more: int = 1,
     ) -> None:
         rng, pictures, places, sources = np.random.default_rng(0), [], [], []
         area = np.median([track.cutouts[0][0].size for track in tracks])
         each = max(int(more * np.clip(_PIXELS / area, 24, _PAIRS) / len(tracks)), 2)
         for track in tracks:
-            rows = np.flatnonzero(track.whole) if track.whole.sum() > 1 else np.arange(len(track.whole))
+            rows = (
+                np.flatnonzero(track.whole)
+                if track.whole.sum() > 1
+                else np.arange(len(track.whole))
+            )
             rows = rng.permutation(rows)[:each]
             sources += (len(pictures) + np.roll(np.arange(len(rows)), 1)).tolist()
             pictures += [track.cutouts[k] for k in rows]
@@ -91,12 +115,16 @@ class _Sample:
         self.radius = self.mask.sum((1, 2)).median().sqrt().item() + 0.5
         self.noise = noise * len(behind) * (self.mask > 0).sum((1, 2)).median().item() / 4
         self._errors = cache(self._errors)  # type: ignore[method-assign]
-        self.drawn = self._over_background(torch.cat([self.mask.unsqueeze(1), self.view.difference], 1))
+        self.drawn = self._over_background(
+            torch.cat([self.mask.unsqueeze(1), self.view.difference], 1)
+        )
         # Half the squared difference between two frames, to which errors are compared.
         here = Pose(-self.view.origin, 0 * self.places[:, 0], torch.ones_like(self.places))
         moved = here[self.sources].moved(self.drawn[self.sources], here)
         shared = 4 * (F.avg_pool2d(moved, 2) * F.avg_pool2d(self.drawn, 2)).sum((1, 2, 3))
-        self.change = max((_energy(self.drawn) - shared).mean().item() - self.noise, self.noise / 10, 1e-9)
+        self.change = max(
+            (_energy(self.drawn) - shared).mean().item() - self.noise, self.noise / 10, 1e-9
+        )
 
     def improved(self) -> Thing:
         thing = Thing()
@@ -128,7 +156,9 @@ class _Sample:
         if thing.turning == "spin":  # Training's own calibration may choose another upright.
             reach = max(map(abs, window))
             window = (-reach, -reach, reach, reach)
-        thing = thing.model_copy(update={"window": window, "free": 2 * int(is_free), "placed": True})
+        thing = thing.model_copy(
+            update={"window": window, "free": 2 * int(is_free), "placed": True}
+        )
         pictures = upright_pictures(thing, self.mask, self.view, measured)
         found: dict = {"picture": estimates.components(pictures)}
         within = (pictures - pictures[self.sources]).square().mean()
@@ -148,14 +178,18 @@ class _Sample:
         if thing.lighting != "colour":
             parts["colour"] = parts["colour"][sources]
         picture = layers(self.mask, self.view, measured)[sources]
-        moved = measured.pose[sources].moved(painted(picture, estimator.from_concepts(parts)), measured.pose)
+        moved = measured.pose[sources].moved(
+            painted(picture, estimator.from_concepts(parts)), measured.pose
+        )
         return _energy(self._over_background(moved) - self.drawn) / 2 - self.noise
 
     def _may_swing(self, thing: Thing, turns: Tensor) -> bool:
         arms = (self.places - self.places.new_tensor(thing.pivot)).norm(dim=1)
         steps = (self.places - self.places[self.sources]).norm(dim=1)
         # A throw is nearly an arc too, but not quite.
-        is_round = (arms - arms[self.sources]).abs().median() < 0.02 * steps.median() + 0.1 * self.radius
+        is_round = (
+            arms - arms[self.sources]
+        ).abs().median() < 0.02 * steps.median() + 0.1 * self.radius
         return bool(turns.quantile(0.9) > _LEAST_SWING and is_round)
 
     def _over_background(self, picture: Tensor) -> Tensor:
@@ -171,7 +205,9 @@ class _Sample:
         if thing.turning == "spin":
             orientation = Orientation(range(1, 7))
             kinds = 1 + orientation.symmetry(orientation.harmonics(self.mask, middle, covariance))
-            return thing.model_copy(update={"symmetries": estimates.symmetries(kinds, self.sources)})
+            return thing.model_copy(
+                update={"symmetries": estimates.symmetries(kinds, self.sources)}
+            )
         return thing
 
 
