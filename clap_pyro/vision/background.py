@@ -10,7 +10,9 @@ from torch import Tensor
 
 from clap_pyro.vision.camera import aligned, detail, locate, translation
 from clap_pyro.vision.frames import Clip
-from clap_pyro.vision.stage import KERNEL, Light, Stage, filled_in, median, relit, strongest
+from clap_pyro.vision.light import Light, relit
+from clap_pyro.vision.pictures import KERNEL, filled_in, median, strongest
+from clap_pyro.vision.stage import Stage
 
 _FRAMES, _PIXELS, _GUESSES = 128, 8e6, 16
 _SAME_PLACE = 0.9

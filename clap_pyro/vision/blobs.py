@@ -9,7 +9,8 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from clap_pyro.vision.stage import KERNEL, Box, Stage, strongest
+from clap_pyro.vision.pictures import KERNEL, is_small, strongest
+from clap_pyro.vision.stage import Box, Stage
 
 MASKS = ("any", "lit", "strong", "coloured")
 """All change; change less shadow; the stronger half of the change nearby; change of colour."""
@@ -113,7 +114,7 @@ def find_blobs(stage: Stage, n: int, masks: Sequence[str]) -> tuple[list[list[Bl
         else:
             chosen, weight = upper_half(recoloured) & (recoloured > _LEAST_COLOUR), recoloured
         mask = picture(chosen)
-        if side > 128:  # Real things are patchy, and real backgrounds speckled.
+        if not is_small(changed.shape):  # Real things are patchy, and real backgrounds speckled.
             mask = cv2.morphologyEx(cv2.medianBlur(mask, 3), cv2.MORPH_CLOSE, KERNEL, iterations=2)
         values = np.column_stack([weight, excess, shaded, own])
         found.append(list(_labelled(n, mask, at[chosen], values[chosen])))

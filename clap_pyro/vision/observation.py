@@ -13,7 +13,8 @@ import numpy as np
 
 from clap_pyro.vision.camera import camera_poses, translation
 from clap_pyro.vision.frames import Clip
-from clap_pyro.vision.stage import Light, Stage, TooWide
+from clap_pyro.vision.light import Light
+from clap_pyro.vision.stage import Stage, TooWide
 from clap_pyro.vision.template import Template, centre_of, cut_out
 from clap_pyro.vision.tracking import Sighting, Track, follow
 

@@ -17,8 +17,8 @@ from clap_pyro.vision.seeds import MOST_THINGS
 from clap_pyro.vision.stage import Stage
 from clap_pyro.vision.ways import UNEXPLAINED, find_ways
 
-_PROBED, _TRIED = 12, 16
-"""Sequences on which the camera and the light are judged, and on which backgrounds are tried."""
+_PROBED, _TRIED, _SURVEYED = 12, 16, 64
+"""Sequences for judging the camera and the light, for trying backgrounds, and for the rest."""
 _FEW = 4
 """With fewer sequences, there is nothing to learn from a shared background."""
 _GAIN, _TINT = 0.02, 0.012
@@ -39,7 +39,7 @@ class Survey:
 @torch.no_grad()
 def survey(clips: Sequence[Clip], size: tuple[int, int]) -> Survey:
     """:param size: the height and width at which the decoder will draw."""
-    probed = clips[:_PROBED]
+    probed, clips = clips[:_PROBED], clips[:_SURVEYED]
     moves = np.mean([len(clip) > 1 and camera_moves(clip) for clip in probed]) > 0.3
     lit = (
         [stage_of(clip.sampled(), Setting(size, moves, "gain")) for clip in probed]
@@ -69,6 +69,7 @@ def known_background(
     """The background that the sequences share, if they do."""
     if layout.own_backgrounds:
         return None
+    clips = clips[:_SURVEYED]
     if layout.camera == "none":
         return shared_background(clips, layout.light, layout.hidden)
     return panorama([stage_of(clip.sampled(), Setting(size, True, layout.light)) for clip in clips])
@@ -210,7 +211,7 @@ def _of_things(things: list[Thing], slots: list[dict[int, Seen]], size: tuple[in
             )
             hidden.append(free.any())
     rigid = np.mean([thing.is_rigid for own in slots for thing in own.values()])
-    is_plain = all((thing.turning, thing.sizing) == ("none", "none") for thing in things)
+    is_plain = all({thing.turning, thing.sizing, thing.lighting} == {"none"} for thing in things)
     verdict = True if is_plain and rigid > 0.6 else None if is_plain else False
     return {
         "depth": ahead.argsort(kind="stable").tolist(),

@@ -13,7 +13,8 @@ import cv2
 import numpy as np
 
 from clap_pyro.vision.blobs import Blob
-from clap_pyro.vision.stage import KERNEL, Box, Stage, edges
+from clap_pyro.vision.pictures import KERNEL, edges, is_small
+from clap_pyro.vision.stage import Box, Stage
 
 _SIDE = 56
 """A larger thing is fitted at a coarser scale."""
@@ -57,7 +58,7 @@ def cut_out(stage: Stage, blob: Blob, margin: int = 1) -> tuple[Box, np.ndarray,
     # Where the thing has the background's colour, only its outline says what it covers.
     telling = (full / stage.floor - 1).clip(0, 1)
     matte = telling * matte + (1 - telling) * mask
-    if max(stage.shape) > 128:
+    if not is_small(stage.shape):
         matte = np.maximum(matte, cv2.erode(mask, KERNEL, iterations=2))
     matte = matte.astype(np.float32)[..., None]
     paint = (frame - behind) * np.minimum(8 * matte, 1) + matte * behind

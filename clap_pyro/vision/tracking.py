@@ -76,8 +76,12 @@ def follow(
     if rigid is not False and times is not None:
         for track in tracker.tracks:
             tracker.try_rigid(track, rigid)
+        lengths = {track: len(track.blobs) for track in tracker.tracks}
         tracker.grow()
         tracker.join()
+        for track in tracker.tracks:
+            if track.is_rigid and len(track.blobs) > lengths[track]:
+                tracker.try_rigid(track, True)
     tracker.settle()
     if times is not None:
         tracker.untangle()
@@ -146,7 +150,8 @@ class _Tracker:
         fitted = {}
         for n in frames:
             own = track.sightings[n]
-            if own.blob and _is_same(own.blob, source) and max(self.stage.shape) <= 128:
+            is_exact = own.blob and _is_same(own.blob, source) and max(self.stage.shape) <= 128
+            if is_exact or (own.blob and _is_relit(own.blob, source)):
                 fitted[n] = own
                 continue
             fit = self._fit(track, source, n, own.place, source.radius / 3)
@@ -449,6 +454,11 @@ class _Tracker:
             self.shown[n].append(track)
         track.sightings |= other.sightings
         track.merit = max(track.merit, other.merit)
+
+
+def _is_relit(blob: Blob, other: Blob) -> bool:
+    recolouring = np.abs(blob.colour - other.colour).max() / other.contrast
+    return abs(blob.mass / other.mass - 1) < 0.12 and recolouring > 0.2
 
 
 def _is_same(blob: Blob, other: Blob) -> bool:

@@ -1,0 +1,73 @@
+"""Ghosts: a median background keeps a thing wherever it stays for half of the frames."""
+
+import cv2
+import numpy as np
+
+from clap_pyro.vision.pictures import KERNEL, as_bytes, edges, filled_in, median
+
+_SHARPER = 1.3
+"""A ghost's outline is a stronger edge, by this factor, with the ghost than without it."""
+_COMMON, _COMMONER = 0.2, 1.2
+"""A ghost's colour is that common beside the commonest, and so much more than what it hides."""
+_LEVELS = {1: 16, 3: 6}
+"""The steps of each channel by which colours are counted, for grey and for colour."""
+
+
+def by_outline(
+    behind_edges: np.ndarray, picture: np.ndarray, changed: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Where a picture shows a thing, and where the background does.
+
+    A changed region's outline is an edge in whichever of the two holds the thing.
+    """
+    ghosts = _sharper(changed, behind_edges, edges(picture))
+    things = _grown(changed & ~ghosts)
+    return things, _grown(ghosts) & ~things
+
+
+def by_colour(
+    pictures: np.ndarray, changed: np.ndarray, seen: np.ndarray, behind: np.ndarray
+) -> np.ndarray:
+    """Where each picture shows a thing that lies on its own ghost.
+
+    A slow thing never leaves its ghost, so the outline of what changes is half the one's and half
+    the other's. But a thing carries its colours about, which makes them the commonest of all change.
+    """
+    # Pixels at the rim of a change have mixed colours.
+    at = np.flatnonzero([cv2.erode(mask.view(np.uint8), KERNEL) for mask in changed])
+    own, usual = _tones(pictures.reshape(-1, behind.shape[2])[at]), _tones(behind)
+    counts, at = np.bincount(own, minlength=256), at % usual.size
+    haunted = np.zeros(usual.shape, bool)
+    least = np.maximum(_COMMONER * counts[own], _COMMON * counts.max())
+    haunted.flat[at[counts[usual.flat[at]] > least]] = True
+    covered = np.zeros_like(changed)
+    if haunted.any():
+        is_theirs = np.bincount(usual[haunted], minlength=256) > 0
+        for _ in range(3):
+            haunted = _grown(haunted) & is_theirs[usual]
+        near = _grown(_grown(haunted))
+        covered[:, near] = is_theirs[_tones(pictures[:, near])]
+        covered = np.stack(list(map(_grown, covered))) & near
+        without, usable = behind.copy(), seen & ~covered
+        without[near] = as_bytes(median(pictures[:, near], usable[:, near]))
+        without = filled_in(without, usable.any(0))
+        covered &= _grown(_grown(_sharper(haunted, edges(behind), edges(without))))
+    return covered
+
+
+def _sharper(regions: np.ndarray, one: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """The regions whose outlines lie on ``one`` picture's edges more than on the other's."""
+    mask = regions.view(np.uint8)
+    count, labels = cv2.connectedComponents(mask)
+    outline = np.flatnonzero(cv2.erode(mask, KERNEL) < mask)
+    sums = [np.bincount(labels.flat[outline], image.flat[outline], count) for image in (one, other)]
+    return (sums[0] > _SHARPER * sums[1]).take(labels)
+
+
+def _tones(pixels: np.ndarray) -> np.ndarray:
+    levels = _LEVELS[pixels.shape[-1]]
+    return (pixels // np.uint8(256 // levels + 1)) @ levels ** np.arange(pixels.shape[-1], dtype=np.uint8)
+
+
+def _grown(mask: np.ndarray) -> np.ndarray:
+    return cv2.dilate(mask.view(np.uint8), KERNEL) > 0
