@@ -66,7 +66,9 @@ def _sharper(regions: np.ndarray, one: np.ndarray, other: np.ndarray) -> np.ndar
 
 def _tones(pixels: np.ndarray) -> np.ndarray:
     levels = _LEVELS[pixels.shape[-1]]
-    return (pixels // np.uint8(256 // levels + 1)) @ levels ** np.arange(pixels.shape[-1], dtype=np.uint8)
+    return (pixels // np.uint8(256 // levels + 1)) @ levels ** np.arange(
+        pixels.shape[-1], dtype=np.uint8
+    )
 
 
 def _grown(mask: np.ndarray) -> np.ndarray:

@@ -1,17 +1,107 @@
-"""Which of two look-alikes is which after they meet, and which track is only a shadow."""
+"""Which of two look-alikes is which after they meet."""
 
 from collections.abc import Iterator
+from itertools import combinations
 
 import numpy as np
+
+from clap_pyro.vision.blobs import Blob
+from clap_pyro.vision.linking import look_cost
+from clap_pyro.vision.tracks import ALIKE, SURE, Sighting, Track, Tracks
 
 _OVERLAP = 0.8
 """Of the sum of their radii. Solid things come no closer, and their fits have an error."""
 _NEAR = 1.25
-_IN_STEP = 0.5
-"""A shadow's steps differ from its thing's by less than this share of them."""
+_TELLING = 0.15
+"""Sizes that agree this much better one way, in their logarithms, outweigh the motion."""
 
 
-def mixed_up(before: np.ndarray, after: np.ndarray, alike: np.ndarray) -> Iterator[tuple[int, int]]:
+def untangle(tracks: Tracks) -> None:
+    """Look-alikes make the shortest steps. Those that pass through each other go on steadily."""
+    if len(tracks) < 2:
+        return
+    looks, paths = [track.look for track in tracks], np.stack(list(map(tracks.path, tracks)))
+    alike = look_cost(looks, looks) < ALIKE
+
+    def exchange(a: int, b: int, start: int) -> None:
+        for n in range(start, paths.shape[1]):
+            one, other = tracks[a].sightings.get(n), tracks[b].sightings.get(n)
+            tracks.put(tracks[a], n, other)
+            tracks.put(tracks[b], n, one)
+        paths[[a, b], start:] = paths[[b, a], start:]
+
+    for n in range(1, paths.shape[1]):
+        recent = (track.sightings.get(k) for track in tracks.shown[n] for k in (n - 1, n))
+        if any(own and not own.blob for own in recent):
+            for a, b in _mixed_up(paths[:, n - 1], paths[:, n], alike):
+                exchange(a, b, n)
+    stop, crossed = 0, True
+    while crossed:
+        found = [
+            (end, start, a, b)
+            for a, b in combinations(range(len(looks)), 2)
+            if alike[a, b]
+            for start, end in _meetings(paths[a], paths[b], looks[a].radius + looks[b].radius)
+            if end > stop
+        ]
+        crossed = False
+        for stop, start, a, b in sorted(found):
+            pair, both = paths[[a, b]], (tracks[a], tracks[b])
+            passes = _pass_through(*pair[:, start:stop], looks[a].radius + looks[b].radius)
+            gain = _size_gain(both, start, stop)
+            crossed = (
+                gain > 0
+                if abs(gain) > _TELLING
+                else passes and _is_crossed(pair, tracks.times, start, stop)
+            )
+            if crossed:
+                exchange(a, b, stop)
+            if passes or crossed:
+                _refit_between(tracks, both, (looks[a], looks[b]), start, stop)
+                paths[[a, b]] = list(map(tracks.path, both))
+            if crossed:
+                break
+
+
+def _size_gain(both: tuple[Track, Track], start: int, stop: int) -> float:
+    """How much better two things' sizes before a meeting would match those after, if exchanged."""
+    sizes = []
+    for frames in (range(start - 6, start), range(stop, stop + 6)):
+        for track in both:
+            blobs = [own.blob for n in frames if (own := track.sightings.get(n)) and own.blob]
+            if len(blobs) < 2:
+                return 0.0
+            sizes.append(np.median(np.log([(blob.mass, blob.solidity) for blob in blobs]), 0))
+    before, after = np.reshape(sizes, (2, 2, 2))
+    return float(np.abs(before - after).sum() - np.abs(before - after[::-1]).sum())
+
+
+def _refit_between(
+    tracks: Tracks, both: tuple[Track, Track], looks: tuple[Blob, Blob], start: int, stop: int
+) -> None:
+    """Search again, from the straight lines between the frames before and after."""
+    times, ends = (
+        tracks.times,
+        np.stack([tracks.places(track, [start - 1, stop]) for track in both]),
+    )
+    for n in range(start, stop):
+        share = (times[n] - times[start - 1]) / (times[stop] - times[start - 1] or 1)
+        lines = [tracks.stage.to_frame(n, first + share * (last - first)) for first, last in ends]
+        found = [own for track in both if (own := track.sightings.get(n)) and own.visible > SURE]
+        if len(found) == 2:
+            places = np.array([own.place for own in found])
+            if np.square(places[::-1] - lines).sum() < np.square(places - lines).sum():
+                both[0].sightings[n], both[1].sightings[n] = found[::-1]
+            continue
+        for track, look, place in zip(both, looks, lines, strict=True):
+            tracks.put(track, n, Sighting(place, None, look))
+        for track, look, place in zip(both, looks, lines, strict=True):
+            track.sightings[n] = tracks.fitted(track, look, n, place, look.radius / 4)
+
+
+def _mixed_up(
+    before: np.ndarray, after: np.ndarray, alike: np.ndarray
+) -> Iterator[tuple[int, int]]:
     """Pairs of look-alikes to exchange, one after another, so that each makes a shorter step."""
     after = after.copy()
     while True:
@@ -27,7 +117,7 @@ def mixed_up(before: np.ndarray, after: np.ndarray, alike: np.ndarray) -> Iterat
         yield a, b
 
 
-def meetings(one: np.ndarray, other: np.ndarray, reach: float) -> Iterator[tuple[int, int]]:
+def _meetings(one: np.ndarray, other: np.ndarray, reach: float) -> Iterator[tuple[int, int]]:
     """The stretches ``(start, stop)`` in which two paths are near, or lost after being near.
 
     :param one: places, ``(frame, 2)``, with NaN where it is not seen.
@@ -41,12 +131,12 @@ def meetings(one: np.ndarray, other: np.ndarray, reach: float) -> Iterator[tuple
             yield start, stop
 
 
-def pass_through(one: np.ndarray, other: np.ndarray, reach: float) -> bool:
+def _pass_through(one: np.ndarray, other: np.ndarray, reach: float) -> bool:
     """Whether, in this meeting, one goes in front of the other. Otherwise they collide."""
     return not (np.hypot(*(one - other).T) > _OVERLAP * reach).all()
 
 
-def is_crossed(paths: np.ndarray, times: np.ndarray, start: int, stop: int) -> bool:
+def _is_crossed(paths: np.ndarray, times: np.ndarray, start: int, stop: int) -> bool:
     """Whether two paths that pass through each other would go on more steadily if exchanged."""
 
     def onwards(near: int, far: int, to: int) -> np.ndarray:
@@ -59,10 +149,3 @@ def is_crossed(paths: np.ndarray, times: np.ndarray, start: int, stop: int) -> b
     found = paths[:, [stop, start - 1]].swapaxes(0, 1)
     kept, exchanged = (np.nansum(np.square(guesses - ends)) for ends in (found, found[:, ::-1]))
     return bool(exchanged < kept)
-
-
-def in_step(one: np.ndarray, other: np.ndarray) -> bool:
-    """Whether two paths make much the same steps, where both are seen."""
-    steps = np.diff([one, other], axis=1)
-    own, others = steps[:, np.isfinite(steps).all((0, 2))].reshape(2, -1)
-    return len(own) > 5 and np.linalg.norm(own - others) < _IN_STEP * np.linalg.norm(others)

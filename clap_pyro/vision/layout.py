@@ -1,7 +1,7 @@
 """What a scene holds. A survey of the data finds it, and ``run.json`` records it."""
 
-from dataclasses import replace
 from collections import Counter
+from dataclasses import replace
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, model_validator

@@ -49,7 +49,8 @@ def find_light(
         if telling.mean() > 0.1:
             gain *= max(_middle(ratios.ravel()), 0.05)
             rows = np.nan_to_num(_middle(ratios) / gain, nan=1)
-            if np.median(np.abs(rows - 1)) > _BANDS:
+            # Noise differs as much between neighbouring rows as between any two.
+            if np.median(np.abs(rows - 1)) > _BANDS + np.median(np.abs(np.diff(rows))):
                 gain *= cv2.medianBlur(rows[:, None], 5)[:, 0].clip(0.3, 3)
     rest = (frame[::step] - gain[::step, None, None] * behind[::step]).reshape(-1, len(mean))
     return gain, np.nan_to_num(_middle(rest.T))

@@ -15,8 +15,9 @@ from clap_pyro.vision.camera import camera_poses, translation
 from clap_pyro.vision.frames import Clip
 from clap_pyro.vision.light import Light
 from clap_pyro.vision.stage import Stage, TooWide
-from clap_pyro.vision.template import Template, centre_of, cut_out
-from clap_pyro.vision.tracking import Sighting, Track, follow
+from clap_pyro.vision.template import centre_of, cut_out
+from clap_pyro.vision.tracking import follow
+from clap_pyro.vision.tracks import Sighting, Track
 
 _WHOLE = 0.96
 """A thing that shows this much of itself is cut from its own frame, and else from its template."""
@@ -171,7 +172,7 @@ def _observed(clip: Clip, setting: Setting, uses_known: bool) -> Observation:
 def _seen(stage: Stage, track: Track, middle: np.ndarray, zoom: np.ndarray) -> Seen:
     rows, templates = [], {}
     for n, own in sorted(track.sightings.items()):
-        place, visible = own.place, own.fit.visible if own.fit else 1.0
+        place, visible = own.place, own.visible
         if own.blob and visible > _WHOLE:
             box, layers, _ = cut_out(stage, own.blob, 2)
             place = place if own.fit else box[:2] + centre_of(layers[..., 0])
@@ -193,7 +194,7 @@ def _seen(stage: Stage, track: Track, middle: np.ndarray, zoom: np.ndarray) -> S
 def _error(stage: Stage, own: Sighting) -> float:
     blob = own.like
     if own.fit:
-        return float(np.hypot(own.fit.error, blob.radius * (1 - min(own.fit.visible, 1)) ** 4))
+        return float(np.hypot(own.fit.error, blob.radius * (1 - min(own.fit.visible, 1)) ** 3))
     # The noise's threshold is about four deviations of a pixel.
     error = blob.radius * stage.noise / 4 / (blob.contrast * np.sqrt(blob.mass))
     if blob.cut:

@@ -47,5 +47,3 @@ def median(pictures: np.ndarray, usable: np.ndarray, level: float = 0.5) -> np.n
     for bit in 1 << np.arange(8, dtype=np.uint8)[::-1]:
         found += bit * ((values < found + bit).view(np.uint8).sum(0, np.uint8) <= rank)
     return found.astype(np.float32)
-
-

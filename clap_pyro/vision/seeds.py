@@ -9,18 +9,18 @@ import numpy as np
 from clap_pyro.errors import InputError
 from clap_pyro.vision.blobs import MASKS, Blob, find_blobs
 from clap_pyro.vision.linking import Linker, Tracklet
+from clap_pyro.vision.pictures import is_small
 from clap_pyro.vision.stage import Stage
 
-DEBUG = False
 MOST_THINGS = 30
 _MOST_CLUTTER = 0.25
 """The share of a frame that may change, beyond the usual share, before it is another scene."""
-_CHECKED_AT = 16
-"""The frame at which things are counted, so that too many are refused at once."""
+_COUNT_EVERY = 16
+"""Things are counted every so many frames, so that too many are refused at once."""
 _LEAST_CONTRAST, _LEAST_SIZE = 20, 1e-3
 """In levels, and as a share of the frame. What is fainter or smaller must travel to be a thing."""
-_WHOLE = 2.0
-"""A thing's whole blob is preferred to a part of it by this factor."""
+_WHOLE, _SHADED, _COMPOUND = 2.0, 4.0, 30.0
+"""Factors that favour a whole blob, and disfavour one with a shadow or one of several things."""
 
 
 class TooManyThings(InputError):
@@ -73,16 +73,28 @@ class Traits:
         strength = np.log1p(self.mass * self.clarity**2 / 50) * min(self.clarity / 3, 1) ** 2
         return steadiness * (0.3 + np.log1p(self.agility) ** 2) * strength * self.solidity**0.5
 
+    @property
+    def is_solid(self) -> bool:
+        return self.roughness < 0.05 and self.solidity > 0.7
+
     def is_thing(self, frames: int, share: float, stage: Stage) -> bool:
         """It travels smoothly, or keeps its shape, or makes a large ``share`` of all the change."""
         travels = frames >= 5 and self.travel > 2 and self.agility > 15 and self.roughness < 0.3
         stands_out = self.clarity > 2.5 and self.clarity * stage.floor > _LEAST_CONTRAST
-        is_steady = (
-            self.roughness < 0.05 and self.solidity > 0.7 and self.travel > 1.5 and frames > 2
-        )
+        is_steady = self.is_solid and self.travel > 1.5 and frames > 2
         is_large = self.mass > _LEAST_SIZE * stage.shape[0] * stage.shape[1]
-        is_plain = max(stage.shape) <= 128 and self.clarity > 4
+        is_plain = is_small(stage.shape) and self.clarity > 4
         return travels or (stands_out and (is_steady or (is_large and (share > 0.15 or is_plain))))
+
+    def may_be_cast_by(self, other: "Traits") -> bool:
+        """It only darkens, or is far fainter, and the other is neither much fainter nor smaller."""
+        darkens = self.shade > max(0.7, other.shade + 0.25)
+        is_faint = self.clarity < min(2.5, other.clarity / 2.5)
+        return (
+            (darkens or is_faint)
+            and other.clarity > 0.8 * self.clarity
+            and other.mass > self.mass / 5
+        )
 
 
 def wobble(places: np.ndarray, times: np.ndarray) -> np.ndarray:
@@ -95,81 +107,78 @@ def wobble(places: np.ndarray, times: np.ndarray) -> np.ndarray:
 
 
 def find_seeds(stage: Stage, times: np.ndarray) -> tuple[list[tuple[Tracklet, float]], np.ndarray]:
-    """Tracklets that do not overlap, best first, each with its merit; and the frames of the scene."""
-    is_plain = max(stage.shape) <= 128  # Small frames are mostly drawn, and one mask mostly does.
-    for masks in [MASKS[:1], MASKS][not is_plain :]:
-        least = 1 if is_plain else min(3, len(stage))
-        linkers = [Linker(stage, times, least) for _ in masks]
-        changed, energy = np.zeros((2, len(stage)))
-        for n in range(len(stage)):
-            found, changed[n] = find_blobs(stage, n, masks)
-            energy[n] = sum(blob.mass * blob.contrast**2 for blob in found[0])
-            for linker, blobs in zip(linkers, found, strict=True):
-                linker.add(n, blobs)
-            if n == min(_CHECKED_AT, len(stage) - 1):
-                _check_count(linkers[0].active, stage.floor)
-        tracklets = linkers[0].tracklets
-        if all(len(t) == len(stage) and not 0.3 < t.blobs[0].shade < 0.8 for t in tracklets):
-            break
+    """Tracklets that do not overlap, best first and with their merits; and the scene's frames."""
+    is_plain = is_small(stage.shape)
+    linked, changed, energy = _linked(stage, times, MASKS[:1] if is_plain else MASKS)
+    # Where the first mask follows everything throughout, and shows no shadow, it needs no rivals.
+    if is_plain and any(len(t) < len(stage) or _is_shaded(t.blobs[0].shade) for t in linked["any"]):
+        linked, changed, energy = _linked(stage, times, MASKS)
     in_scene = changed < np.median(changed) + _MOST_CLUTTER
+    singles = _single_masses(linked["any"], stage.floor)
     rated = []
-    solid = [
-        t.blobs[len(t) // 2].mass
-        for t in tracklets
-        if not (t.is_compound or t.blobs[len(t) // 2].cut)
-        and t.blobs[len(t) // 2].solidity > 0.9
-        and t.blobs[0].contrast > 4 * stage.floor
-    ]
-    for name, linker in zip(masks, linkers, strict=True):
-        for tracklet in linker.tracklets:
-            frames = list(tracklet.by_frame)
-            if not in_scene[frames].any():
-                continue
-            traits = traits_of(tracklet, stage.floor)
+    for name, tracklets in linked.items():
+        for tracklet in tracklets:
+            frames, traits = list(tracklet.by_frame), _traits(tracklet, stage.floor)
             own = sum(blob.mass * blob.contrast**2 for blob in tracklet.blobs)
-            if traits.is_thing(
-                len(frames),
-                own / max(energy[frames].sum(), energy.mean() * len(frames) / 2, 1),
-                stage,
-            ):
-                weight = 1 + (_WHOLE - 1) * (name == "any")
-                weight /= 1 + 3 * (0.25 < traits.shade < 0.85 and name != "lit")
-                if traits.solidity < 0.85 and any(1.4 < traits.mass / mass < 3.5 for mass in solid):
-                    tracklet.is_compound = True
-                weight /= 1 + 30 * tracklet.is_compound
-                rated.append((tracklet, traits.merit, weight * len(frames) * traits.merit))
-    rated.sort(key=lambda entry: -entry[2])
-    seeds = list(_without_overlap((entry[:2] for entry in rated), in_scene))
-    if DEBUG:
-        for t, m in seeds[:12]:
-            print(
-                "     seed",
-                t.blobs[0].frame,
-                len(t),
-                round(m),
-                t.is_compound,
-                " ".join(
-                    "%s %.2g" % (a[:4], b) for a, b in vars(traits_of(t, stage.floor)).items()
-                ),
-                t.places[0].round(),
-            )
-    if not is_plain and seeds:
-        best, most = seeds[0][1], len(seeds[0][0]) * seeds[0][1]
-        seeds = [
-            (seed, merit)
-            for k, (seed, merit) in enumerate(seeds)
-            if k < 3 or merit > best / 2 or (k < 8 and merit * len(seed) > most / 8)
-        ]
-    return seeds, in_scene
+            share = own / max(energy[frames].sum(), energy.mean() * len(frames) / 2, 1)
+            if not (in_scene[frames].any() and traits.is_thing(len(frames), share, stage)):
+                continue
+            if traits.solidity < 0.85 and any(1.4 < traits.mass / mass < 3.5 for mass in singles):
+                tracklet.is_compound = True
+            weight = _WHOLE ** (name == "any") / _COMPOUND**tracklet.is_compound
+            weight /= _SHADED ** (name != "lit" and _is_shaded(traits.shade))
+            rated.append((weight * len(frames) * traits.merit, tracklet, traits.merit))
+    rated.sort(key=lambda entry: -entry[0])
+    seeds = list(_without_overlap((entry[1:] for entry in rated), in_scene))
+    return seeds if is_plain else _without_clutter(seeds), in_scene
 
 
-def traits_of(tracklet: Tracklet, floor: float) -> Traits:
+def _linked(
+    stage: Stage, times: np.ndarray, masks: tuple[str, ...]
+) -> tuple[dict[str, list[Tracklet]], np.ndarray, np.ndarray]:
+    """Each mask's tracklets; and for each frame, the share that has changed and by how much."""
+    least = 1 if is_small(stage.shape) else min(3, len(stage))
+    linkers = {name: Linker(stage, times, least) for name in masks}
+    changed, energy = np.zeros((2, len(stage)))
+    for n in range(len(stage)):
+        found, changed[n] = find_blobs(stage, n, masks)
+        energy[n] = sum(blob.mass * blob.contrast**2 for blob in found[0])
+        for linker, blobs in zip(linkers.values(), found, strict=True):
+            linker.add(n, blobs)
+        if n % _COUNT_EVERY == _COUNT_EVERY - 1 or n == len(stage) - 1:
+            _check_count(linkers["any"].active, stage.floor)
+    return {name: linker.tracklets for name, linker in linkers.items()}, changed, energy
+
+
+def _is_shaded(share: float) -> bool:
+    """Whether a blob is partly a thing and partly its shadow."""
+    return 0.25 < share < 0.85
+
+
+def _single_masses(tracklets: list[Tracklet], floor: float) -> list[float]:
+    """Those of clear, compact blobs. A loose blob of two or three times as much is a clump."""
+    blobs = [t.blobs[len(t) // 2] for t in tracklets if not t.is_compound]
+    return [b.mass for b in blobs if not b.cut and b.solidity > 0.9 and b.contrast > 4 * floor]
+
+
+def _without_clutter(seeds: list[tuple[Tracklet, float]]) -> list[tuple[Tracklet, float]]:
+    """Real footage has many poor seeds, and following them costs time."""
+    return [
+        (seed, merit)
+        for k, (seed, merit) in enumerate(seeds)
+        if k < 3
+        or merit > seeds[0][1] / 2
+        or (k < 8 and merit * len(seed) > seeds[0][1] * len(seeds[0][0]) / 8)
+    ]
+
+
+def _traits(tracklet: Tracklet, floor: float) -> Traits:
     return Traits.of(tracklet.blobs, np.array(tracklet.places), np.array(tracklet.times), floor)
 
 
 def _check_count(tracklets: list[Tracklet], floor: float) -> None:
     if len(tracklets) > MOST_THINGS:
-        traits = [traits_of(tracklet, floor) for tracklet in tracklets if len(tracklet) > 2]
+        traits = [_traits(tracklet, floor) for tracklet in tracklets if len(tracklet) > 2]
         count = sum(
             t.roughness < 0.1 and t.solidity > 0.7 and t.travel > 1 and t.clarity > 2
             for t in traits

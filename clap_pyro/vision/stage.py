@@ -9,7 +9,15 @@ from clap_pyro.vision.camera import translation
 from clap_pyro.vision.frames import Frames
 from clap_pyro.vision.ghosts import by_colour, by_outline
 from clap_pyro.vision.light import Light, find_light, undone
-from clap_pyro.vision.pictures import KERNEL, as_bytes, edges, filled_in, is_small, median, strongest
+from clap_pyro.vision.pictures import (
+    KERNEL,
+    as_bytes,
+    edges,
+    filled_in,
+    is_small,
+    median,
+    strongest,
+)
 
 Box = tuple[int, int, int, int]
 """Left, top, width and height."""
@@ -142,12 +150,16 @@ class Stage:
             flicker = np.maximum(flicker, often)
         self.threshold = as_bytes(flicker)[..., None]
 
-    def _in_frame(self, canvas: np.ndarray, n: int, rows: slice, columns: slice, smoothly: bool = True) -> np.ndarray:
+    def _in_frame(
+        self, canvas: np.ndarray, n: int, rows: slice, columns: slice, smoothly: bool = True
+    ) -> np.ndarray:
         if self.camera is None:
             return canvas[rows, columns]
         pose = self._to_canvas(n) @ translation(columns.start, rows.start)
         size = columns.stop - columns.start, rows.stop - rows.start
-        flags = (_interpolation(self.shape) if smoothly else cv2.INTER_NEAREST) | cv2.WARP_INVERSE_MAP
+        flags = (
+            _interpolation(self.shape) if smoothly else cv2.INTER_NEAREST
+        ) | cv2.WARP_INVERSE_MAP
         moved = cv2.warpAffine(canvas, pose[:2], size, None, flags, cv2.BORDER_REPLICATE)
         return np.atleast_3d(moved)
 
@@ -220,5 +232,3 @@ class TooWide(Exception):
 def _interpolation(shape: tuple[int, ...]) -> int:
     """Small frames are sharp to the pixel, and would blur."""
     return cv2.INTER_CUBIC if is_small(shape) else cv2.INTER_LINEAR
-
-

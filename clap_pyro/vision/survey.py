@@ -23,6 +23,8 @@ _FEW = 4
 """With fewer sequences, there is nothing to learn from a shared background."""
 _GAIN, _TINT = 0.02, 0.012
 """Deviations of the light below which it gets no concept."""
+_RIGID = 0.5
+"""If this share of the tracks keep their pictures, all are taken to."""
 _TURN = 0.5
 """A camera's turn and zoom are concepts if they move a corner by this many measured pixels."""
 
@@ -157,7 +159,11 @@ def _surveyed(
         behind = np.mean([each.background.mean((0, 1)) for each in seen], 0)
         noise = np.mean([each.noise for each in seen])
         tracks = [[own[k] for own in slots if k in own] for k in range(count)]
-        things, errors = find_ways(tracks, size, behind, noise, change if finish else None)
+        # Where most are rigid, the rest were hidden or touched, and would seem to change shape.
+        judged = tracks
+        if _share_rigid(slots) > _RIGID:
+            judged = [[track for track in own if track.is_rigid] or own for own in tracks]
+        things, errors = find_ways(judged, size, behind, noise, change if finish else None)
         error += sum(e * len(own) / len(seen) for e, own in zip(errors, tracks, strict=True))
         found |= _of_things(things, slots, size) | {
             "usual": usual.round(3).tolist(),
@@ -191,6 +197,10 @@ def _concepts(layout: Layout, seen: list[Observation], size: tuple[int, int]) ->
     return found
 
 
+def _share_rigid(slots: list[dict[int, Seen]]) -> float:
+    return float(np.mean([thing.is_rigid for own in slots for thing in own.values()]))
+
+
 def _of_things(things: list[Thing], slots: list[dict[int, Seen]], size: tuple[int, int]) -> dict:
     """Their depth order, whether they keep their pictures, and whether the background hides them."""
     ahead, hidden = np.zeros(len(things)), []
@@ -210,9 +220,8 @@ def _of_things(things: list[Thing], slots: list[dict[int, Seen]], size: tuple[in
                 (np.abs(thing.places) < room).all(1) * (thing.visible < 0.75), touching[k]
             )
             hidden.append(free.any())
-    rigid = np.mean([thing.is_rigid for own in slots for thing in own.values()])
     is_plain = all({thing.turning, thing.sizing, thing.lighting} == {"none"} for thing in things)
-    verdict = True if is_plain and rigid > 0.6 else None if is_plain else False
+    verdict = True if is_plain and _share_rigid(slots) > _RIGID else None if is_plain else False
     return {
         "depth": ahead.argsort(kind="stable").tolist(),
         "occluders": bool(np.mean(hidden) > 0.15),

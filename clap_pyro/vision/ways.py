@@ -18,7 +18,6 @@ from clap_pyro.vision.embedding import axes_needed
 from clap_pyro.vision.layout import Thing
 from clap_pyro.vision.measurement import (
     PoseEstimator,
-    View,
     cutouts,
     layers,
     painted,

@@ -1,0 +1,94 @@
+"""Refining places by the likelihood of the pixels, with one picture for each rigid thing."""
+
+import numpy as np
+
+from clap_pyro.vision.blobs import Blob
+from clap_pyro.vision.pictures import is_small
+from clap_pyro.vision.seeds import wobble
+from clap_pyro.vision.tracks import LEAST_MATCH, Sighting, Track, Tracks
+
+_ALIKE_SHARE = 0.35
+"""A thing is rigid if this share of its blobs are the same. The rest may be partly hidden."""
+_TRIAL = 48
+"""The frames on which a template is tried, before it is fitted to all."""
+_SMOOTHER = 0.9
+_HALF_HIDDEN = 0.7
+
+
+def refine(tracks: Tracks, track: Track, rigid: bool | None) -> None:
+    """Place it by one template, if it is known to be rigid or that makes its track smoother."""
+    source, frames = track.look, sorted(track.sightings)
+    same = [_is_same(blob, source) for blob in track.blobs]
+    track.is_rigid = bool(rigid or (sum(same) > 2 and np.mean(same) > _ALIKE_SHARE))
+    if all(same):
+        return
+    start = int(np.clip(frames.index(source.frame) - _TRIAL // 2, 0, max(len(frames) - _TRIAL, 0)))
+    trial = frames[start : start + _TRIAL]
+    found = _placed(tracks, track, source, trial) if track.is_rigid or len(frames) > 4 else {}
+    if not track.is_rigid and len(found) > max(4, 0.8 * len(trial)):
+        before = _wobble(tracks, {n: track.sightings[n] for n in found})
+        track.is_rigid = _wobble(tracks, found) < _SMOOTHER * before
+    if track.is_rigid:
+        found |= _placed(tracks, track, source, frames[:start] + frames[start + _TRIAL :])
+        if 2 * len(found) > len(frames) and source.frame in found:
+            for n in frames:
+                tracks.put(track, n, found.get(n))
+            _choose_sides(tracks, track)
+
+
+def settle(tracks: Tracks) -> None:
+    """Fit things that touch again, twice, now that each can be drawn beside the other."""
+    for n in sorted(tracks.shown):
+        for track in 2 * tracks.shown[n]:
+            own = track.sightings[n]
+            if own.source and tracks.neighbours(track, n, own.place, 2 * own.source.radius):
+                miss = 0.5 + (own.visible < 0.9) * own.source.radius / 2
+                track.sightings[n] = tracks.fitted(track, own.source, n, own.place, miss)
+
+
+def _placed(tracks: Tracks, track: Track, source: Blob, frames: list[int]) -> dict[int, Sighting]:
+    """Without the frames that the template does not match."""
+    found, is_sharp = {}, is_small(tracks.stage.shape)
+    for n in frames:
+        own = track.sightings[n]
+        if own.blob and (_is_relit(own.blob, source) or (is_sharp and _is_same(own.blob, source))):
+            found[n] = Sighting(own.blob.place, own.blob)
+        elif _matches(own := tracks.fitted(track, source, n, own.place, source.radius / 3)):
+            found[n] = own
+    return found
+
+
+def _choose_sides(tracks: Tracks, track: Track) -> None:
+    """What shows of a half hidden thing may be either half. Its way so far says which."""
+    for step in (1, -1):
+        for n, own in sorted(track.sightings.items())[::step]:
+            run = [n - 2 * step, n - step]
+            before = [track.sightings.get(frame) for frame in run]
+            if not (own.fit and own.visible < _HALF_HIDDEN):
+                continue
+            if all(earlier and earlier.visible > own.visible for earlier in before):
+                guess = tracks.expected(track, run, n)[0]
+                found = tracks.fitted(track, own.like, n, guess, own.like.radius / 12)
+                if _matches(found) and found.visible > 0.8 * own.visible:
+                    track.sightings[n] = found
+
+
+def _matches(own: Sighting) -> bool:
+    return bool(own.fit and own.fit.match > LEAST_MATCH / 2 and own.visible > LEAST_MATCH)
+
+
+def _wobble(tracks: Tracks, sightings: dict[int, Sighting]) -> float:
+    frames = sorted(sightings)
+    places = np.array([tracks.stage.to_scene(n, sightings[n].place) for n in frames])
+    return float(np.sqrt(wobble(places, tracks.times[frames])).mean() ** 2)
+
+
+def _is_same(blob: Blob, other: Blob) -> bool:
+    spread = np.abs(blob.spread - other.spread).max() / other.spread.max()
+    return abs(blob.mass / other.mass - 1) < 0.03 and spread < 0.05
+
+
+def _is_relit(blob: Blob, other: Blob) -> bool:
+    """It is all there, but in another colour, which the template would take for hiding."""
+    recolouring = np.abs(blob.colour - other.colour).max() / other.contrast
+    return abs(blob.mass / other.mass - 1) < 0.12 and recolouring > 0.2
