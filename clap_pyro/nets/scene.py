@@ -217,7 +217,9 @@ class Scene(nn.Module):
         most = np.clip(_BATCH_PIXELS / rows[0][0].cutouts[0][0].size, 64, _CALIBRATION_CUTOUTS)
         rows = rows[:: -(-len(rows) // int(most))]
         places = np.array([thing.places[k] for thing, k in rows])
-        network.calibrate(*self._cutouts([thing.cutouts[k] for thing, k in rows], places))
+        mask, view = self._cutouts([thing.cutouts[k] for thing, k in rows], places)
+        sources = [k - (k and own is rows[k - 1][0]) for k, (own, _) in enumerate(rows)]
+        network.calibrate(mask, view._replace(sources=torch.tensor(sources)))
         stretches = [
             (thing, clip.times[thing.frames[start : start + _STRETCH]], start)
             for thing, clip in tracks

@@ -20,7 +20,8 @@ from clap_pyro.training.request import Request
 from clap_pyro.training.start import Start
 from clap_pyro.training.validation import hold_out
 from clap_pyro.vision.layout import Layout
-from clap_pyro.vision.survey import Survey, survey
+from clap_pyro.vision.inventory import Survey
+from clap_pyro.vision.survey import survey
 
 logger = logging.getLogger(__name__)
 
@@ -114,7 +115,7 @@ def surveyed(data: Sequences) -> Survey:
 def _surveyed(config: Config, corpus: Corpus) -> tuple[Config, float]:
     data = hold_out(corpus.sequences, corpus.held, config.episodes).train
     found = surveyed(data)
-    if any(not concept.still for concept in found.layout.concepts(data.shape[4])):
+    if found.layout.moves:
         share = 100 * (1 - found.unexplained)
         logger.info(
             "The survey finds %s, which explains %.0f%% of the change.", found.layout, share

@@ -126,6 +126,10 @@ class Layout(BaseModel):
         parts += ["changing light"] * (self.exposure or self.tint == "moving")
         return " and ".join(parts) or "no thing"
 
+    @property
+    def moves(self) -> bool:
+        return any(not concept.still for concept in self.concepts(1))
+
     def parts(self, channels: int) -> dict[str, list[Concept]]:
         """The concepts that no thing owns, in order."""
         camera = [Concept(f"camera_{name}", "camera") for name in ("x", "y", "angle", "zoom")]

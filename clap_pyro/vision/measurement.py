@@ -14,7 +14,7 @@ from clap_pyro.vision.layout import Thing
 from clap_pyro.vision.orientation import Orientation
 from clap_pyro.vision.pose import Pose, centres, moments
 
-_SIDE, _REACH, _POWERS = 20, 2.6, 5
+_SIDE, _REACH, _POWERS, _LASTING = 20, 2.6, 5, 10
 
 Parts = dict[str, Tensor]
 """Concepts, ``(frame, concept)``, under the names of :meth:`Thing.parts`."""
@@ -25,12 +25,14 @@ class View(NamedTuple):
 
     :param origin: the place of each picture's middle in the scene, ``(frame, 2)``.
     :param behind: the scene's mean colour, where ``background`` is only black.
+    :param sources: for each picture, another of its sequence. Calibration uses them.
     """
 
     difference: Tensor
     background: Tensor
     origin: Tensor
     behind: Tensor | None = None
+    sources: Tensor | None = None
 
 
 def cutouts(
@@ -77,9 +79,11 @@ class _ExpectedValue(nn.Module):
     def forward(self, looks: Tensor) -> Tensor:
         return F.linear(looks, self.weight, self.bias)
 
-    def calibrate(self, looks: Tensor, values: Tensor) -> None:
+    def calibrate(self, looks: Tensor, values: Tensor, sources: Tensor | None) -> None:
         x, y = looks - looks.mean(0), values - values.mean(0)
         ridge = x.T @ x + 1e-4 * len(x) * torch.eye(x.shape[1], device=x.device)
+        if sources is not None:  # A look lasts. What changes in a sequence, such as blur, is none.
+            ridge += _LASTING * (x - x[sources]).T @ (x - x[sources])
         weight = torch.linalg.solve(ridge, x.T @ y).T
         explained = (x @ weight.T).square().sum(0) / (y.square().sum(0) + 1e-9)
         chance = 2 * torch.linalg.solve(ridge, x.T @ x).trace() / len(x)
@@ -117,7 +121,7 @@ class PoseEstimator(nn.Module):
             angle = torch.atan2(arm[:, 1], arm[:, 0]) - self.thing.rest
         pose = Pose(place, angle, torch.ones_like(place))
         if self.thing.sizing != "none":
-            pose = self._sized(pose, covariance, mask, calibrate)
+            pose = self._sized(pose, covariance, mask, view, calibrate)
         return Measurement(pose, *self._light(mask, view, calibrate), symmetry.to(angle))
 
     def concepts(self, measured: Measurement, view: View) -> Parts:
@@ -148,7 +152,7 @@ class PoseEstimator(nn.Module):
         brightness = 1 + parts.get("brightness", zero)
         return Measurement(pose, self.dark + brightness * parts["colour"], brightness, symmetry)
 
-    def _sized(self, pose: Pose, covariance: Tensor, mask: Tensor, calibrate: bool) -> Pose:
+    def _sized(self, pose: Pose, covariance: Tensor, mask: Tensor, view: View, calibrate: bool) -> Pose:
         variance = (pose.turn().mT @ covariance @ pose.turn()).diagonal(dim1=1, dim2=2)
         if self.thing.sizing == "zoom":
             variance = variance.mean(1, keepdim=True)
@@ -162,7 +166,7 @@ class PoseEstimator(nn.Module):
         looks = (powers @ outline @ powers.T).flatten(1)
         looks = looks / (looks[:, :1] + 1e-3) + F.pad(looks[:, :1], (0, _POWERS**2 - 1))
         if calibrate:
-            self.usual_size.calibrate(looks, size.log())
+            self.usual_size.calibrate(looks, size.log(), view.sources)
         return Pose(pose.place, pose.angle, (size / self.usual_size(looks).exp()).expand(-1, 2))
 
     def _light(self, mask: Tensor, view: View, calibrate: bool) -> tuple[Tensor, Tensor]:
@@ -180,7 +184,7 @@ class PoseEstimator(nn.Module):
         hue = (colour - self.dark) / level
         looks = (hue.unsqueeze(1) * F.pad(hue[:, 1:], (1, 0), value=1.0).unsqueeze(2)).flatten(1)
         if calibrate:
-            self.usual_light.calibrate(looks, level.log())
+            self.usual_light.calibrate(looks, level.log(), view.sources)
         return colour, level / self.usual_light(looks).exp()
 
 

@@ -9,7 +9,7 @@ from clap_pyro.vision.observation import Observation, Seen
 
 _FLOORS = np.array([0.05, 0.02, 0.03, 0.03, 0.03, 0.1, 0.1, 0.3, 0.3, 0.04, 0.04, 0.04])
 """The least deviation of each trait, since another frame or sequence never gives quite the same."""
-_STARTS, _ROUNDS = 4, 6
+_STARTS, _ROUNDS, _FITTED = 4, 6, 64
 
 
 def traits(thing: Seen, size: tuple[int, int]) -> np.ndarray:
@@ -49,6 +49,7 @@ def numbers(
 
 def fit_numbers(found: Sequence[np.ndarray], count: int) -> tuple[np.ndarray, np.ndarray]:
     """The usual traits of ``count`` things, and their spread, from each sequence's things."""
+    found = sorted(found, key=lambda each: len(each) < count)[:_FITTED]
     every = np.concatenate([each for each in found if each.size])
     floor = _FLOORS[: every.shape[1]]
     full = np.stack([each[:count] for each in found if len(each) >= count])

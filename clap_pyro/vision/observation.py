@@ -71,6 +71,11 @@ class Seen:
     cutouts: list[np.ndarray]
     is_rigid: bool
 
+    @cached_property
+    def reach(self) -> float:
+        """Half the usual side of its cutouts."""
+        return float(np.median([max(cutout.shape[1:]) for cutout in self.cutouts])) / 2
+
 
 @dataclass(frozen=True, eq=False)
 class Observation:

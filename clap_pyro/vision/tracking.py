@@ -68,9 +68,12 @@ def _ranked(tracks: Tracks) -> list[Track]:
         track.merit = traits[track].merit
 
     def is_shadow(track: Track, caster: Track) -> bool:
-        return traits[track].may_be_cast_by(traits[caster]) and (
-            _in_step(tracks.path(track), tracks.path(caster)) or is_sheer(stage, track.look)
-        )
+        if not traits[track].may_be_cast_by(traits[caster]):
+            return False
+        # Two things of one dull colour may happen to keep in step.
+        differs = np.abs(track.look.colour - caster.look.colour).max() > stage.floor
+        follows = differs and _in_step(tracks.path(track), tracks.path(caster))
+        return follows or is_sheer(stage, track.look)
 
     def total(track: Track) -> float:
         return track.merit * len(track.sightings)

@@ -41,6 +41,8 @@ _GOOD_ENOUGH = 0.015
 _ONE_LOOK = 0.6
 """If this share of a picture's variance is within sequences, they differ in no lasting look."""
 _PAIRS, _PIXELS = 160, 3e5
+_FINISHED = 512
+"""Tracks from which a picture's window and concepts are sized."""
 _SEARCHED = 3
 """Further things take the ways of one of these, or only travel."""
 _LEAST_SWING = 0.15
@@ -60,7 +62,7 @@ def find_ways(
     :param behind: the background's mean colour.
     :param change: the whole scene's. Without it, the things' pictures are not sized.
     """
-    samples = [_Sample(own, size, behind, noise) for own in tracks]
+    samples = [_Sample(own[: _PAIRS // 2], size, behind, noise) for own in tracks]
     things: list[Thing] = []
     for sample in samples:
         known = [Thing(), *(thing for thing in things[:_SEARCHED] if thing.turning != "swing")]
@@ -79,6 +81,7 @@ def find_ways(
         kinds.setdefault(next(alike, (*ways, sample.radius)), []).append(k)
     for (thing, is_free, *_), members in kinds.items():
         pooled = [track for k in members for track in tracks[k]]
+        pooled = pooled[:: len(pooled) // _FINISHED + 1]
         finished = _Sample(pooled, size, behind, noise, 3).finished(thing, is_free)
         things = [finished if k in members else other for k, other in enumerate(things)]
     return things, errors
@@ -110,6 +113,7 @@ class _Sample:
             places += list(track.places[rows])
         self.mask, self.view = cutouts(pictures, np.array(places), behind)
         self.places, self.sources = torch.tensor(np.array(places)).float(), torch.tensor(sources)
+        self.view = self.view._replace(sources=self.sources)
         self.shape = (*size, len(behind))
         self.radius = self.mask.sum((1, 2)).median().sqrt().item() + 0.5
         self.noise = noise * len(behind) * (self.mask > 0).sum((1, 2)).median().item() / 4
