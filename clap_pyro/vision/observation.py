@@ -17,10 +17,8 @@ from clap_pyro.vision.light import Light
 from clap_pyro.vision.stage import Stage, TooWide
 from clap_pyro.vision.template import centre_of, cut_out
 from clap_pyro.vision.tracking import follow
-from clap_pyro.vision.tracks import Sighting, Track
+from clap_pyro.vision.tracks import WHOLE, Sighting, Track
 
-_WHOLE = 0.96
-"""A thing that shows this much of itself is cut from its own frame, and else from its template."""
 _SEGMENT = 0.2
 """Cutting a chord c off a disc of area A moves its middle by about 0.2 (c / √A)³ radii."""
 _FEWEST_FRAMES = 8
@@ -178,7 +176,7 @@ def _seen(stage: Stage, track: Track, middle: np.ndarray, zoom: np.ndarray) -> S
     rows, templates = [], {}
     for n, own in sorted(track.sightings.items()):
         place, visible = own.place, own.visible
-        if own.blob and visible > _WHOLE:
+        if own.blob and visible > WHOLE:
             box, layers, _ = cut_out(stage, own.blob, 2)
             place = place if own.fit else box[:2] + centre_of(layers[..., 0])
         else:
@@ -186,7 +184,7 @@ def _seen(stage: Stage, track: Track, middle: np.ndarray, zoom: np.ndarray) -> S
                 templates = {own.like: cut_out(stage, own.like, 2)[1]}
             layers = templates[own.like]
         error, radius = _error(stage, own), own.like.radius
-        whole = bool(own.blob and visible > _WHOLE and not own.blob.cut)
+        whole = bool(own.blob and visible > WHOLE and not own.blob.cut)
         doubt = error / radius + (not whole and not track.is_rigid and own.fit is not None)
         cutout = np.moveaxis(_reduced(layers, zoom), 2, 0)
         cutout = np.concatenate([cutout[:1], cutout[1:] / 255]).astype(np.float16)
@@ -199,7 +197,9 @@ def _seen(stage: Stage, track: Track, middle: np.ndarray, zoom: np.ndarray) -> S
 def _error(stage: Stage, own: Sighting) -> float:
     blob = own.like
     if own.fit:
-        return float(np.hypot(own.fit.error, blob.radius * (1 - min(own.fit.visible, 1)) ** 3))
+        hidden = 1 - min(own.visible, 1)
+        doubt = blob.radius * hidden**3
+        return float(np.hypot(own.fit.error, doubt if own.doubt is None else own.doubt + doubt * hidden**2))
     # The noise's threshold is about four deviations of a pixel.
     error = blob.radius * stage.noise / 4 / (blob.contrast * np.sqrt(blob.mass))
     if blob.cut:

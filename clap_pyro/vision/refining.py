@@ -5,7 +5,7 @@ import numpy as np
 from clap_pyro.vision.blobs import Blob
 from clap_pyro.vision.pictures import is_small
 from clap_pyro.vision.seeds import wobble
-from clap_pyro.vision.tracks import LEAST_MATCH, Sighting, Track, Tracks
+from clap_pyro.vision.tracks import LEAST_MATCH, WHOLE, Sighting, Track, Tracks
 
 _ALIKE_SHARE = 0.35
 """A thing is rigid if this share of its blobs are the same. The rest may be partly hidden."""
@@ -13,6 +13,8 @@ _TRIAL = 48
 """The frames on which a template is tried, before it is fitted to all."""
 _SMOOTHER = 0.9
 _HALF_HIDDEN = 0.7
+"""In real footage, blur and glints hide the rest of any thing."""
+_TIGHT = 0.7
 
 
 def refine(tracks: Tracks, track: Track, rigid: bool | None) -> None:
@@ -33,7 +35,7 @@ def refine(tracks: Tracks, track: Track, rigid: bool | None) -> None:
         if 2 * len(found) > len(frames) and source.frame in found:
             for n in frames:
                 tracks.put(track, n, found.get(n))
-            _choose_sides(tracks, track)
+            _check_hidden(tracks, track)
 
 
 def settle(tracks: Tracks) -> None:
@@ -58,19 +60,22 @@ def _placed(tracks: Tracks, track: Track, source: Blob, frames: list[int]) -> di
     return found
 
 
-def _choose_sides(tracks: Tracks, track: Track) -> None:
-    """What shows of a half hidden thing may be either half. Its way so far says which."""
-    for step in (1, -1):
-        for n, own in sorted(track.sightings.items())[::step]:
-            run = [n - 2 * step, n - step]
-            before = [track.sightings.get(frame) for frame in run]
-            if not (own.fit and own.visible < _HALF_HIDDEN):
-                continue
-            if all(earlier and earlier.visible > own.visible for earlier in before):
-                guess = tracks.expected(track, run, n)[0]
-                found = tracks.fitted(track, own.like, n, guess, own.like.radius / 12)
-                if _matches(found) and found.visible > 0.8 * own.visible:
-                    track.sightings[n] = found
+def _check_hidden(tracks: Tracks, track: Track) -> None:
+    """What shows of a partly hidden thing may be either end of it. So it is sought again, from
+    where its way so far leads, and is trusted as far as the two searches agree."""
+    partial = [n for n, own in track.sightings.items() if own.visible < WHOLE]
+    for n in sorted(partial, key=lambda n: -track.sightings[n].visible):
+        own = track.sightings[n]
+        runs = [[n + 2 * step, n + step] for step in (-1, 1)]
+        runs = [run for run in runs if all(k in track.sightings for k in run)]
+        if not runs or own.visible > _HALF_HIDDEN and not is_small(tracks.stage.shape):
+            continue
+        run = max(runs, key=lambda run: min(track.sightings[k].visible for k in run))
+        found = tracks.fitted(track, own.like, n, tracks.expected(track, run, n)[0], _TIGHT)
+        assert found.fit and own.fit
+        if found.fit.match > own.fit.match - 0.1 and found.fit.error < 1.5 * own.fit.error + 0.05:
+            found.doubt = float(np.hypot(*(found.place - own.place))) / 2
+            track.sightings[n] = found
 
 
 def _matches(own: Sighting) -> bool:

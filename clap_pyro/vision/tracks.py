@@ -14,6 +14,8 @@ from clap_pyro.vision.template import Fit, Template
 
 SURE, LEAST_MATCH = 0.55, 0.2
 """A match below the first counts only near where the thing is expected."""
+WHOLE = 0.96
+"""A thing that shows this much of itself is cut from its own frame, and else from its template."""
 ALIKE = 2.0
 """The cost of a look, in nats, below which two blobs may show one thing."""
 _FAR_APART = 5
@@ -27,12 +29,14 @@ class Sighting:
     :param place: in the frame's pixels.
     :param blob: its own blob, if it has one.
     :param source: the blob whose template placed it, with that ``fit``.
+    :param doubt: in pixels, for a partly hidden thing whose fit was checked by a second one.
     """
 
     place: np.ndarray
     blob: Blob | None = None
     source: Blob | None = None
     fit: Fit | None = None
+    doubt: float | None = None
 
     @property
     def like(self) -> Blob:
