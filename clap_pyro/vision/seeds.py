@@ -47,6 +47,8 @@ class Traits:
 
     @classmethod
     def of(cls, blobs: list[Blob], places: np.ndarray, times: np.ndarray, floor: float) -> "Traits":
+        whole = [blob for blob in blobs if not blob.cut]
+        blobs = whole if len(whole) > 1 else blobs
         rows = np.array([(b.mass, b.radius, b.contrast, b.shade) for b in blobs])
         mass, radius, contrast, shade = np.sort(rows, 0)[len(rows) // 2]
         jumps = np.abs(np.diff(np.log(rows[:, 0]), 1 + (len(rows) > 3))) / (1 + (len(rows) > 3))
@@ -76,6 +78,11 @@ class Traits:
     @property
     def is_solid(self) -> bool:
         return self.roughness < 0.05 and self.solidity > 0.7
+
+    @property
+    def is_clean(self) -> bool:
+        """No clutter looks like this, so it is a thing however much better others are."""
+        return self.roughness < 0.03 and self.solidity > 0.85 and self.clarity > 4
 
     def is_thing(self, frames: int, share: float, stage: Stage) -> bool:
         """It travels smoothly, or keeps its shape, or makes a large ``share`` of all the change."""
@@ -130,7 +137,7 @@ def find_seeds(stage: Stage, times: np.ndarray) -> tuple[list[tuple[Tracklet, fl
             rated.append((weight * len(frames) * traits.merit, tracklet, traits.merit))
     rated.sort(key=lambda entry: -entry[0])
     seeds = list(_without_overlap((entry[1:] for entry in rated), in_scene))
-    return seeds if is_plain else _without_clutter(seeds), in_scene
+    return seeds if is_plain else _without_clutter(seeds, stage.floor), in_scene
 
 
 def _linked(
@@ -161,7 +168,7 @@ def _single_masses(tracklets: list[Tracklet], floor: float) -> list[float]:
     return [b.mass for b in blobs if not b.cut and b.solidity > 0.9 and b.contrast > 4 * floor]
 
 
-def _without_clutter(seeds: list[tuple[Tracklet, float]]) -> list[tuple[Tracklet, float]]:
+def _without_clutter(seeds: list[tuple[Tracklet, float]], floor: float) -> list[tuple[Tracklet, float]]:
     """Real footage has many poor seeds, and following them costs time."""
     return [
         (seed, merit)
@@ -169,6 +176,7 @@ def _without_clutter(seeds: list[tuple[Tracklet, float]]) -> list[tuple[Tracklet
         if k < 3
         or merit > seeds[0][1] / 2
         or (k < 8 and merit * len(seed) > seeds[0][1] * len(seeds[0][0]) / 8)
+        or _traits(seed, floor).is_clean
     ]
 
 

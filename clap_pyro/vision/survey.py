@@ -41,6 +41,7 @@ def survey(clips: Sequence[Clip], size: Size) -> Survey:
         if background is None:
             layout = layout.model_copy(update={"own_backgrounds": True})
         found = _read(layout, clips[:_TRIED], size, background, False)
+        print('   rival',layout.hidden,layout.own_backgrounds,found.layout,round(found.unexplained,3))
         tried.append((handicap * (found.unexplained + UNEXPLAINED), found.layout, background))
         if found.unexplained < UNEXPLAINED:
             break
@@ -112,4 +113,4 @@ def _rivals(
             yield own, 1
         if np.median(shares) < 0.3:
             yield start, 1.5 if differ else 1
-            yield hidden, 1.7 if differ else 1.05
+            yield hidden, 2 if differ else 1.4

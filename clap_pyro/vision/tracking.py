@@ -85,7 +85,8 @@ def _ranked(tracks: Tracks) -> list[Track]:
         for track in kept
         if track.merit > kept[0].merit / 3
         or total(track) > total(kept[0]) / 8
-        or (is_small(stage.shape) and traits[track].is_solid and traits[track].clarity > 4)
+        or traits[track].is_clean
+        or (is_small(stage.shape) and traits[track].clarity > 4 and traits[track].solidity > 0.7)
     ]
 
 

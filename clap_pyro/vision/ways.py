@@ -40,6 +40,7 @@ _GOOD_ENOUGH = 0.015
 """A share of a thing's change between frames, below which a smaller error is worth little."""
 _ONE_LOOK = 0.6
 """If this share of a picture's variance is within sequences, they differ in no lasting look."""
+_TYPICAL = 0.85
 _PAIRS, _PIXELS = 160, 3e5
 _FINISHED = 512
 """Tracks from which a picture's window and concepts are sized."""
@@ -145,7 +146,9 @@ class _Sample:
         # What stays put must not pass for a swing, which has two concepts fewer than a spin.
         travels = (self.places - self.places[self.sources]).norm(dim=1).median() > 0.5
         extra = {"none": 2, "spin": 4, "swing": 2.5 if travels else 4}[thing.turning]
-        error = max(self._errors(thing).mean().item(), 0) / self.change
+        # A few tracks are clumps of things, which seem to change in every way.
+        errors = self._errors(thing).sort().values[: math.ceil(_TYPICAL * len(self.sources))]
+        error = max(errors.mean().item(), 0) / self.change
         return math.log(error + _GOOD_ENOUGH) + _PRICE * (moving + extra)
 
     def usual_error(self, thing: Thing) -> float:
