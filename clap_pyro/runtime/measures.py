@@ -14,7 +14,7 @@ from clap_pyro.vision.frames import Clip, as_float
 
 _AT_ONCE = 32
 _KEPT_BYTES = 1 << 29
-_SAMPLED_SEQUENCES, _SAMPLED_PIXELS = 400, 1.2e8
+_SAMPLED_FRAMES, _SAMPLED_PIXELS = 6400, 1.2e8
 
 
 def clip_of(
@@ -34,8 +34,8 @@ def clip_of(
 def sample_clips(data: Sequences, size: tuple[int, int] | None) -> list[Clip]:
     """As many sequences as can be measured in seconds. Any first few are a fair sample too."""
     rows = np.random.default_rng(0).permutation(np.flatnonzero(data.observed.any(1)))
-    each = data.observed.sum(1).max() * np.prod(size or data.shape[2:4])
-    count = int(np.clip(_SAMPLED_PIXELS / each, 1, _SAMPLED_SEQUENCES))
+    frames = min(_SAMPLED_PIXELS / np.prod(size or data.shape[2:4]), _SAMPLED_FRAMES)
+    count = max(int(frames / data.observed.sum(1).max()), 1)
     return [clip_of(data, row, size) for row in rows[:count]]
 
 

@@ -21,7 +21,7 @@ from clap_pyro.training.start import Start
 from clap_pyro.training.validation import hold_out
 from clap_pyro.vision.layout import Layout
 from clap_pyro.vision.inventory import Survey
-from clap_pyro.vision.survey import survey
+from clap_pyro.vision.survey import HOPELESS, survey
 
 logger = logging.getLogger(__name__)
 
@@ -29,8 +29,8 @@ _MANY_SEQUENCES = 500
 """Attention can learn a law from many sequences; from few, a GP's smoothness is safer."""
 _MANY_CLIPS, _WIDE = 16, 12
 """So many sequences are measured at the model's size, if their things' windows are this wide."""
-_CLEARLY_THINGS, _CLEARLY_NOT = 0.1, 0.85
-"""Shares of the change within sequences that the survey leaves unexplained."""
+_CLEARLY_THINGS = 0.1
+"""A share of the change within sequences that the survey leaves unexplained."""
 _HEATS = (0.05, 0.15)
 """Each candidate's share of the budget; then the best two's, if their errors are close."""
 _CLOSE = 2.5
@@ -59,7 +59,7 @@ def searched(start: Start, corpus: Corpus, device: torch.device) -> Start:
             if unexplained < _CLEARLY_THINGS:
                 candidates = {name: candidates[name]}
                 break
-            if unexplained > _CLEARLY_NOT and len(candidates) > 1:
+            if unexplained > HOPELESS and len(candidates) > 1:
                 del candidates[name]
     if len(candidates) == 1:
         return replace(start, config=candidates.popitem()[1])

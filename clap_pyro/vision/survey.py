@@ -18,6 +18,9 @@ from clap_pyro.vision.ways import UNEXPLAINED
 
 _PROBED, _TRIED, _SHARING = 12, 16, 64
 """Sequences for judging the camera and the light, for each rival, and for a shared background."""
+_TRIED_FRAMES = 256
+HOPELESS = 0.4
+"""Where things leave this share of the change unexplained, they are not what changes."""
 _SOME = 0.25
 """If more than this share of the sequences move the camera or differ in scenery, any may."""
 
@@ -35,18 +38,17 @@ def survey(clips: Sequence[Clip], size: Size) -> Survey:
         camera="pan" if moves else "none",
         light=_light(lit) if lit else "gain",
     )
-    tried = []
+    tried, some = [], clips[: np.clip(_TRIED_FRAMES // len(clips[0]), FEW, _TRIED)]
     for layout, handicap in _rivals(start, clips, lit, size):
         background = known_background(layout, clips, size)
         if background is None:
             layout = layout.model_copy(update={"own_backgrounds": True})
-        found = _read(layout, clips[:_TRIED], size, background, False)
-        print('   rival',layout.hidden,layout.own_backgrounds,found.layout,round(found.unexplained,3))
-        tried.append((handicap * (found.unexplained + UNEXPLAINED), found.layout, background))
+        found = _read(layout, some, size, background, False)
+        tried.append((handicap * (found.unexplained + UNEXPLAINED), found, background))
         if found.unexplained < UNEXPLAINED:
             break
     _, best, background = min(tried, key=lambda row: row[0])
-    return _read(best, clips, size, background, True)
+    return _read(best.layout, clips if best.unexplained < HOPELESS else some, size, background, True)
 
 
 def known_background(layout: Layout, clips: Sequence[Clip], size: Size) -> np.ndarray | None:
