@@ -223,7 +223,7 @@ class Clap(ConditionalModel):
         return frames.unflatten(0, z.shape[:-2])
 
     def in_view(self, z: Tensor, present: Tensor | None) -> Tensor:
-        """``z`` as the decoder takes it: NaN where a concept is absent, if it can leave that out."""
+        """``z`` as the decoder takes it: NaN at an absent concept, if it can leave that out."""
         if present is None or not self.autoencoder.leaves_out_absent:
             return z
         return z.where(present, torch.nan)

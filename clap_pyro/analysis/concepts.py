@@ -21,6 +21,7 @@ GROUPS = ("still", "moving")
 
 _ACROSS_THE_FRAME = Scale(weights=[1], coefficients=[0.5, 0.5])
 """From a place's -1 to 1, to shares of the frame. A table's ``zoom`` makes those pixels."""
+_SHIFT = Scale(weights=[1], coefficients=[0, 0.5])
 
 
 def clap_of(model: TrainedModel) -> HasLaws:
@@ -43,7 +44,9 @@ def descriptions(model: TrainedModel) -> list[Concept]:
         name = names.get(a)
         if concept.kind == "place":
             concept = replace(concept, unit="px", scale=_ACROSS_THE_FRAME)
-        if name and name.scale and not (name.is_place and concept.kind == "place"):
+        elif a in camera_concepts(model):
+            concept = replace(concept, unit="px", scale=_SHIFT)
+        if name and name.scale and not (name.is_place and concept.scale):
             concept = replace(concept, unit=name.unit, scale=name.scale)
         is_taken = any(concept.name == other.name for other in names.values())
         own = default_name(a, concept.still) if is_taken else concept.name
@@ -61,9 +64,11 @@ def concept_table(model: TrainedModel, data: Data) -> Concepts:
     values = found.where_present()
     deviations = found.deviation if found.deviation is not None else values.new_zeros(())
     zoom = np.ones((len(data), len(concepts)))
-    for place in place_concepts(model):
-        for a, sides in zip(place, data.native_sizes.T[::-1], strict=True):
-            zoom[:, a] = sides if concepts[a].scale is _ACROSS_THE_FRAME else 1
+    for place in (*place_concepts(model), camera_concepts(model)):
+        for a, sides in zip(place, data.native_sizes.T[::-1], strict=False):
+            zoom[:, a] = (
+                sides if any(concepts[a].scale is s for s in (_ACROSS_THE_FRAME, _SHIFT)) else 1
+            )
     return Concepts(
         values.cpu().numpy(),
         padded(feed.inputs if data.inputs is None else own_inputs(data), data),
@@ -111,8 +116,13 @@ def in_own_unit(
     assert name.scale
     if data is None or not name.is_place:
         return name.scale(concept)
-    is_across = any(name.concept == x for x, _ in place_concepts(model))
-    return (concept[..., 0] + 1) / 2 * data.native_sizes[:, [int(is_across)]]
+    camera = camera_concepts(model)
+    is_across = name.concept in (*(x for x, _ in place_concepts(model)), *camera[:1])
+    return (
+        (concept[..., 0] + (name.concept not in camera))
+        / 2
+        * data.native_sizes[:, [int(is_across)]]
+    )
 
 
 def concept_titles(model: TrainedModel) -> list[str]:
@@ -143,6 +153,12 @@ def place_concepts(model: TrainedModel) -> tuple[tuple[int, int], ...]:
     """The pairs of concepts that are a place, from -1 to 1 across and down the frame."""
     places = [a for a, concept in enumerate(clap_of(model).descriptions) if concept.kind == "place"]
     return tuple(zip(places[::2], places[1::2], strict=False))
+
+
+def camera_concepts(model: TrainedModel) -> tuple[int, ...]:
+    """The camera's shift across and down, on the scale of a place; none if it stands still."""
+    known = enumerate(clap_of(model).descriptions)
+    return tuple(a for a, concept in known if concept.name in ("camera_x", "camera_y"))
 
 
 def find_concepts(model: TrainedModel, concepts: Selection, data: Data | None = None) -> list[int]:

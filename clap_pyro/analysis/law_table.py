@@ -21,7 +21,7 @@ LawTable = dict[str, list[dict[str, Any]]]
 
 _ANGLE = "It is an angle, in half turns (1 is 180°), times the shape's symmetry if it has one."
 _UNSEEN = 0.002
-"""The share of the picture's change below which text and pages only name a concept."""
+"""The share of its thing's change below which text and pages only name a concept."""
 _COLUMNS = ("concept", "name", "form", "probability", "poor_fit", "unexplained", "equation")
 _USERS_TEXT = ("name", "unit", "input_unit")
 _HEADER = ("sequence", *_COLUMNS, "constant", "mean", "low", "high", "unit", "input_unit")
@@ -64,7 +64,10 @@ def read_laws(
             entries = [
                 law | {"change": c.sum().item()} for law, c in zip(entries, changes[s], strict=True)
             ]
-            entries.sort(key=lambda law: -law["change"])
+            # Things are numbered from the best, and the camera and the light come after them.
+            entries.sort(
+                key=lambda law: (not is_moving(law), law.get("thing", np.inf), -law["change"])
+            )
         label = {} if name == str(s) else {"name": name}
         sequences.append(label | {"laws": entries, "input_unit": table.input_unit})
     return {"sequences": sequences}
@@ -91,6 +94,7 @@ def describe_laws(table: LawTable) -> Iterator[str]:
     for s, sequence in enumerate(table["sequences"]):
         unit = sequence.get("input_unit")
         yield f"sequence {sequence.get('name', s)}" + f", with t in {unit}" * bool(unit)
+        yield from [f"  {sequence['note']}"] if "note" in sequence else []
         for law in filter(is_moving, sequence["laws"]):
             title = law.get("name", f"concept {law['concept']}")
             title += f", in {law['unit']}" if law.get("unit") else ""

@@ -14,7 +14,7 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
     add(
         "data",
         metavar="VIDEO",
-        help="a video, a GIF or a TIFF stack, from a camera that stays still; or a .csv of tracks",
+        help="a video, a GIF or a TIFF stack; or a .csv of tracks",
     )
     add("--out", metavar="RUN", help="the run folder (default: a new one under runs/)")
     budget = parser.add_mutually_exclusive_group()

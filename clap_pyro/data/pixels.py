@@ -31,7 +31,7 @@ def check_limits(length: int, height: int, width: int) -> None:
         )
 
 
-def measuring_size(native: Size, frames: int) -> Size:
+def measuring_size(native: tuple[int, ...], frames: int) -> Size:
     """The size at which things are followed. A long sequence gets less, to bound time and disk."""
     pixels = min(max(1.2e8 / frames, min(640 * 480, 1e9 / frames)), 1280 * 720)
     scale = min((pixels / (native[0] * native[1])) ** 0.5, 1)

@@ -10,8 +10,8 @@ from clap_pyro.legacy.foreground import Foreground
 from clap_pyro.legacy.grouping import in_order, separate
 from clap_pyro.nets.base import Autoencoder
 from clap_pyro.nets.drawing import laid_over
-from clap_pyro.nets.layers import mlp
-from clap_pyro.nets.scene import InFloat32, checked_layout, describe
+from clap_pyro.nets.layers import InFloat32, mlp
+from clap_pyro.nets.scene import checked_layout, describe
 from clap_pyro.nets.thing import PIXEL_STEP, ThingAutoencoder, starting_at_zero
 from clap_pyro.vision.frames import ImageShape, as_float
 from clap_pyro.vision.layout import Layout, Thing

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -100,3 +101,16 @@ def with_waves(x: Tensor, count: int) -> Tensor:
     multiples = (x.unsqueeze(-1) * torch.arange(1, count + 1, device=x.device)).flatten(-2)
     angles = multiples * torch.pi / 2
     return torch.cat([x, angles.sin(), angles.cos()], -1)
+
+
+class InFloat32(nn.Module):
+    """One direction of a network whose two directions share their weights."""
+
+    def __init__(self, run: Callable[..., Any]) -> None:
+        super().__init__()
+        self.run = run
+
+    def forward(self, value: Tensor, *rest: Any) -> Any:
+        # Poses need more digits than bfloat16 has.
+        with torch.autocast("cuda" if value.is_cuda else "cpu", enabled=False):
+            return self.run(value, *rest)

@@ -117,8 +117,9 @@ class Feed:
         measures = self.measures(network)
         if measures and concepts is None and inputs is None:
             # A target must tell nothing, not even of the background.
-            if (unseen := self.data.observed & target & ~context).any():
-                measures = Measures(measures.encoder, self.data, self.data.observed & ~unseen)
+            shown = self.data.observed & (context | ~target)
+            is_all = np.array_equal(shown, self.data.observed)
+            measures = measures if is_all else Measures(measures.encoder, self.data, shown)
         if network and isinstance(network, HasLaws) and concepts is None:
             # Windows overlap, so their frames are encoded once, beforehand.
             needed = np.zeros_like(context)

@@ -85,6 +85,7 @@ def picture_changes(
     """``(sequence, concept, number)``: the share of the picture's change that each number makes.
 
     That is the change as it leaves its median, and zero for a concept whose law holds it still.
+    A thing's concepts are shares of that thing's own change, or a small ball's would all be slight.
     """
     codes = torch.tensor(table.values, dtype=torch.float32, device=device)
     usual = codes.nanmedian(1).values
@@ -99,7 +100,9 @@ def picture_changes(
                 moved = usual[rows].clone()
                 moved[:, a, d] = other[:, a, d] + 0 * moved[:, a, d]
                 changes[rows, a, d] += sse(network.decode(moved), frames).cpu().numpy()
-    return changes / changes.sum((1, 2), keepdims=True).clip(1e-6)
+    owners = np.array([concept.thing or 0 for concept in table.concepts])
+    totals = changes.sum(2) @ ((owners[:, None] == owners) | (owners == 0))
+    return changes / totals[..., None].clip(1e-6)
 
 
 def _can_move(

@@ -22,7 +22,7 @@ def clip_of(
 ) -> Clip:
     """A sequence's observed or ``shown`` frames, at this size if the data are that fine."""
     frames = np.flatnonzero(data.observed[row] if shown is None else shown)
-    times = frames
+    times: np.ndarray | None = frames
     if data.inputs is not None:
         inputs = data.inputs if data.inputs.ndim == 2 else data.inputs[row]
         times = inputs[frames, 0] if inputs.shape[1] == 1 else None

@@ -10,7 +10,7 @@ from clap_pyro.data.episodes import choose
 from clap_pyro.runtime.trained import TrainedModel
 from clap_pyro.runtime.windows import in_chunks
 from clap_pyro.scores import sse
-from clap_pyro.scoring.prediction_scores import Index, PredictionScorer
+from clap_pyro.scoring.prediction_scores import PredictionScorer
 from clap_pyro.vision.frames import as_float
 
 MOST_SEQUENCES = 40
@@ -102,10 +102,10 @@ class Subset(PredictionScorer):
             "swap_leak": _error(
                 self.decode(given + self._leaked_looks(still, donors)[rows], donors[rows]), swapped
             ),
-            "swap_pose": _pose_error(*(self.decode(z, None) for z in (own, given)), rows),
+            "swap_pose": _pose_error(self.decode(own), self.decode(given), rows),
         }
 
-    def redrawn(self, at: Index) -> Tensor:
+    def redrawn(self, at: tuple[np.ndarray, ...]) -> Tensor:
         found = self.evidence[at]
         return self.decode(clap_of(self.model).in_view(found.value, found.present), at[0])
 

@@ -5,11 +5,12 @@ import time
 from dataclasses import replace
 from functools import partial
 from math import inf
+from typing import Any
 
 import torch
 
 from clap_pyro.data import Sequences
-from clap_pyro.errors import InputError
+from clap_pyro.errors import InputError, warn
 from clap_pyro.runtime import devices
 from clap_pyro.runtime.config import Config
 from clap_pyro.runtime.measures import sample_clips
@@ -19,8 +20,9 @@ from clap_pyro.training.loop import try_out
 from clap_pyro.training.request import Request
 from clap_pyro.training.start import Start
 from clap_pyro.training.validation import hold_out
-from clap_pyro.vision.layout import Layout
 from clap_pyro.vision.inventory import Survey
+from clap_pyro.vision.layout import Layout
+from clap_pyro.vision.seeds import TooManyThings
 from clap_pyro.vision.survey import HOPELESS, survey
 
 logger = logging.getLogger(__name__)
@@ -54,13 +56,16 @@ def searched(start: Start, corpus: Corpus, device: torch.device) -> Start:
                     "model.concept_size: each concept of a scene is one number. Drop the setting, "
                     "or choose other --networks."
                 )
-            found, unexplained = devices.on_leader(partial(_surveyed, config, corpus))
+            found, unexplained = devices.on_leader(
+                partial(_surveyed, config, corpus, len(candidates) > 1)
+            )
+            if unexplained > HOPELESS and len(candidates) > 1:
+                del candidates[name]
+                continue
             candidates[name] = _with_request(found, request)
             if unexplained < _CLEARLY_THINGS:
                 candidates = {name: candidates[name]}
                 break
-            if unexplained > HOPELESS and len(candidates) > 1:
-                del candidates[name]
     if len(candidates) == 1:
         return replace(start, config=candidates.popitem()[1])
     return replace(start, config=_race(candidates, start, corpus, device))
@@ -101,45 +106,40 @@ def _with_request(surveyed: Config, request: Request) -> Config:
 
 def surveyed(data: Sequences) -> Survey:
     """At the finest size that the data have, unless they are many and their things are large."""
-    size = data.shape[2], data.shape[3]
+    size, found = (data.shape[2], data.shape[3]), None
     finest = size if data.finer is None else (data.finer.shape[2], data.finer.shape[3])
     with devices.private_randomness(torch.device("cpu"), 0):
         if finest != size and len(data) >= _MANY_CLIPS:
             found = survey(sample_clips(data, size), size)
-            windows = [thing.window for thing in found.layout.things]
-            if found.unexplained < _CLEARLY_THINGS and all(w[2] - w[0] > _WIDE for w in windows):
-                return found
-        return survey(sample_clips(data, finest), size)
+            widths = [thing.window[2] - thing.window[0] for thing in found.layout.things]
+            found = found if min(widths, default=0) > _WIDE else None
+        found = found or survey(sample_clips(data, finest), size)
+    logger.info("The survey finds %s.", found)
+    return found
 
 
-def _surveyed(config: Config, corpus: Corpus) -> tuple[Config, float]:
-    data = hold_out(corpus.sequences, corpus.held, config.episodes).train
-    found = surveyed(data)
-    if found.layout.moves:
-        share = 100 * (1 - found.unexplained)
-        logger.info(
-            "The survey finds %s, which explains %.0f%% of the change.", found.layout, share
-        )
-    else:
-        cause = (
-            "finds no thing to follow"
-            if found.changes
-            else "finds that nothing moves beyond the noise"
-        )
-        logger.info("The survey %s.", cause)
-        found = replace(found, layout=Layout())
-    return with_layout(config, found.layout, data.shape[4]), found.unexplained
-
-
-def with_layout(config: Config, layout: Layout, channels: int) -> Config:
+def layout_settings(layout: Layout, channels: int) -> dict[str, Any]:
+    """The section ``model`` of the settings, as far as a layout fixes it."""
     concepts = layout.concepts(channels)
-    model = {
+    return {
         "concepts": len(concepts),
         "concept_size": 1,
         "still": [number for number, concept in enumerate(concepts) if concept.still],
         "network_options": {"scene": {"layout": layout.model_dump(mode="json")}},
     }
-    return config.updated({"model": model})
+
+
+def _surveyed(config: Config, corpus: Corpus, has_rivals: bool) -> tuple[Config, float]:
+    data = hold_out(corpus.sequences, corpus.held, config.episodes).train
+    try:
+        found = surveyed(data)
+    except TooManyThings as error:
+        if not has_rivals:
+            raise
+        warn(f"{error} Networks that follow no things are tried instead.")
+        return config, 1.0
+    layout = found.layout if found.layout.moves else Layout()
+    return config.updated({"model": layout_settings(layout, data.shape[4])}), found.unexplained
 
 
 def _heat(

@@ -27,7 +27,7 @@ def shared_background(clips: Sequence[Clip], light: Light, hidden: bool) -> np.n
     :param hidden: something always covers part of it, which is then filled in.
     """
     count = int(np.clip(_PIXELS / clips[0][0].size, 24, _FRAMES))
-    rng, rows = np.random.default_rng(0), np.resize(np.arange(len(clips)), count)
+    rng, rows = np.random.default_rng(0), [k % len(clips) for k in range(count)]
     frames = np.stack([clips[row][rng.integers(len(clips[row]))] for row in rows])
     for _ in range(2 * (light != "none")):
         usual = np.median(frames, 0)
@@ -86,7 +86,7 @@ def panorama(stages: Sequence[Stage]) -> np.ndarray | None:
     height, width = stages[0].shape[:2]
     size, zoom = (3 * width, 3 * height), 1 / -(-max(height, width) // 160)
     scale = np.array([[zoom, 0, (zoom - 1) / 2], [0, zoom, (zoom - 1) / 2], [0, 0, 1]])
-    poses = {0: translation(*(stages[0].origin + (width, height)))}
+    poses = {0: translation(*np.add(stages[0].origin, (width, height)))}
     layers = {0: _placed(stages[0], poses[0], size)}
     for _ in range(2):  # Some overlap only those that come later.
         for k, stage in enumerate(stages):
@@ -125,5 +125,6 @@ def _placed(stage: Stage, pose: np.ndarray, size: tuple[int, int]) -> tuple[np.n
 
 def _merged(layers: list[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
     pictures, known = map(np.stack, zip(*layers, strict=True))
-    picture = filled_in(median(pictures, known), known.any(0))
-    return np.where(known.any(0)[..., None], picture, -picture - 1e-3)
+    anywhere = np.max(known, 0)
+    picture = filled_in(median(pictures, known), anywhere)
+    return np.where(anywhere[..., None], picture, -picture - 1e-3)

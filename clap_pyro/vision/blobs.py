@@ -67,7 +67,7 @@ class Blob:
             return False
         own = self.mask[top - y : bottom - y, left - x : right - x]
         shared = own & other.mask[top - v : bottom - v, left - u : right - u]
-        return 5 * np.count_nonzero(shared) > min(self.mass, other.mass)
+        return bool(5 * np.count_nonzero(shared) > min(self.mass, other.mass))
 
     def holds(self, place: np.ndarray, slack: float = 0.0) -> bool:
         left, top, width, height = self.box

@@ -10,6 +10,8 @@ import numpy as np
 
 from clap_pyro.vision.frames import Frames
 
+CAMERA_ERROR = 0.04
+"""The deviation of a pose's shift, in measured pixels, as found on drawn scenes."""
 _SIDE = 320
 """Frames are aligned at no more than this size."""
 _POINTS, _STEPS, _PROBES, _CELLS = 1500, 12, 9, 8
@@ -50,7 +52,7 @@ def camera_moves(frames: Frames) -> bool:
         undone = np.count_nonzero(changed & (after < _LEFT * before) & (own > _CHANGED))
         is_gentle = np.abs(pose[:2, :2] - np.eye(2)).max() < _MOST_TURN
         votes.append(is_gentle and undone > max(_LEAST_CELLS, changed.sum() / 2))
-    return sum(votes) > len(votes) / 4
+    return bool(sum(votes) > len(votes) / 4)
 
 
 def camera_poses(frames: Frames, panorama: np.ndarray | None = None) -> np.ndarray:

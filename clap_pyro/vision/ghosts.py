@@ -31,7 +31,7 @@ def by_colour(
     """Where each picture shows a thing that lies on its own ghost.
 
     A slow thing never leaves its ghost, so the outline of what changes is half the one's and half
-    the other's. But a thing carries its colours about, which makes them the commonest of all change.
+    the other's. But a thing carries its colours about, which makes them the commonest in change.
     """
     # Pixels at the rim of a change have mixed colours.
     at = np.flatnonzero([cv2.erode(mask.view(np.uint8), KERNEL) for mask in changed])

@@ -47,7 +47,7 @@ def untangle(tracks: Tracks) -> None:
         crossed = False
         for stop, start, a, b in sorted(found):
             pair, both = paths[[a, b]], (tracks[a], tracks[b])
-            passes = _pass_through(*pair[:, start:stop], looks[a].radius + looks[b].radius)
+            passes = _pass_through(pair[:, start:stop], looks[a].radius + looks[b].radius)
             gain = _size_gain(both, start, stop)
             crossed = (
                 gain > 0
@@ -131,9 +131,9 @@ def _meetings(one: np.ndarray, other: np.ndarray, reach: float) -> Iterator[tupl
             yield start, stop
 
 
-def _pass_through(one: np.ndarray, other: np.ndarray, reach: float) -> bool:
+def _pass_through(paths: np.ndarray, reach: float) -> bool:
     """Whether, in this meeting, one goes in front of the other. Otherwise they collide."""
-    return not (np.hypot(*(one - other).T) > _OVERLAP * reach).all()
+    return not (np.hypot(*(paths[0] - paths[1]).T) > _OVERLAP * reach).all()
 
 
 def _is_crossed(paths: np.ndarray, times: np.ndarray, start: int, stop: int) -> bool:

@@ -41,11 +41,20 @@ class Survey:
     changes: bool
     """Whether anything changes beyond the noise."""
 
+    def __str__(self) -> str:
+        if self.layout.moves:
+            return f"{self.layout}, which explains {1 - self.unexplained:.0%} of the change"
+        return (
+            "change, but no thing to follow"
+            if self.changes
+            else "that nothing moves beyond the noise"
+        )
+
 
 def take_stock(start: Layout, seen: Sequence[Observation], size: Size, finish: bool) -> Survey:
     """:param finish: size the things' pictures too, which is slow."""
     change, error, noise = np.mean([(own.change, own.leftover, own.noise) for own in seen], 0)
-    found = _camera(start, seen, size) | _light(seen) | {"things": []}
+    found: dict[str, Any] = _camera(start, seen, size) | _light(seen) | {"things": []}
     counts = sorted(len(each.things) for each in seen)
     if count := min(counts[-1 - int(_BROKEN * len(counts))], MOST_THINGS):
         looks = [np.array([traits(thing, size) for thing in each.things]) for each in seen]
@@ -63,7 +72,7 @@ def take_stock(start: Layout, seen: Sequence[Observation], size: Size, finish: b
         found |= _hiding(slots, count, size)
         found["rigid"] = _rigid(things, is_rigid) if len(seen) >= FEW else None
     plain = {k: v.tolist() if isinstance(v, np.ndarray) else v for k, v in found.items()}
-    layout = Layout(**start.model_dump() | plain)
+    layout = Layout.model_validate(start.model_dump() | plain)
     if not layout.moves:
         least = (noise * seen[0].background.shape[2] / 10 + _STILL) * np.prod(size)
         return Survey(layout, 1.0, bool(change > least))

@@ -1,6 +1,7 @@
 """What a scene holds. A survey of the data finds it, and ``run.json`` records it."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -95,7 +96,7 @@ class Layout(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    things: tuple[Thing, ...] = Field((Thing(),), max_length=30)
+    things: tuple[Thing, ...] = Field(default=(Thing(),), max_length=30)
     usual: tuple[tuple[float, ...], ...] = ()
     spread: tuple[tuple[float, ...], ...] = ()
     depth: tuple[NonNegativeInt, ...] = ()
@@ -125,6 +126,11 @@ class Layout(BaseModel):
         parts += ["a moving camera"] * (self.camera != "none")
         parts += ["changing light"] * (self.exposure or self.tint == "moving")
         return " and ".join(parts) or "no thing"
+
+    def canvas(self, size: Sequence[int]) -> tuple[int, int]:
+        """The height and width of a background that is shared by frames of this size."""
+        wide = 1 if self.camera == "none" else 2
+        return wide * size[0], wide * size[1]
 
     @property
     def moves(self) -> bool:

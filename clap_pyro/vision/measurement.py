@@ -152,7 +152,9 @@ class PoseEstimator(nn.Module):
         brightness = 1 + parts.get("brightness", zero)
         return Measurement(pose, self.dark + brightness * parts["colour"], brightness, symmetry)
 
-    def _sized(self, pose: Pose, covariance: Tensor, mask: Tensor, view: View, calibrate: bool) -> Pose:
+    def _sized(
+        self, pose: Pose, covariance: Tensor, mask: Tensor, view: View, calibrate: bool
+    ) -> Pose:
         variance = (pose.turn().mT @ covariance @ pose.turn()).diagonal(dim1=1, dim2=2)
         if self.thing.sizing == "zoom":
             variance = variance.mean(1, keepdim=True)

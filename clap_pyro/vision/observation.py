@@ -7,11 +7,13 @@ import zlib
 from collections import OrderedDict
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 import cv2
 import numpy as np
 
-from clap_pyro.vision.camera import camera_poses, translation
+from clap_pyro.vision.blobs import Blob
+from clap_pyro.vision.camera import CAMERA_ERROR, camera_poses, translation
 from clap_pyro.vision.frames import Clip
 from clap_pyro.vision.light import Light
 from clap_pyro.vision.stage import Stage, TooWide
@@ -115,8 +117,8 @@ _kept: OrderedDict[tuple, Observation] = OrderedDict()
 def observe(clip: Clip, setting: Setting) -> Observation:
     """The latest results are kept, since training and its reports ask for the same again."""
     uses_known = setting.background is not None and (setting.shared or len(clip) < _FEWEST_FRAMES)
-    key = (clip.checksum, setting.size, setting.camera, setting.light, setting.rigid)
-    key += (uses_known and setting.checksum,)
+    how = setting.size, setting.camera, setting.light, setting.rigid
+    key = clip.checksum, how, uses_known and setting.checksum
     if key not in _kept:
         _kept[key] = _observed(clip, setting, uses_known)
         total = sum(each.bytes for each in _kept.values()) if len(_kept) % 16 < 4 else 0
@@ -173,7 +175,7 @@ def _observed(clip: Clip, setting: Setting, uses_known: bool) -> Observation:
 
 
 def _seen(stage: Stage, track: Track, middle: np.ndarray, zoom: np.ndarray) -> Seen:
-    rows, templates = [], {}
+    rows, templates = [], dict[Blob, np.ndarray]()
     for n, own in sorted(track.sightings.items()):
         place, visible = own.place, own.visible
         if own.blob and visible > WHOLE:
@@ -186,12 +188,14 @@ def _seen(stage: Stage, track: Track, middle: np.ndarray, zoom: np.ndarray) -> S
         error, radius = _error(stage, own), own.like.radius
         whole = bool(own.blob and visible > WHOLE and not own.blob.cut)
         doubt = error / radius + (not whole and not track.is_rigid and own.fit is not None)
+        error = np.hypot(error, CAMERA_ERROR * (stage.camera is not None))
         cutout = np.moveaxis(_reduced(layers, zoom), 2, 0)
         cutout = np.concatenate([cutout[:1], cutout[1:] / 255]).astype(np.float16)
         place = (stage.to_scene(n, place) - middle) * zoom
         rows.append((n, place, error * zoom.mean(), doubt, visible, whole, cutout))
     *columns, cutouts = zip(*rows, strict=True)
-    return Seen(*map(np.array, columns), list(cutouts), track.is_rigid)
+    frames, places, errors, doubts, shares, wholes = map(np.array, columns)
+    return Seen(frames, places, errors, doubts, shares, wholes, list(cutouts), track.is_rigid)
 
 
 def _error(stage: Stage, own: Sighting) -> float:
@@ -199,7 +203,9 @@ def _error(stage: Stage, own: Sighting) -> float:
     if own.fit:
         hidden = 1 - min(own.visible, 1)
         doubt = blob.radius * hidden**3
-        return float(np.hypot(own.fit.error, doubt if own.doubt is None else own.doubt + doubt * hidden**2))
+        return float(
+            np.hypot(own.fit.error, doubt if own.doubt is None else own.doubt + doubt * hidden**2)
+        )
     # The noise's threshold is about four deviations of a pixel.
     error = blob.radius * stage.noise / 4 / (blob.contrast * np.sqrt(blob.mass))
     if blob.cut:
@@ -214,18 +220,20 @@ def _error(stage: Stage, own: Sighting) -> float:
 def _energies(
     stage: Stage, tracks: list[Track], in_scene: np.ndarray, zoom: np.ndarray
 ) -> tuple[float, float, float]:
-    chosen = np.flatnonzero(in_scene)
-    chosen = chosen[np.linspace(0, len(chosen) - 1, 4).astype(int)] if len(chosen) > 1 else []
-    rows = [(0.0, 0.0, 0.0)] * (not len(chosen))
-    for n, other in zip(chosen, np.roll(chosen, 1), strict=True):
+    """Those of :class:`Observation`, from four frames."""
+    frames, rows = np.flatnonzero(in_scene), []
+    if len(frames) < 2:
+        return 0.0, 0.0, 0.0
+    chosen = frames[np.linspace(0, len(frames) - 1, 4).astype(int)].tolist()
+    for n, other in pairwise([*chosen, chosen[0]]):
         frame, behind, _ = stage.whole(n)
         residual = frame.astype(np.float32) - behind
         for own in (track.sightings[n] for track in tracks if n in track.sightings):
             blob = own.blob or own.like
             corner = np.add(blob.box[:2], own.place - blob.place if blob.frame != n else 0) - 2
-            (left, top), (right, bottom) = np.clip(
-                [corner, corner + blob.box[2:] + 4], 0, None
-            ).astype(int)
+            left, top, right, bottom = np.array([*corner, *(corner + blob.box[2:] + 4)], int).clip(
+                0
+            )
             residual[top:bottom, left:right] = 0
         step = stage.frames[n].astype(np.float32) - stage.frames[other]
         residual, step = (_reduced(image, zoom) / 255 for image in (residual, step))
@@ -242,10 +250,8 @@ def _reduced(picture: np.ndarray, zoom: np.ndarray) -> np.ndarray:
     if (zoom == 1).all():
         return picture
     # A margin, since the last pixels that do not fill a cell would be dropped.
-    across, down = (
-        np.ceil(np.ceil(picture.shape[1::-1] * zoom - 1e-6) / zoom - 1e-6).astype(int)
-        - picture.shape[1::-1]
-    )
+    sides = np.array(picture.shape[1::-1])
+    across, down = np.ceil(np.ceil(sides * zoom - 1e-6) / zoom - 1e-6).astype(int) - sides
     padded = cv2.copyMakeBorder(picture, 0, down, 0, across, cv2.BORDER_REPLICATE)
     how = cv2.INTER_AREA
     return np.atleast_3d(cv2.resize(padded, None, fx=zoom[0], fy=zoom[1], interpolation=how))

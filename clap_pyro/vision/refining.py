@@ -68,7 +68,7 @@ def _check_hidden(tracks: Tracks, track: Track) -> None:
         own = track.sightings[n]
         runs = [[n + 2 * step, n + step] for step in (-1, 1)]
         runs = [run for run in runs if all(k in track.sightings for k in run)]
-        if not runs or own.visible > _HALF_HIDDEN and not is_small(tracks.stage.shape):
+        if not runs or (own.visible > _HALF_HIDDEN and not is_small(tracks.stage.shape)):
             continue
         run = max(runs, key=lambda run: min(track.sightings[k].visible for k in run))
         found = tracks.fitted(track, own.like, n, tracks.expected(track, run, n)[0], _TIGHT)

@@ -168,7 +168,9 @@ def _single_masses(tracklets: list[Tracklet], floor: float) -> list[float]:
     return [b.mass for b in blobs if not b.cut and b.solidity > 0.9 and b.contrast > 4 * floor]
 
 
-def _without_clutter(seeds: list[tuple[Tracklet, float]], floor: float) -> list[tuple[Tracklet, float]]:
+def _without_clutter(
+    seeds: list[tuple[Tracklet, float]], floor: float
+) -> list[tuple[Tracklet, float]]:
     """Real footage has many poor seeds, and following them costs time."""
     return [
         (seed, merit)
@@ -212,7 +214,10 @@ def _without_overlap(
         if 2 * len(free) > len(tracklet):
             for k in free:
                 taken[tracklet.blobs[k].frame].append(tracklet.blobs[k])
-            fields = tracklet.blobs, tracklet.places, tracklet.times
-            seed = Tracklet(*([part[k] for k in free] for part in fields))
+            seed = Tracklet(
+                [tracklet.blobs[k] for k in free],
+                [tracklet.places[k] for k in free],
+                [tracklet.times[k] for k in free],
+            )
             seed.is_compound = tracklet.is_compound
             yield seed, merit

@@ -176,7 +176,7 @@ class Stage:
             seen, doubted = seen & ~covered, covered.any(0)
             self.background[doubted] = median(pictures[:, doubted], seen[:, doubted])
             self.background = filled_in(self.background, seen.any(0))
-        self.known = seen.any(0)
+        self.known: np.ndarray = np.any(seen, 0)
         """False at the background's pixels that no frame shows."""
         for turn in range(3):
             before = as_bytes(self.background)
@@ -216,13 +216,13 @@ class Stage:
         size = (np.ceil(corners.max((0, 2)) - 0.25) - self.origin + 1).astype(int)
         if size.prod() > _MOST_CANVAS * height * width:
             raise TooWide
-        whole, pictures, seen = np.ones((height, width), np.uint8), [], []
+        whole, moved, seen = np.ones((height, width), np.uint8), [], []
         for n in self.samples:
             pose, how = self._to_canvas(n)[:2], _interpolation(self.shape)
             picture = cv2.warpAffine(self.frames[n], pose, size, None, how, cv2.BORDER_REPLICATE)
-            pictures.append(np.atleast_3d(picture))
+            moved.append(np.atleast_3d(picture))
             seen.append(cv2.warpAffine(whole, pose, size, None, cv2.INTER_NEAREST) > 0)
-        return np.stack(pictures), np.stack(seen)
+        return np.stack(moved), np.stack(seen)
 
 
 class TooWide(Exception):

@@ -48,7 +48,9 @@ def survey(clips: Sequence[Clip], size: Size) -> Survey:
         if found.unexplained < UNEXPLAINED:
             break
     _, best, background = min(tried, key=lambda row: row[0])
-    return _read(best.layout, clips if best.unexplained < HOPELESS else some, size, background, True)
+    return _read(
+        best.layout, clips if best.unexplained < HOPELESS else some, size, background, True
+    )
 
 
 def known_background(layout: Layout, clips: Sequence[Clip], size: Size) -> np.ndarray | None:
@@ -100,7 +102,9 @@ def _rivals(
         yield own, 1
         # A thing that stays put, such as a spinner, never shows what is behind its middle.
         best = observe(clips[0], setting_of(own, size, None)).things[:1]
-        if start.camera == "none" and any(np.ptp(t.places, axis=0).max() < 2 * t.reach for t in best):
+        if start.camera == "none" and any(
+            np.ptp(t.places, axis=0).max() < 2 * t.reach for t in best
+        ):
             yield hidden, 1.2
     elif start.camera != "none":
         yield start, 1

@@ -163,12 +163,12 @@ class Template:
         height, width = (side * self.scale for side in self.layers.shape[:2])
         views = self.stage.view(self.blob.frame, (left, top, width, height))
         frame, canvas, inside = map(self._reduced, views)
-        return max(sum(self._scores(frame, canvas, inside[..., 0])).item() / 2, 0.2)
+        return max(np.mean(self._scores(frame, canvas, inside[..., 0])).item(), 0.2)
 
     def _scores(
         self, frame: np.ndarray, canvas: np.ndarray, inside: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """For each whole shift: how much likelier its pixels are than the canvas, and its outline."""
+        """For each whole shift, how much better than the canvas its area and outline fit."""
 
         def likeness(picture: np.ndarray) -> np.ndarray:
             return cv2.exp(_squares(frame - picture) * np.float32(-3 / self.contrast**2))

@@ -29,7 +29,7 @@ def follow(
     :param times: the frames' times, rising; None if their order says nothing.
     :param rigid: whether things keep their pictures. By default, that is tried for each.
     """
-    tracks, compounds = Tracks(stage, times), []
+    tracks, compounds = Tracks(stage, times), list[Track]()
     seeds, in_scene = find_seeds(stage, tracks.times)
     for seed, merit in seeds:
         track = Track({blob.frame: Sighting(blob.place, blob) for blob in seed.blobs}, merit)

@@ -109,7 +109,7 @@ class Tracks(list[Track]):
             if other.like.mass < _FAR_APART * source.mass
         ]
         fit, own = self._template(source).fit(n, guess, miss, drawn), track.sightings.get(n)
-        return Sighting(fit.place, own and own.blob, source, fit)
+        return Sighting(fit.place, own.blob if own else None, source, fit)
 
     def neighbours(self, track: Track, n: int, place: np.ndarray, reach: float) -> list[Sighting]:
         others = (t for t in self.shown[n] if t is not track and t.merit > track.merit / _FAR_APART)
@@ -122,7 +122,7 @@ class Tracks(list[Track]):
         if not self.is_timed:
             return last.place, side / 8
         places, times = self.places(track, frames), self.times[list(frames)]
-        place, miss = expected(places, times, self.times[n], last.like.radius, side)
+        place, miss = expected(list(places), times.tolist(), self.times[n], last.like.radius, side)
         return self.stage.to_frame(n, place), miss
 
     def places(self, track: Track, frames: Sequence[int]) -> np.ndarray:

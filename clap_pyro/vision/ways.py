@@ -99,7 +99,7 @@ class _Sample:
         noise: float,
         more: int = 1,
     ) -> None:
-        rng, pictures, places, sources = np.random.default_rng(0), [], [], []
+        rng, pictures, places, sources = np.random.default_rng(0), list[np.ndarray](), [], []
         area = np.median([track.cutouts[0][0].size for track in tracks])
         each = max(int(more * np.clip(_PIXELS / area, 24, _PAIRS) / len(tracks)), 2)
         for track in tracks:

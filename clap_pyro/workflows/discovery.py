@@ -10,7 +10,13 @@ from typing import Any
 
 import torch
 
-from clap_pyro.analysis.concepts import concept_table, notes_of, place_concepts
+from clap_pyro.analysis.concepts import (
+    camera_concepts,
+    concept_table,
+    descriptions,
+    notes_of,
+    place_concepts,
+)
 from clap_pyro.analysis.law_table import LawTable, read_laws, save_laws
 from clap_pyro.concepts import Concepts, Scale
 from clap_pyro.data import ReadOptions, Sequences, load_data
@@ -18,6 +24,7 @@ from clap_pyro.data.readers.options import SizeRule
 from clap_pyro.errors import InputError
 from clap_pyro.files import PathLike, check_output, write_atomically
 from clap_pyro.reports.clip_report import forecast_section, write_laws_page
+from clap_pyro.reports.pages import write_page
 from clap_pyro.runtime.folder import RunFolder
 from clap_pyro.runtime.notes import ConceptName
 from clap_pyro.runtime.trained import TrainedModel, read_description
@@ -26,6 +33,8 @@ from clap_pyro.tracks.writing import tracks_text
 from clap_pyro.training.corpus import fitting_size
 from clap_pyro.training.launch import default_folder, launch
 from clap_pyro.training.request import Request
+from clap_pyro.training.search import layout_settings, surveyed
+from clap_pyro.vision.inventory import Survey
 
 logger = logging.getLogger(__name__)
 
@@ -40,7 +49,7 @@ _LEAST_FRAMES = 8
 class Discovery:
     """What :func:`discover` found.
 
-    :param model: the run on a clip. A table of tracks trains none, so it gives None.
+    :param model: the run on a clip. It is None for a table of tracks, and where nothing moves.
     :param laws: what :func:`read_laws` gives.
     :param tracks: the concepts that the laws were read from.
     """
@@ -69,7 +78,7 @@ def discover(
     the pictures, so the laws can be read after one step.
 
     The run in ``out`` also gets ``tracks.csv``, ``laws.csv`` and ``report.html``. Its places are
-    named ``x`` and ``y``, in the video's own pixels from the top left corner.
+    named ``x`` and ``y``, in the video's own pixels from the top left corner of its first frame.
 
     :param video: a clip; or a ``.csv`` of tracks, for which nothing is trained.
     :param read_options: ``start`` and ``end`` trim the clip, and ``fps`` sets its rate.
@@ -94,7 +103,13 @@ def discover(
     clip = load_data(video, options=options, size=size)
     _check_clip(clip, video)
     settings = {"training.minutes": minutes, "training.steps": steps, "training.seed": seed}
-    request = Request.of({"model": {"image_size": clip.shape[2:4]}}, settings, preset="clip")
+    config: dict[str, Any] = {"image_size": clip.shape[2:4]}
+    if not any(file.exists() for file in folder.files):
+        found = surveyed(clip)
+        if not found.layout.moves:
+            return _without_laws(found, clip, folder.path, page)
+        config |= layout_settings(found.layout, clip.shape[4])
+    request = Request.of({"model": config}, settings, preset="clip")
     model = launch(request, video, folder.path, None, options, device, resume, progress_bar, clip)
     _name_places(model, *clip.native_sizes[0])
     tracks = concept_table(model, clip)
@@ -102,6 +117,15 @@ def discover(
     page |= forecast_section(model, clip)
     _check_room(folder, [video], may_replace=True)  # Tracks may have been mended during training.
     return _written(model, tracks, laws, model.path, page, video)
+
+
+def _without_laws(found: Survey, clip: Sequences, folder: Path, page: dict[str, Any]) -> Discovery:
+    laws: LawTable = {
+        "sequences": [{"laws": [], "note": f"The survey finds {found}, so no law is fitted."}]
+    }
+    save_laws(laws, folder / _TABLE)
+    page |= {"note": laws["sequences"][0]["note"], "frames": clip.observed.sum()}
+    return Discovery(None, laws, write_page("still.html", page, folder / _PAGE))
 
 
 def _written(
@@ -197,4 +221,11 @@ def _name_places(model: TrainedModel, height: int, width: int) -> None:
                 names.append(
                     ConceptName(concept=concept, name=name, unit="px", score=1, scale=scale)
                 )
+    for concept, side in zip(camera_concepts(model), (width, height), strict=False):
+        if not any(concept == old.concept for old in notes.names):
+            name, scale = (
+                descriptions(model)[concept].name,
+                Scale(weights=[1], coefficients=[0, side / 2]),
+            )
+            names.append(ConceptName(concept=concept, name=name, unit="px", score=1, scale=scale))
     notes.model_copy(update={"names": sorted(names, key=lambda n: n.concept)}).write(model.path)

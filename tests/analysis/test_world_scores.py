@@ -26,7 +26,7 @@ def test_a_perfect_model_scores_perfectly_and_its_controls_do_not(oracle):
 
 
 def test_own_errors_are_over_that_of_the_mean_shown_frame(oracle):
-    model, data = oracle("blotches", count=2, degree=0)
+    model, data = oracle("hard-blotches", count=2, degree=0)
     scores, frames = score_world(model, data=data), data.to_array() / 255
     guesses = model.network.mean_image.numpy(), frames[:, :12].mean(1, keepdims=True)
     blank, own = (np.square(frames[:, 12:] - guess).sum() for guess in guesses)
@@ -41,7 +41,7 @@ def correlations(monkeypatch, data, codes, places=()):
     return world_scores._correlations(None, WORLDS[data.source], data)
 
 
-@pytest.mark.parametrize("name", ["pillar", "specks"])
+@pytest.mark.parametrize("name", ["hard-pillar", "hard-specks"])
 def test_a_factor_counts_only_where_its_thing_is_half_visible(monkeypatch, name):
     world, data = WORLDS[name], generate(name, 2)
     seen = (world.visible(data.factors) >= 0.5).repeat(2, -1)
@@ -51,7 +51,7 @@ def test_a_factor_counts_only_where_its_thing_is_half_visible(monkeypatch, name)
 
 
 def test_look_alikes_may_come_in_any_order_but_must_keep_it(monkeypatch):
-    data = generate("billiards", 4)
+    data = generate("hard-billiards", 4)
     true = data.factors[..., 1:].reshape(4, 16, 4, 2) / 32 - 1
     found = np.stack([np.roll(places, row, 1) for row, places in enumerate(true)])
 

@@ -42,7 +42,7 @@ def test_forms_periods_and_symmetries_are_true(name):
 
 def test_billiards_keep_their_energy_and_never_overlap():
     times = np.linspace(0, 10, 10_001)
-    path, _ = WORLDS["billiards"].moving["x1"].sample(np.random.default_rng(0), times)
+    path, _ = WORLDS["hard-billiards"].moving["x1"].sample(np.random.default_rng(0), times)
     places = path.reshape(-1, 4, 2)
     squares = np.square(np.diff(places, axis=0) / times[1]).sum(-1)
     energy = squares.sum(1)
@@ -54,22 +54,22 @@ def test_billiards_keep_their_energy_and_never_overlap():
 
 
 def test_the_visible_share_is_what_no_pillar_edge_or_other_thing_takes():
-    shares = WORLDS["pillar"].visible([(0, 0, 5, x, 30) for x in (10, 23, 32, 64, 80)])
+    shares = WORLDS["hard-pillar"].visible([(0, 0, 5, x, 30) for x in (10, 23, 32, 64, 80)])
     assert shares[:, 0] == pytest.approx([1, 0.5, 0, 0.5, 0], abs=1e-5)
-    shares = WORLDS["crossing"].visible([0, 5, 20, 20, 20, 20, 40, 40])
+    shares = WORLDS["hard-crossing"].visible([0, 5, 20, 20, 20, 20, 40, 40])
     assert shares == pytest.approx([0, 1, 1], abs=0.1)
-    specks = generate("specks", 8).factors
-    assert np.array_equal(WORLDS["specks"].visible(specks).any(1).sum(1), specks[:, 0, 0])
+    specks = generate("hard-specks", 8).factors
+    assert np.array_equal(WORLDS["hard-specks"].visible(specks).any(1).sum(1), specks[:, 0, 0])
 
 
-@pytest.mark.parametrize("name", ["pillar", "post", "exits"])
+@pytest.mark.parametrize("name", ["hard-pillar", "hard-post", "hard-exits"])
 def test_a_thing_is_seen_then_hidden_then_seen(name):
     shares = WORLDS[name].visible(generate(name, 8).factors)[..., 0]
     assert (shares[:, [0, -1]] > 0.5).all() and (shares.min(1) == 0).all()
 
 
 def test_the_boulder_covers_some_pixels_mostly_and_none_always():
-    factors = generate("boulder", 8).factors
+    factors = generate("hard-boulder", 8).factors
     size, x, y = np.moveaxis(factors[..., 2:], -1, 0)[..., None, None]
     centres = np.arange(64) + 0.5
     most = (np.hypot(centres - x, centres[:, None] - y) < size).sum(1).max((1, 2))
@@ -77,9 +77,11 @@ def test_the_boulder_covers_some_pixels_mostly_and_none_always():
 
 
 def test_a_camera_moves_the_backdrop_and_the_thing_alike():
-    still, moved = WORLDS["pan"].info.render([(0, 0, 5, 30, 30, *at) for at in ((0, 0), (7, 3))])
+    still, moved = WORLDS["hard-pan"].info.render(
+        [(0, 0, 5, 30, 30, *at) for at in ((0, 0), (7, 3))]
+    )
     assert np.array_equal(still[3:, 7:], moved[:-3, :-7])
-    assert not generate("drift", 2).factors[:, 0, -2:].any()
+    assert not generate("hard-drift", 2).factors[:, 0, -2:].any()
 
 
 def test_a_digits_ink_is_centred_on_its_place():

@@ -1,4 +1,4 @@
-"""The general recipe: its measures, its survey, its law for still concepts, and whole runs."""
+"""The general recipe: its measures, its law for still concepts, and whole runs."""
 
 import copy
 import logging
@@ -20,18 +20,10 @@ from clap_pyro.laws.course import Course
 from clap_pyro.laws.still import Still
 from clap_pyro.nets.scene import SceneAutoencoder
 from clap_pyro.testing import check_law
-from clap_pyro.vision.background import Foreground
 from clap_pyro.vision.embedding import Embedding, axes_needed
 from clap_pyro.vision.estimates import spin_centre
-from clap_pyro.vision.layout import Layout
 from clap_pyro.vision.pose import Pose, moments
-from clap_pyro.vision.survey import survey
 from tests.model.test_evidence import assert_doubted_and_harmless
-
-
-def surveyed(name):
-    frames = torch.from_numpy(clap_pyro.generate(name, 48, seed=3).to_array())
-    return survey(frames[:16, ::5], frames[:, 3::8].flatten(0, 1)), frames
 
 
 def test_a_pose_moves_a_picture_by_what_it_says():
@@ -46,60 +38,6 @@ def test_a_pose_moves_a_picture_by_what_it_says():
     window = (-10, -8, 10, 8)
     again = goal.placed(goal.upright(moved, window, (48, 60)), window, (32, 48))
     torch.testing.assert_close(again, moved, atol=0.06, rtol=0)
-
-
-def test_the_background_keeps_no_ghost_of_what_is_usually_there():
-    background = torch.rand(3, 16, 16)
-    frames = background.repeat(60, 1, 1, 1)
-    frames[:40, :, 4:10, 4:10] = 0.5 + torch.rand(40, 3, 1, 1) / 2
-    foreground = Foreground((16, 16, 3), Layout())
-    foreground.calibrate(frames[torch.randperm(60)])
-    torch.testing.assert_close(foreground.background, background, atol=0.01, rtol=0)
-
-
-@pytest.mark.parametrize(
-    ("name", "ways"),
-    [
-        ("stretch", [("none", "stretch", "none")]),
-        ("pendulum", [("swing", "none", "none")]),
-        ("spinner", [("spin", "none", "none")]),
-        ("lamp", [("none", "none", "brightness")]),
-        ("pair", [("none", "none", "none")] * 2),
-    ],
-)
-def test_the_survey_finds_how_a_world_changes(name, ways):
-    found, _ = surveyed(name)
-    assert [(t.turning, t.sizing, t.lighting) for t in found.layout.things] == ways
-    assert found.unexplained < 0.05
-    if name == "pendulum":
-        assert found.layout.things[0].pivot == pytest.approx((0, -26), abs=1.5)
-    if name == "spinner":
-        assert found.layout.things[0].symmetries == (3,)
-
-
-@pytest.mark.parametrize("noise", [0, 255])
-def test_the_survey_explains_nothing_in_blank_or_random_frames(noise):
-    frames = torch.randint(noise + 1, (12, 4, 16, 24, 1), dtype=torch.uint8)
-    layout = survey(frames, frames.flatten(0, 1)).layout
-    networks = SceneAutoencoder((16, 24, 1), len(layout.concepts(1)), layout=layout.model_dump())
-    networks.calibrate(frames.flatten(0, 1))
-    drawn = networks.decode(networks.encode(frames))
-    assert len(layout.things) == 1
-    assert drawn.mean().item() == pytest.approx(noise / 510, abs=0.1)
-
-
-def test_a_thing_that_circles_stays_in_its_window_whatever_frames_calibrate_it():
-    angles = torch.rand(40, 4, 1, 1) * 2 * torch.pi
-    down, across = torch.meshgrid(torch.arange(32) - 15.5, torch.arange(32) - 15.5, indexing="ij")
-    distance = torch.hypot(across - 10 * angles.cos(), down - 10 * angles.sin())
-    frames = (255 * (3 - distance).clamp(0, 1)).to(torch.uint8).unsqueeze(-1)
-    layout = survey(frames, frames.flatten(0, 1)).layout
-    assert layout.things[0].turning == "swing"
-    networks = SceneAutoencoder((32, 32, 1), len(layout.concepts(1)), layout=layout.model_dump())
-    for side in (angles.cos() > -0.5, angles.cos() < 0.5):
-        networks.calibrate(frames[side[..., 0, 0]])
-        error = networks.decode(networks.encode(frames)) - frames / 255
-        assert error.square().sum() < 0.05 * (frames / 255).square().sum()
 
 
 def test_a_footprint_holds_all_that_is_drawn():
@@ -123,12 +61,6 @@ def test_a_chart_gives_each_way_of_changing_one_axis():
     places = torch.cat([turn[400:, None], height[400:, None], embedding(roll[400:])], 1)
     weaker, stronger = places.T.corrcoef()[:2, 2:].abs().sort(1).values.T
     assert stronger.min() > 0.98 and weaker.max() < 0.25
-
-
-def test_the_survey_charts_a_change_of_shape_where_sequences_share_their_look():
-    frames = torch.from_numpy(clap_pyro.generate("crpm-circle", 100, seed=3).to_array())
-    (thing,) = survey(frames[:20, ::2], frames[:, ::4].flatten(0, 1)).layout.things
-    assert (thing.turning, thing.charted, thing.free, thing.picture) == ("swing", True, 1, 0)
 
 
 def test_the_course_law_keeps_the_contract_and_reads_no_frame(make_network, make_episode):
@@ -235,11 +167,10 @@ def test_the_point_of_spin_is_found_from_the_wobble(offset):
 
 def test_frames_that_were_measured_beforehand_encode_alike(thrown):
     network, feed = thrown.network, thrown.feed(clap_pyro.generate("thrown", 3, seed=4))
-    table = feed.mapped(network.measuring_encoder.measure)
     rows, target = np.array([2, 0]), np.arange(16) % np.array([[3], [5]]) == 0
     direct, cached = (
         network.encoded(feed.episode(rows, ~target, target, with_answers=True, measures=measures))
-        for measures in (None, lambda *at: table[at])
+        for measures in (None, feed.measures(network))
     )
     assert cached.context.y is None and torch.equal(cached.target.y, direct.target.y)
     torch.testing.assert_close(cached.context.loc, direct.context.loc)
@@ -250,9 +181,9 @@ def test_such_a_run_resumes_and_copies(thrown):
     data = thrown.path.with_name("mine.npz")
     model = clap_pyro.train(data, thrown.path, steps=22, resume=True, progress_bar=False)
     assert model.history()[-1]["step"] == 22
-    twin, frames = copy.deepcopy(model.network), torch.rand(2, 64, 64, 3)
+    twin, frames = copy.deepcopy(model.network), torch.from_numpy(np.load(data)["images"][0])
     expected = twin.encode(frames)
-    model.network.autoencoder.scene.foreground.background.add_(0.5)
+    model.network.autoencoder.scene.background.add_(100)
     assert torch.equal(twin.encode(frames), expected)
 
 

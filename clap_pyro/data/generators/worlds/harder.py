@@ -118,14 +118,14 @@ def _shadow(canvas: Canvas, f: Factors) -> None:
 HARDER = (
     # Each sequence has its own background.
     World(
-        "blotches",
+        "hard-blotches",
         {"background": _SEED, **_SHAPE},
         {"x": line(11, 53), "y": parabola(12, 53)},
         _blotches,
         things=_ONE,
     ),
     World(
-        "tiles",
+        "hard-tiles",
         {"background": _SEED, **_TWO_SHAPES},
         {
             "x1": line(9, 55),
@@ -138,7 +138,7 @@ HARDER = (
         things=_numbered(2),
     ),
     World(
-        "boulder",
+        "hard-boulder",
         {"background": _SEED, "hue": HUE, "size": Look(12, 13.5)},
         # It travels more than its width, and less than twice that.
         {"x": between((14, 16), (48, 50)), "y": line(25, 39)},
@@ -148,7 +148,7 @@ HARDER = (
     ),
     # The camera moves.
     World(
-        "pan",
+        "hard-pan",
         _SHAPE,
         {
             "x": line(18, 46),
@@ -160,14 +160,14 @@ HARDER = (
         things=_ONE,
     ),
     World(
-        "sway",
+        "hard-sway",
         _SHAPE,
         {"x": line(15, 49), "y": line(15, 49), "camera_x": _SWAY, "camera_y": _SWAY},
         lambda canvas, f: _filmed(canvas, f, 4),
         things=_ONE,
     ),
     World(
-        "drift",
+        "hard-drift",
         {"background": _SEED, **_SHAPE},
         {
             "x": line(15, 49),
@@ -181,7 +181,7 @@ HARDER = (
     ),
     # Things hide and leave.
     World(
-        "pillar",
+        "hard-pillar",
         _SMALL_SHAPE,
         {"x": _ACROSS, "y": parabola(10, 54)},
         lambda canvas, f: _behind(canvas, f, SIDE / 2),
@@ -189,7 +189,7 @@ HARDER = (
         things=_ONE,
     ),
     World(
-        "post",
+        "hard-post",
         {"post_x": Look(25, 39), **_SMALL_SHAPE},
         {"x": _ACROSS, "y": oscillator((26, 38), (6, 15), (1.8, 3.2))},
         lambda canvas, f: _behind(canvas, f, f.post_x),
@@ -197,7 +197,7 @@ HARDER = (
         things=_ONE,
     ),
     World(
-        "exits",
+        "hard-exits",
         _TWO_SHAPES,
         {
             "x1": Motion("oscillator", _swing_out),
@@ -212,7 +212,7 @@ HARDER = (
     ),
     # There are several small things.
     World(
-        "billiards",
+        "hard-billiards",
         {"hue": HUE},
         collisions(4, _BALL, SIDE, speeds=(10, 22)),
         lambda canvas, f: _discs(canvas, f, 4, _BALL),
@@ -220,7 +220,7 @@ HARDER = (
         alike=True,
     ),
     World(
-        "crossing",
+        "hard-crossing",
         {"hue": HUE, "size": Look(4, 6)},
         # Each goes its own way, or they would often travel as one clump.
         {
@@ -236,7 +236,7 @@ HARDER = (
         alike=True,
     ),
     World(
-        "specks",
+        "hard-specks",
         {"count": Look(0, 7, categorical=True, swappable=False), "size": Look(2, 3)},
         {name: line(5, 59) for place in _numbered(6) for name in place},
         _specks,
@@ -245,7 +245,7 @@ HARDER = (
     ),
     # The light changes.
     World(
-        "exposure",
+        "hard-exposure",
         _SHAPE,
         {"x": line(11, 53), "y": parabola(12, 53), "gain": line(0.5, 1)},
         _exposure,
@@ -253,7 +253,7 @@ HARDER = (
         things=_ONE,
     ),
     World(
-        "shadow",
+        "hard-shadow",
         {"hue": HUE, "size": Look(4.5, 7)},
         {"x": line(9, 46), "y": line(9, 40), "height": oscillator((9, 11), (3, 6), (1.6, 3))},
         _shadow,

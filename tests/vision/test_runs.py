@@ -1,0 +1,88 @@
+"""Whole runs on scenes with their own backgrounds, a moving camera and several things."""
+
+import numpy as np
+import pytest
+import torch
+from pyro import poutine
+
+import clap_pyro
+from clap_pyro.analysis import score_world
+from clap_pyro.conditional import UseMeans
+from tests.vision.drawn import draw, line, texture
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    def train(name):
+        data, folder = clap_pyro.generate(name, 24, seed=3), tmp_path_factory.mktemp(name)
+        clap_pyro.train(data, folder, preset="scene", steps=6, device="cpu", progress_bar=False)
+        return clap_pyro.load(folder), clap_pyro.generate(name, 6, seed=4)
+
+    return train
+
+
+def test_a_sequences_background_swaps_with_its_looks(trained):
+    model, data = trained("hard-blotches")
+    scores = score_world(model, "hard-blotches", data)
+    assert scores["gap_own"] < 0.1 and scores["swap"] < 0.02 and scores["correlation"] > 0.99
+    edited = clap_pyro.edit(model, data[:1], [(data[1:2], ["look_background"])])
+    corners = np.s_[:, :, :3, :3]
+    assert np.abs(edited[corners].astype(int) - data[1:2].to_array()[corners]).max() <= 2
+
+
+def test_the_camera_is_a_concept_in_pixels(trained):
+    model, data = trained("hard-pan")
+    table = clap_pyro.concept_table(model, data).in_units()
+    for name in ("camera_x", "camera_y", "x", "y"):
+        true = data.factors[..., data.factor_names.index(name)]
+        assert np.std(table.select(name).values[..., 0, 0] - true) < 0.1
+
+
+@pytest.mark.filterwarnings("ignore:The model does not beat")
+def test_things_are_a_plate_and_share_their_networks(trained):
+    model, data = trained("hard-billiards")
+    assert score_world(model, "hard-billiards", data)["identities"] == 1
+    assert len(model.network.autoencoder.scene.kinds) == 1
+    target = np.arange(16)[None] == 5
+    episode = model.feed(data).episode(np.array([0]), ~target, target)
+    with UseMeans(), torch.no_grad():
+        trace = poutine.trace(model.network.model).get_trace(episode)
+        shown = trace.nodes["shown_target"]["value"].clone()
+        shown[..., 0] = False
+        fewer = poutine.do(model.network.model, {"shown_target": shown})(episode)
+    plates = {plate.name: plate.size for plate in trace.nodes["shown_target"]["cond_indep_stack"]}
+    assert plates["thing_target"] == 4
+    assert fewer.sum() / trace.nodes["_RETURN"]["value"].sum() == pytest.approx(0.75, abs=0.03)
+
+
+def test_more_things_than_the_model_has_room_for_are_not_dropped_in_silence(trained):
+    model, data = trained("hard-pillar")
+    paths = [line((5, y), (15, y + 9)) for y in (10, 40)]
+    frames = draw(np.median(data.to_array()[0], 0), paths).astype(np.uint8)
+    with pytest.warns(clap_pyro.ClapWarning, match="room for 1 thing"):
+        model.encode(clap_pyro.Sequences(frames[None], data.inputs[:1]))
+
+
+def test_where_nothing_moves_nothing_is_fitted(tmp_path):
+    frames = texture(48, 64) + np.random.default_rng(0).normal(0, 3, (1, 20, 48, 64, 3))
+    np.save(tmp_path / "still.npy", frames.astype(np.uint8))
+    found = clap_pyro.discover(tmp_path / "still.npy", tmp_path / "out")
+    assert found.model is None and found.laws["sequences"][0]["laws"] == []
+    assert "nothing moves beyond the noise" in found.report.read_text(encoding="utf-8")
+    assert sorted(file.name for file in found.report.parent.iterdir()) == [
+        "laws.csv",
+        "report.html",
+    ]
+
+
+@pytest.mark.filterwarnings("ignore:The model does not beat")
+def test_a_small_thing_is_measured_at_the_clips_own_size_and_comes_before_the_light(tmp_path):
+    path, gain = line((30.3, 40.2), (350.1, 200.6), 24), line(0.7, 1, 24)[:, None, None, None]
+    frames = draw(texture(240, 384, grain=24), [path], radius=2.5) * gain
+    np.save(tmp_path / "clip.npy", frames[None].round().astype(np.uint8))
+    found = clap_pyro.discover(tmp_path / "clip.npy", tmp_path / "out", steps=1, progress_bar=False)
+    assert found.model.domain.shape[:2] == (80, 128)
+    places = found.tracks.in_units().select(["x", "y"]).values[0, :, :, 0]
+    np.testing.assert_allclose(places, path, atol=0.3)
+    names = [law["name"] for law in found.laws["sequences"][0]["laws"]]
+    assert set(names[:2]) == {"x", "y"} and "exposure" in names[2:4]
