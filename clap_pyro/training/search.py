@@ -23,7 +23,7 @@ from clap_pyro.training.validation import hold_out
 from clap_pyro.vision.inventory import Survey
 from clap_pyro.vision.layout import Layout
 from clap_pyro.vision.seeds import TooManyThings
-from clap_pyro.vision.survey import HOPELESS, survey
+from clap_pyro.vision.survey import survey
 
 logger = logging.getLogger(__name__)
 
@@ -56,14 +56,14 @@ def searched(start: Start, corpus: Corpus, device: torch.device) -> Start:
                     "model.concept_size: each concept of a scene is one number. Drop the setting, "
                     "or choose other --networks."
                 )
-            found, unexplained = devices.on_leader(
-                partial(_surveyed, config, corpus, len(candidates) > 1)
-            )
-            if unexplained > HOPELESS and len(candidates) > 1:
+            found = devices.on_leader(partial(_surveyed, config, corpus, len(candidates) > 1))
+            if found.is_hopeless and len(candidates) > 1:
                 del candidates[name]
                 continue
-            candidates[name] = _with_request(found, request)
-            if unexplained < _CLEARLY_THINGS:
+            layout = found.layout if found.layout.moves else Layout()
+            settings = layout_settings(layout, corpus.sequences.shape[4])
+            candidates[name] = _with_request(config.updated({"model": settings}), request)
+            if found.unexplained < _CLEARLY_THINGS:
                 candidates = {name: candidates[name]}
                 break
     if len(candidates) == 1:
@@ -129,17 +129,15 @@ def layout_settings(layout: Layout, channels: int) -> dict[str, Any]:
     }
 
 
-def _surveyed(config: Config, corpus: Corpus, has_rivals: bool) -> tuple[Config, float]:
+def _surveyed(config: Config, corpus: Corpus, has_rivals: bool) -> Survey:
     data = hold_out(corpus.sequences, corpus.held, config.episodes).train
     try:
-        found = surveyed(data)
+        return surveyed(data)
     except TooManyThings as error:
         if not has_rivals:
             raise
         warn(f"{error} Networks that follow no things are tried instead.")
-        return config, 1.0
-    layout = found.layout if found.layout.moves else Layout()
-    return config.updated({"model": layout_settings(layout, data.shape[4])}), found.unexplained
+        return Survey(Layout(things=()), 1.0, True)
 
 
 def _heat(

@@ -28,7 +28,7 @@ def shared_background(clips: Sequence[Clip], light: Light, hidden: bool) -> np.n
     """
     count = int(np.clip(_PIXELS / clips[0][0].size, 24, _FRAMES))
     rng, rows = np.random.default_rng(0), [k % len(clips) for k in range(count)]
-    frames = np.stack([clips[row][rng.integers(len(clips[row]))] for row in rows])
+    frames = np.stack([clips[row][int(rng.integers(len(clips[row])))] for row in rows])
     for _ in range(2 * (light != "none")):
         usual = np.median(frames, 0)
         frames = np.stack([relit(frame, usual, light) for frame in frames])

@@ -3,12 +3,14 @@
 import cv2
 import numpy as np
 
-from clap_pyro.vision.pictures import KERNEL, as_bytes, edges, filled_in, median
+from clap_pyro.vision.pictures import KERNEL, as_bytes, edges, filled_in, median, strongest
 
 _SHARPER = 1.3
 """A ghost's outline is a stronger edge, by this factor, with the ghost than without it."""
 _COMMON, _COMMONER = 0.2, 1.2
-"""A ghost's colour is that common beside the commonest, and so much more than what it hides."""
+"""A thing's colour is that common beside the commonest, and so much oftener shown than hidden."""
+_OFTEN, _UNVEILED = 1 / 3, 0.2
+"""The shares of the frames that show a ghost's colour, and one other colour behind it."""
 _LEVELS = {1: 16, 3: 6}
 """The steps of each channel by which colours are counted, for grey and for colour."""
 
@@ -33,25 +35,27 @@ def by_colour(
     A slow thing never leaves its ghost, so the outline of what changes is half the one's and half
     the other's. But a thing carries its colours about, which makes them the commonest in change.
     """
-    # Pixels at the rim of a change have mixed colours.
-    at = np.flatnonzero([cv2.erode(mask.view(np.uint8), KERNEL) for mask in changed])
-    own, usual = _tones(pictures.reshape(-1, behind.shape[2])[at]), _tones(behind)
-    counts, at = np.bincount(own, minlength=256), at % usual.size
-    haunted = np.zeros(usual.shape, bool)
-    least = np.maximum(_COMMONER * counts[own], _COMMON * counts.max())
-    haunted.flat[at[counts[usual.flat[at]] > least]] = True
-    covered = np.zeros_like(changed)
+    # The rim of a change is fainter, and has mixed colours.
+    contrasts = (strongest(cv2.absdiff(picture, behind)) for picture in pictures)
+    at = np.flatnonzero(changed & [own > cv2.dilate(own, KERNEL) // 4 * 3 for own in contrasts])
+    pixels = pictures.reshape(-1, behind.shape[2]), behind.reshape(-1, behind.shape[2])
+    shown, hidden = (np.bincount(_tones(p[at % len(p)]), minlength=256) for p in pixels)
+    is_theirs = shown > np.maximum(_COMMON * shown.max(), _COMMONER * hidden)
+    haunted, covered = _grown(_grown(changed.max(0))), np.zeros_like(changed)
+    haunted[haunted] = is_theirs[_tones(pictures[:, haunted])].mean(0) > _OFTEN
     if haunted.any():
-        is_theirs = np.bincount(usual[haunted], minlength=256) > 0
-        for _ in range(3):
-            haunted = _grown(haunted) & is_theirs[usual]
         near = _grown(_grown(haunted))
         covered[:, near] = is_theirs[_tones(pictures[:, near])]
         covered = np.stack(list(map(_grown, covered))) & near
         without, usable = behind.copy(), seen & ~covered
         without[near] = as_bytes(median(pictures[:, near], usable[:, near]))
         without = filled_in(without, usable.any(0))
-        covered &= _grown(_grown(_sharper(haunted, edges(behind), edges(without))))
+        unveiled, own = np.zeros(haunted.shape), pictures[:, haunted]
+        errors = (np.abs(own - image[haunted].astype(int)).max(2) for image in (without, behind))
+        unveiled[haunted] = (4 * next(errors) < next(errors)).mean(0)
+        count, labels = cv2.connectedComponents(haunted.view(np.uint8))
+        is_real = np.bincount(labels[haunted], unveiled[haunted] - _UNVEILED, count) > 0
+        covered &= _grown(_grown(_sharper(is_real[labels], edges(behind), edges(without))))
     return covered
 
 

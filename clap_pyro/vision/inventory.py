@@ -11,7 +11,7 @@ from clap_pyro.vision.layout import Layout, Thing
 from clap_pyro.vision.numbering import fit_numbers, numbered, traits
 from clap_pyro.vision.observation import Observation, Seen
 from clap_pyro.vision.seeds import MOST_THINGS
-from clap_pyro.vision.ways import find_ways
+from clap_pyro.vision.ways import SEARCHED, find_ways
 
 FEW = 4
 """Fewer sequences teach nothing that holds for others, such as a shared background."""
@@ -40,6 +40,11 @@ class Survey:
     """The share of the change within sequences that the layout's concepts do not give."""
     changes: bool
     """Whether anything changes beyond the noise."""
+
+    @property
+    def is_hopeless(self) -> bool:
+        """Whether things are not what changes. A few things' shapes could still be learnt."""
+        return self.unexplained > (0.85 if len(self.layout.things) <= SEARCHED else 0.3)
 
     def __str__(self) -> str:
         if self.layout.moves:
@@ -73,9 +78,9 @@ def take_stock(start: Layout, seen: Sequence[Observation], size: Size, finish: b
         found["rigid"] = _rigid(things, is_rigid) if len(seen) >= FEW else None
     plain = {k: v.tolist() if isinstance(v, np.ndarray) else v for k, v in found.items()}
     layout = Layout.model_validate(start.model_dump() | plain)
-    if not layout.moves:
-        least = (noise * seen[0].background.shape[2] / 10 + _STILL) * np.prod(size)
-        return Survey(layout, 1.0, bool(change > least))
+    least = (noise * seen[0].background.shape[2] / 10 + _STILL) * np.prod(size)
+    if not (count or (layout.moves and change > least)):
+        return Survey(Layout(things=(), size=start.size), 1.0, bool(change > least))
     return Survey(layout, min(error / (change + 1e-9), 1), True)
 
 

@@ -47,7 +47,7 @@ def find_light(
         telling = (usual > _DARK) & (np.maximum(own, usual) < 250)
         ratios = np.where(telling, own / (usual + 1e-3), np.nan)
         # If most pixels are just as they were, those that tell are only the things.
-        if telling.mean() > 0.1 and np.median(np.abs(own - usual)[usual > _DARK]) > 0:
+        if telling.mean() > 0.25 and np.median(np.abs(own - usual)[usual > _DARK]) > 0:
             gain *= _middle(ratios.ravel()).clip(0.05)
             rows = np.nan_to_num(_middle(ratios) / gain, nan=1)
             # Noise differs as much between neighbouring rows as between any two.

@@ -54,8 +54,12 @@ class Stage:
         if background is None:
             pictures, seen = self._on_canvas()
             self.background = median(pictures, seen)
-            for picture, valid in zip(pictures, seen, strict=True) if light != "none" else ():
-                picture[:] = undone(picture, *find_light(picture, self.background, light, valid))
+            if light != "none":
+                for picture, valid in zip(pictures, seen, strict=True):
+                    picture[:] = undone(
+                        picture, *find_light(picture, self.background, light, valid)
+                    )
+                self.background = median(pictures, seen)
             self._improve(pictures, seen)
             self._bytes = as_bytes(self.background)
         else:

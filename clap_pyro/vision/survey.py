@@ -14,13 +14,11 @@ from clap_pyro.vision.light import Light
 from clap_pyro.vision.observation import Setting, observe, stage_of
 from clap_pyro.vision.pictures import is_small
 from clap_pyro.vision.stage import Stage
-from clap_pyro.vision.ways import UNEXPLAINED
+from clap_pyro.vision.ways import PRICE, UNEXPLAINED
 
 _PROBED, _TRIED, _SHARING = 12, 16, 64
 """Sequences for judging the camera and the light, for each rival, and for a shared background."""
 _TRIED_FRAMES = 256
-HOPELESS = 0.4
-"""Where things leave this share of the change unexplained, they are not what changes."""
 _SOME = 0.25
 """If more than this share of the sequences move the camera or differ in scenery, any may."""
 
@@ -44,13 +42,14 @@ def survey(clips: Sequence[Clip], size: Size) -> Survey:
         if background is None:
             layout = layout.model_copy(update={"own_backgrounds": True})
         found = _read(layout, some, size, background, False)
-        tried.append((handicap * (found.unexplained + UNEXPLAINED), found, background))
-        if found.unexplained < UNEXPLAINED:
+        moving = sum(bool(c.thing) and not c.still for c in found.layout.concepts(1))
+        cost = np.log(handicap * (found.unexplained + UNEXPLAINED)) + PRICE * min(moving, 12)
+        tried.append((cost, found, background))
+        # The pieces of a thing that stays put, around its ghost, explain as much as the thing.
+        if found.unexplained < UNEXPLAINED and (found.layout.rigid or len(clips) < FEW):
             break
     _, best, background = min(tried, key=lambda row: row[0])
-    return _read(
-        best.layout, clips if best.unexplained < HOPELESS else some, size, background, True
-    )
+    return _read(best.layout, some if best.is_hopeless else clips, size, background, True)
 
 
 def known_background(layout: Layout, clips: Sequence[Clip], size: Size) -> np.ndarray | None:

@@ -176,15 +176,15 @@ class Template:
         colours, masks, inner, outer = self._kernels
         unchanged = likeness(canvas)
         gains = [(likeness(colour) - unchanged) * inside for colour in colours]
-        area = sum(
+        areas = [
             cv2.matchTemplate(np.maximum(gain, _HIDDEN * gain), mask, cv2.TM_CCORR)
             for gain, mask in zip(gains, masks, strict=True)
-        )
+        ]
         # Where the canvas has an edge, the thing may only be passing behind it.
         cut = np.maximum((edges(canvas) * np.float32(3 / self.contrast)).clip(0, 1), edges(inside))
         shown = np.max(gains, 0).clip(0)
         outline = cv2.matchTemplate(shown * (1 - cut / 2), inner, cv2.TM_CCORR)
-        return area, outline - cv2.matchTemplate(shown, outer, cv2.TM_CCORR)
+        return np.sum(areas, 0), outline - cv2.matchTemplate(shown, outer, cv2.TM_CCORR)
 
     def _refined(
         self, frame: np.ndarray, canvas: np.ndarray, inside: np.ndarray

@@ -70,8 +70,9 @@ def _ranked(tracks: Tracks) -> list[Track]:
     def is_shadow(track: Track, caster: Track) -> bool:
         if not traits[track].may_be_cast_by(traits[caster]):
             return False
-        # Two things of one dull colour may happen to keep in step.
-        differs = np.abs(track.look.colour - caster.look.colour).max() > stage.floor
+        # Two drawn things of one dull colour may happen to keep in step.
+        recolouring = np.abs(track.look.colour - caster.look.colour).max()
+        differs = recolouring > stage.floor or not is_small(stage.shape)
         follows = differs and _in_step(tracks.path(track), tracks.path(caster))
         return follows or is_sheer(stage, track.look)
 

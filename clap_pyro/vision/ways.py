@@ -34,7 +34,7 @@ _WAYS = {
     "sizing": ("none", "zoom", "stretch"),
     "lighting": ("none", "brightness", "contrast", "colour"),
 }
-_PRICE = 0.1
+PRICE = 0.1
 """Each moving concept must lower the logarithm of the error by this much."""
 _GOOD_ENOUGH = 0.015
 """A share of a thing's change between frames, below which a smaller error is worth little."""
@@ -44,7 +44,7 @@ _TYPICAL = 0.85
 _PAIRS, _PIXELS = 160, 3e5
 _FINISHED = 512
 """Tracks from which a picture's window and concepts are sized."""
-_SEARCHED = 3
+SEARCHED = 3
 """Further things take the ways of one of these, or only travel."""
 _LEAST_SWING = 0.15
 """In radians. A flatter arc is a line."""
@@ -66,8 +66,8 @@ def find_ways(
     samples = [_Sample(own[: _PAIRS // 2], size, behind, noise) for own in tracks]
     things: list[Thing] = []
     for sample in samples:
-        known = [Thing(), *(thing for thing in things[:_SEARCHED] if thing.turning != "swing")]
-        things.append(sample.improved() if len(things) < _SEARCHED else min(known, key=sample.cost))
+        known = [Thing(), *(thing for thing in things[:SEARCHED] if thing.turning != "swing")]
+        things.append(sample.improved() if len(things) < SEARCHED else min(known, key=sample.cost))
     errors = [sample.usual_error(thing) for sample, thing in zip(samples, things, strict=True)]
     if change is None:
         return things, errors
@@ -75,7 +75,7 @@ def find_ways(
     for k, (thing, sample) in enumerate(zip(things, samples, strict=True)):
         ways = (
             thing,
-            errors[k] > UNEXPLAINED * change and k < _SEARCHED,
+            errors[k] > UNEXPLAINED * change and k < SEARCHED,
             k * (thing.turning != "none"),
         )
         alike = (key for key in kinds if key[:3] == ways and 0.5 < key[3] / sample.radius < 2)
@@ -149,7 +149,7 @@ class _Sample:
         # A few tracks are clumps of things, which seem to change in every way.
         errors = self._errors(thing).sort().values[: math.ceil(_TYPICAL * len(self.sources))]
         error = max(errors.mean().item(), 0) / self.change
-        return math.log(error + _GOOD_ENOUGH) + _PRICE * (moving + extra)
+        return math.log(error + _GOOD_ENOUGH) + PRICE * (moving + extra)
 
     def usual_error(self, thing: Thing) -> float:
         return max(self._errors(thing).median().item(), 0)

@@ -10,6 +10,8 @@ from clap_pyro.analysis import score_world
 from clap_pyro.conditional import UseMeans
 from tests.vision.drawn import draw, line, texture
 
+TIMED = clap_pyro.data.ReadOptions(fps=25)
+
 
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
@@ -66,7 +68,7 @@ def test_more_things_than_the_model_has_room_for_are_not_dropped_in_silence(trai
 def test_where_nothing_moves_nothing_is_fitted(tmp_path):
     frames = texture(48, 64) + np.random.default_rng(0).normal(0, 3, (1, 20, 48, 64, 3))
     np.save(tmp_path / "still.npy", frames.astype(np.uint8))
-    found = clap_pyro.discover(tmp_path / "still.npy", tmp_path / "out")
+    found = clap_pyro.discover(tmp_path / "still.npy", tmp_path / "out", read_options=TIMED)
     assert found.model is None and found.laws["sequences"][0]["laws"] == []
     assert "nothing moves beyond the noise" in found.report.read_text(encoding="utf-8")
     assert sorted(file.name for file in found.report.parent.iterdir()) == [
@@ -80,7 +82,9 @@ def test_a_small_thing_is_measured_at_the_clips_own_size_and_comes_before_the_li
     path, gain = line((30.3, 40.2), (350.1, 200.6), 24), line(0.7, 1, 24)[:, None, None, None]
     frames = draw(texture(240, 384, grain=24), [path], radius=2.5) * gain
     np.save(tmp_path / "clip.npy", frames[None].round().astype(np.uint8))
-    found = clap_pyro.discover(tmp_path / "clip.npy", tmp_path / "out", steps=1, progress_bar=False)
+    found = clap_pyro.discover(
+        tmp_path / "clip.npy", tmp_path / "out", steps=1, read_options=TIMED, progress_bar=False
+    )
     assert found.model.domain.shape[:2] == (80, 128)
     places = found.tracks.in_units().select(["x", "y"]).values[0, :, :, 0]
     np.testing.assert_allclose(places, path, atol=0.3)
