@@ -41,6 +41,7 @@ def as_bytes(picture: np.ndarray) -> np.ndarray:
 
 def median(pictures: np.ndarray, usable: np.ndarray, level: float = 0.5) -> np.ndarray:
     """Over the first axis, or another quantile. It is found bit by bit, which needs no sorting."""
+    pictures, usable = np.ascontiguousarray(pictures), np.ascontiguousarray(usable)
     values = pictures | (255 * ~usable[..., None].view(bool)).astype(np.uint8)
     rank = (level * (usable.sum(0, np.uint8).clip(1) - 1)).astype(np.uint8)[..., None]
     found = np.zeros_like(values[0])

@@ -82,7 +82,8 @@ class Traits:
     @property
     def is_clean(self) -> bool:
         """No clutter looks like this, so it is a thing however much better others are."""
-        return self.roughness < 0.03 and self.solidity > 0.85 and self.clarity > 4
+        has_shape = self.mass > 8 and self.solidity > 0.85
+        return has_shape and self.roughness < 0.03 and self.clarity > 4 and self.agility > 5
 
     def is_thing(self, frames: int, share: float, stage: Stage) -> bool:
         """It travels smoothly, or keeps its shape, or makes a large ``share`` of all the change."""

@@ -17,6 +17,8 @@ from clap_pyro.vision.tracks import Sighting, Track, Tracks
 
 _EXPLAINED = 0.3
 """What seemed to be things that touch is so, if other tracks cover this share of it."""
+_FLICKER = 15
+"""A brief track of less merit is a codec's or a glint's."""
 _IN_STEP = 0.5
 """A shadow's steps differ from its thing's by less than this share of them."""
 
@@ -80,6 +82,8 @@ def _ranked(tracks: Tracks) -> list[Track]:
         return track.merit * len(track.sightings)
 
     kept = [track for track in traits if not any(is_shadow(track, other) for other in traits)]
+    if not is_small(stage.shape):
+        kept = [t for t in kept if t.merit > _FLICKER or 4 * len(t.sightings) > len(stage)]
     kept.sort(key=total, reverse=True)
     return [
         track
