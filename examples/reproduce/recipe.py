@@ -22,6 +22,7 @@ from clap_pyro.data.generators.worlds import WORLDS
 RESULTS = Path(__file__).parents[2] / "docs" / "results" / "recipe.json"
 HELD_OUT_VIEWS = [view for view in range(72) if view % 12 in (5, 6)]
 WORLD_STEPS, PAPER_STEPS, PAPER_SEQUENCES = 300, 4000, 2000
+SIMPLE = [name for name, world in WORLDS.items() if not world.things]
 PAPER_SETS = {
     "boba-1": "scene",
     "boba-2": "scene",
@@ -46,9 +47,11 @@ ABLATIONS = {
 def jobs():
     """Each job's name, its data, and its arguments to ``train``."""
     for seed in range(3):
-        for name in WORLDS:
+        for name in SIMPLE:
             yield f"{name}/seed{seed}", name, {"steps": WORLD_STEPS, "seed": seed}
-    for name in WORLDS:  # Their swaps fail, which tests the verdict.
+    for name in filter(lambda name: name not in SIMPLE, WORLDS):
+        yield f"{name}/seed0", name, {}
+    for name in SIMPLE:  # Their swaps fail, which tests the verdict.
         yield f"{name}/patch", name, {"steps": WORLD_STEPS, "preset": "few-sequences"}
     for name in WORLDS:
         yield f"{name}/untrained", name, UNTRAINED
@@ -81,6 +84,8 @@ def run(name, settings, folder, coil20):
     test = builtin(name, "test", 100)
     if name in WORLDS:
         row |= score_world(model, name, test)
+        if settings.get("steps") == 1:
+            return row
         scores = clap_pyro.evaluate(model, test, [2], repeats=1, concepts=False)
         row |= {key: scores[key] for key in ("coverage_moving", "coverage_still")}
         if settings.get("seed") == 0 and not WORLDS[name].set_aside:
