@@ -58,8 +58,6 @@ def briefly(stand_ins, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "examples")
     for name, stand_in in stand_ins.items():
         monkeypatch.setattr(clap_pyro, name, stand_in, False)
-    monkeypatch.setattr("clap_pyro.training.search._GROUPS", 8)
-    monkeypatch.setattr("clap_pyro.training.search._SINGLES", 32)
     monkeypatch.setattr("clap_pyro.workflows.discovery._LARGEST_SIDE", 64)
     monkeypatch.setattr("draw_clip.RATE", 5)
 

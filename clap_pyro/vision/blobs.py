@@ -16,7 +16,8 @@ MASKS = ("any", "lit", "strong", "coloured")
 """All change; change less shadow; the stronger half of the change nearby; change of colour."""
 
 _MOST_BLOBS = 64
-_LEAST_AREA = 3
+_LEAST_AREAS = 7, 3
+"""In large frames and in small ones."""
 _LEAST_PEAK = 1.6
 """Times the threshold. Noise crosses a threshold by little."""
 _SHADE = (0.35, 0.97)
@@ -138,7 +139,7 @@ def _labelled(n: int, mask: np.ndarray, at: np.ndarray, values: np.ndarray) -> I
     ends = np.searchsorted(owner[order], np.arange(count + 1))
     strength = np.bincount(owner, values[:, 1], count)
     strength[np.bincount(owner, values[:, 1] >= _LEAST_PEAK, count) == 0] = 0
-    strength[np.diff(ends) < _LEAST_AREA] = strength[0] = 0
+    strength[np.diff(ends) < _LEAST_AREAS[is_small(mask.shape)]] = strength[0] = 0
     height, width = mask.shape
     for label in np.argsort(-strength)[: min(_MOST_BLOBS, np.count_nonzero(strength))].tolist():
         pixels = order[ends[label] : ends[label + 1]]

@@ -14,7 +14,7 @@ _NEARBY = 24
 """A template comes from no further back than this many frames."""
 _CONTINUES, _JOINS = 5.0, 8.0
 """The most nats for taking one track as another's next frame, and as its later return."""
-_DUPLICATE = 0.6
+_DUPLICATE, _BOUNCED = 0.6, 0.85
 
 
 def grow(tracks: Tracks, frames: list[int]) -> None:
@@ -109,6 +109,12 @@ def _extend(
     if (guess < -source.radius).any() or (guess - source.radius > size).any():
         guess = guess.clip(0, size)
     found = tracks.fitted(track, source, n, guess, miss)
+    was = tracks.stage.to_frame(n, tracks.places(track, [last])[0])
+    if found.visible < _BOUNCED and tracks.neighbours(track, n, was, 2 * source.radius + miss):
+        # Beside another thing, it may have bounced in any direction.
+        other = tracks.fitted(track, source, n, was, miss + float(np.hypot(*(guess - was))) / 2)
+        if other.visible > max(_BOUNCED, found.visible + 0.1):
+            found = other
     assert found.fit
     is_near = np.hypot(*(found.place - guess)) < 1.5 * miss
     if found.fit.match >= (LEAST_MATCH if is_near else SURE) and found.visible >= LEAST_MATCH:

@@ -7,7 +7,7 @@ import numpy as np
 
 from clap_pyro.vision.blobs import Blob
 from clap_pyro.vision.linking import look_cost
-from clap_pyro.vision.tracks import ALIKE, SURE, Sighting, Track, Tracks
+from clap_pyro.vision.tracks import ALIKE, LEAST_MATCH, SURE, Sighting, Track, Tracks
 
 _OVERLAP = 0.8
 """Of the sum of their radii. Solid things come no closer, and their fits have an error."""
@@ -97,6 +97,10 @@ def _refit_between(
             tracks.put(track, n, Sighting(place, None, look))
         for track, look, place in zip(both, looks, lines, strict=True):
             track.sightings[n] = tracks.fitted(track, look, n, place, look.radius / 4)
+        if np.hypot(*(lines[0] - lines[1])) > looks[0].radius + looks[1].radius:
+            for track in both:  # Nothing hides it here, so it is not here.
+                if track.sightings[n].visible < LEAST_MATCH:
+                    tracks.put(track, n, None)
 
 
 def _mixed_up(

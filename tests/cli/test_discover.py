@@ -35,12 +35,6 @@ def first_law(printed):
     return law | sequence | {name: c["mean"] for name, c in law["constants"].items()}
 
 
-@pytest.fixture(autouse=True)
-def _short_survey(monkeypatch):
-    monkeypatch.setattr("clap_pyro.training.search._GROUPS", 12)
-    monkeypatch.setattr("clap_pyro.training.search._SINGLES", 48)
-
-
 @pytest.fixture(scope="module")
 def discovered(tmp_path_factory, write_video):
     folder = tmp_path_factory.mktemp("discovered")

@@ -73,8 +73,6 @@ FEWER = {
     "analysis.surprises._ROUNDS": 1,
     "reports.law_plots._DRAWS": 2,
     "reasoning.rule_reasoner._STEPS": 2,
-    "training.search._GROUPS": 8,
-    "training.search._SINGLES": 32,
 }
 
 # In these lines, $ is the folder of inputs. A line's commands are separated by semicolons.

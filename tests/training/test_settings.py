@@ -13,10 +13,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:The model does not beat")
 
 
 @pytest.fixture
-def train(dots, tmp_path, monkeypatch):
-    monkeypatch.setattr("clap_pyro.training.search._GROUPS", 8)
-    monkeypatch.setattr("clap_pyro.training.search._SINGLES", 32)
-
+def train(dots, tmp_path):
     def train(settings=None, **arguments):
         arguments = {"config": {"model": settings or {}}, "steps": 1} | arguments
         return clap_pyro.train(dots(12), tmp_path / "run", progress_bar=False, **arguments)

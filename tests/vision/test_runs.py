@@ -59,7 +59,7 @@ def test_things_are_a_plate_and_share_their_networks(trained):
 
 def test_more_things_than_the_model_has_room_for_are_not_dropped_in_silence(trained):
     model, data = trained("hard-pillar")
-    paths = [line((5, y), (15, y + 9)) for y in (10, 40)]
+    paths = [line((6, y), (16, y + 18)) for y in (8, 36)]
     frames = draw(np.median(data.to_array()[0], 0), paths).astype(np.uint8)
     with pytest.warns(clap_pyro.ClapWarning, match="room for 1 thing"):
         model.encode(clap_pyro.Sequences(frames[None], data.inputs[:1]))
@@ -86,7 +86,7 @@ def test_a_small_thing_is_measured_at_the_clips_own_size_and_comes_before_the_li
         tmp_path / "clip.npy", tmp_path / "out", steps=1, read_options=TIMED, progress_bar=False
     )
     assert found.model.domain.shape[:2] == (80, 128)
-    places = found.tracks.in_units().select(["x", "y"]).values[0, :, :, 0]
+    places = found.tracks.in_units().select("x", "y").values[0, :, :, 0]
     np.testing.assert_allclose(places, path, atol=0.3)
     names = [law["name"] for law in found.laws["sequences"][0]["laws"]]
     assert set(names[:2]) == {"x", "y"} and "exposure" in names[2:4]
