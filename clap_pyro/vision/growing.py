@@ -55,7 +55,7 @@ def share_covered(tracks: Tracks, track: Track, others: Collection[Track]) -> fl
     for n, own in track.sightings.items():
         for other in (t.sightings[n] for t in tracks.shown[n] if t in others):
             # A small piece may lie anywhere on its whole.
-            reach = 1.3 if own.like.mass < other.like.mass / 4 else 0.7
+            reach = 1.3 if own.like.mass / other.like.mass < (0.25 if own.blob else 0.6) else 0.7
             if np.hypot(*(other.place - own.place)) < reach * max(
                 other.like.radius, own.like.radius
             ):
@@ -92,8 +92,11 @@ def _continued(
         return []
     ended, (where, miss) = list(lost), map(np.array, zip(*lost.values(), strict=True))
     distance = np.linalg.norm(where[:, None] - [t.sightings[n].place for t in new], axis=2)
-    cost = motion_cost(distance, miss[:, None]) + look_cost(
-        [t.sightings[recent[t][-1]].like for t in ended], [t.sightings[n].like for t in new]
+    lasts = [track.sightings[recent[track][-1]].like for track in ended]
+    # Either end may be partly hidden, so the usual looks count too.
+    cost = motion_cost(distance, miss[:, None]) + np.minimum(
+        look_cost(lasts, [track.sightings[n].like for track in new]),
+        look_cost([track.look for track in ended], [track.look for track in new]),
     )
     cost += [[0 if _are_apart(one, other) else np.inf for other in new] for one in ended]
     pairs = zip(*linear_sum_assignment(cost.clip(max=_CONTINUES)), strict=True)

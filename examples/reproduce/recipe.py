@@ -46,11 +46,9 @@ ABLATIONS = {
 
 def jobs():
     """Each job's name, its data, and its arguments to ``train``."""
-    for seed in range(3):
-        for name in SIMPLE:
-            yield f"{name}/seed{seed}", name, {"steps": WORLD_STEPS, "seed": seed}
-    for name in filter(lambda name: name not in SIMPLE, WORLDS):
-        yield f"{name}/seed0", name, {}
+    for name in WORLDS:
+        steps = WORLD_STEPS if name in SIMPLE else 2 * WORLD_STEPS
+        yield f"{name}/seed0", name, {"steps": steps, "seed": 0}
     for name in SIMPLE:  # Their swaps fail, which tests the verdict.
         yield f"{name}/patch", name, {"steps": WORLD_STEPS, "preset": "few-sequences"}
     for name in WORLDS:
@@ -88,12 +86,12 @@ def run(name, settings, folder, coil20):
             return row
         scores = clap_pyro.evaluate(model, test, [2], repeats=1, concepts=False)
         row |= {key: scores[key] for key in ("coverage_moving", "coverage_still")}
+        if name not in SIMPLE:
+            return row
         if settings.get("seed") == 0 and not WORLDS[name].set_aside:
             row["forms"] = law_scores.forms(model, WORLDS[name], row["factors"])
             row["surprises"] = law_scores.surprises(model, WORLDS[name])
-        if settings.get("seed") == 0 or settings["preset"] != "auto":
-            row["verdict"] = judge(model, test).swaps_work
-        return row
+        return row | {"verdict": judge(model, test).swaps_work}
     frames = 8 if name == "room" else None
     scores = clap_pyro.evaluate(
         model, test, [2], frames=frames, repeats=2, laws=False, concepts=name.startswith("crpm")

@@ -20,6 +20,8 @@ from clap_pyro.vision.observation import observe, stage_of
 from clap_pyro.vision.survey import known_background, setting_of
 
 NAMES = "hard-pillar", "hard-post", "hard-exits", "hard-billiards", "hard-tiles"
+TOUCHING = 12
+"""Two things touch if both are within this many pixels of one blob's middle."""
 
 
 def errors(train, test, true):
@@ -42,7 +44,8 @@ def errors(train, test, true):
                     nearest = np.linalg.norm(gaps, axis=2).argmin(1)
                     found[way, row, n] = gaps[np.arange(len(places)), nearest]
                     if not way:
-                        shares[row, n] = np.bincount(nearest)[nearest] > 1
+                        is_in = np.linalg.norm(found[0, row, n], axis=1) < TOUCHING
+                        shares[row, n] = np.bincount(nearest, is_in)[nearest] > 1
     return found, shares
 
 
