@@ -14,6 +14,7 @@ _NEARBY = 24
 """A template comes from no further back than this many frames."""
 _CONTINUES, _JOINS = 5.0, 8.0
 """The most nats for taking one track as another's next frame, and as its later return."""
+_SOLIDITY = 0.02
 _DUPLICATE, _BOUNCED = 0.6, 0.85
 
 
@@ -33,7 +34,10 @@ def join(tracks: Tracks) -> None:
     """Join tracks that look alike and are never seen at once, the likeliest pair first."""
     while len(tracks) > 1:
         looks, before = [track.look for track in tracks], list(tracks)
-        costs = look_cost(looks, looks)
+        # A rigid thing keeps its outline, so a square does not return as a triangle.
+        solidity = np.array([t.look.solidity if t.is_rigid else np.nan for t in tracks])
+        reshaping = np.nan_to_num((solidity[:, None] - solidity) / _SOLIDITY)
+        costs = look_cost(looks, looks) + 1.5 * np.log1p(reshaping**2 / 3)
         pairs = [
             (costs[a, b] + _joint_cost(tracks, one, other), a, b)
             for a, one in enumerate(tracks)

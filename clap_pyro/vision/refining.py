@@ -20,9 +20,9 @@ _TIGHT = 0.7
 def refine(tracks: Tracks, track: Track, rigid: bool | None) -> None:
     """Place it by one template, if it is known to be rigid or that makes its track smoother."""
     source, frames = track.look, sorted(track.sightings)
-    same = [_is_same(blob, source) for blob in track.blobs]
+    same = [_is_same(blob, source, slack=1.6) for blob in track.blobs]
     track.is_rigid = bool(rigid or (sum(same) > 2 and np.mean(same) > _ALIKE_SHARE))
-    if all(same):
+    if all(_is_same(blob, source) for blob in track.blobs):
         return
     start = int(np.clip(frames.index(source.frame) - _TRIAL // 2, 0, max(len(frames) - _TRIAL, 0)))
     trial = frames[start : start + _TRIAL]
@@ -88,9 +88,9 @@ def _wobble(tracks: Tracks, sightings: dict[int, Sighting]) -> float:
     return float(np.sqrt(wobble(places, tracks.times[frames])).mean() ** 2)
 
 
-def _is_same(blob: Blob, other: Blob) -> bool:
+def _is_same(blob: Blob, other: Blob, slack: float = 1) -> bool:
     spread = np.abs(blob.spread - other.spread).max() / other.spread.max()
-    return abs(blob.mass / other.mass - 1) < 0.03 and spread < 0.05
+    return abs(blob.mass / other.mass - 1) < 0.03 * slack and spread < 0.05 * slack
 
 
 def _is_relit(blob: Blob, other: Blob) -> bool:

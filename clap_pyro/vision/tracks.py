@@ -9,6 +9,7 @@ import numpy as np
 
 from clap_pyro.vision.blobs import Blob
 from clap_pyro.vision.linking import expected
+from clap_pyro.vision.pictures import is_small
 from clap_pyro.vision.stage import Stage
 from clap_pyro.vision.template import Fit, Template
 
@@ -106,7 +107,7 @@ class Tracks(list[Track]):
         drawn = [
             (self._template(other.like), other.place)
             for other in near
-            if other.like.mass < _FAR_APART * source.mass
+            if other.like.mass < _FAR_APART * source.mass or is_small(self.stage.shape)
         ]
         fit, own = self._template(source).fit(n, guess, miss, drawn), track.sightings.get(n)
         return Sighting(fit.place, own.blob if own else None, source, fit)

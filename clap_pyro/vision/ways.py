@@ -46,6 +46,8 @@ _FINISHED = 512
 """Tracks from which a picture's window and concepts are sized."""
 SEARCHED = 3
 """Further things take the ways of one of these, or only travel."""
+_RARE = 0.15
+"""A thing in so small a share of the sequences may be broken tracks. It takes the usual ways."""
 _LEAST_SWING = 0.15
 """In radians. A flatter arc is a line."""
 
@@ -65,9 +67,14 @@ def find_ways(
     """
     samples = [_Sample(own[: _PAIRS // 2], size, behind, noise) for own in tracks]
     things: list[Thing] = []
-    for sample in samples:
+    for sample, own in zip(samples, tracks, strict=True):
         known = [Thing(), *(thing for thing in things[:SEARCHED] if thing.turning != "swing")]
-        things.append(sample.improved() if len(things) < SEARCHED else min(known, key=sample.cost))
+        if len(own) < _RARE * max(map(len, tracks)):
+            things.append(max(known, key=things.count))
+        else:
+            things.append(
+                sample.improved() if len(things) < SEARCHED else min(known, key=sample.cost)
+            )
     errors = [sample.usual_error(thing) for sample, thing in zip(samples, things, strict=True)]
     if change is None:
         return things, errors
