@@ -129,5 +129,4 @@ def memory():
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="+", choices=["rival", "growth", "memory"])
-    for part in parser.parse_args().parts:
-        print(json.dumps({part: globals()[part]()}), flush=True)
+    print(json.dumps({part: globals()[part]() for part in parser.parse_args().parts}, indent=1))

@@ -5,7 +5,6 @@ import json
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from statistics import median
 from typing import Any
 
 import jobs
@@ -84,18 +83,95 @@ def named(data: str) -> str:
 
 
 def worlds() -> Rows:
-    gaps = "Gap", "Worst seed's", "Untrained", "Blend's"
-    yield ["World", *gaps, "Forecast", "Correlation", "Swap", "Untrained", "Coverage"]
-    results = read("recipe")
-    for name, world in sorted(WORLDS.items(), key=lambda item: item[1].set_aside):
-        seeds = [results[f"{name}/seed{seed}"] for seed in range(3)]
-        untrained, worst = results[f"{name}/untrained"], max(row["gap"] for row in seeds)
-        keys = "gap", "gap_blend", "forecast", "correlation", "swap"
-        gap, *others = (median(row[key] for row in seeds) for key in keys)
-        figures = gap, worst, untrained["gap"], *others, untrained["swap"]
-        kinds = ("coverage_moving", "coverage_still")
-        coverage = ", ".join(f"{median(row[kind] for row in seeds):.0%}" for kind in kinds)
-        yield [name + " (set aside)" * world.set_aside, *(f"{f:.3f}" for f in figures), coverage]
+    yield [
+        "World",
+        "Gap",
+        "Untrained",
+        "Blend's",
+        "Forecast",
+        "Correlation",
+        "Swap",
+        "Untrained",
+        "Coverage",
+    ]
+    for name, world in WORLDS.items():
+        if not world.things:
+            row, untrained = (read("recipe")[f"{name}/{job}"] for job in ("seed0", "untrained"))
+            others = (row[key] for key in ("gap_blend", "forecast", "correlation", "swap"))
+            figures = row["gap"], untrained["gap"], *others, untrained["swap"]
+            coverage = "{coverage_moving:.0%}, {coverage_still:.0%}".format(**row)
+            yield [
+                name + " (set aside)" * world.set_aside,
+                *(f"{f:.3f}" for f in figures),
+                coverage,
+            ]
+
+
+def harder() -> Rows:
+    yield [
+        "World",
+        "Gap",
+        "Untrained",
+        "Forecast",
+        "Correlation",
+        "Swap",
+        "Untrained",
+        "Coverage",
+        "Identities",
+    ]
+    for name, world in WORLDS.items():
+        if world.things:
+            row, untrained = (read("recipe")[f"{name}/{job}"] for job in ("seed0", "untrained"))
+            others = (row[key] for key in ("forecast_own", "correlation", "swap"))
+            figures = row["gap_own"], untrained["gap_own"], *others, untrained["swap"]
+            shares = (
+                f"{row[key]:.0%}" if key in row else "" for key in ("coverage_moving", "identities")
+            )
+            yield [name, *(f"{f:.3f}" for f in figures), *shares]
+
+
+def footage() -> Rows:
+    yield [
+        "Clip",
+        "Things",
+        "Quantity",
+        "Reference",
+        "Ours",
+        "From thing",
+        "Track's error, px",
+        "Core-seconds",
+    ]
+    for row in read("footage")["rows"]:
+        values = (f"{row[key]:.4g}" if key in row else "" for key in ("reference", "fitted"))
+        rest = (row.get(key, "") for key in ("thing", "median_px", "core_seconds"))
+        yield [
+            row["clip"],
+            row["things"],
+            row.get("quantity", "").replace("_", " "),
+            *values,
+            *rest,
+        ]
+
+
+def refinement() -> Rows:
+    yield ["Data", "Places", "Start: median, 90%, 99%", "Refined"]
+    for name, row in read("refinement").items():
+        errors = (", ".join(f"{e:.2f}" for e in row[way].values()) for way in ("start", "refined"))
+        yield [name, row["count"], *errors]
+
+
+def tracking() -> Rows:
+    yield [
+        "Run",
+        "Core-seconds",
+        "Tracks",
+        "Followed throughout",
+        "Median error, px",
+        "RMS error, px",
+    ]
+    rivals = {f"20 things, 100 frames: {k}": row for k, row in read("tracking")["rival"].items()}
+    for name, row in (rivals | read("tracking")["growth"]).items():
+        yield [name, *row.values()]
 
 
 def readings() -> Rows:
