@@ -130,7 +130,8 @@ class ConditionalModel(nn.Module, ABC):
     @torch.no_grad()
     def predict(self, episode: Episode, *args: Any, sample: bool = False) -> Tensor:
         """The mean prediction or, with ``sample``, one draw without pixel noise."""
-        episode = replace(episode, target=replace(episode.target, y=None, loc=None))
+        unknown = FrameSet(episode.target.x, episode.target.mask, episode.target.index)
+        episode = replace(episode, target=unknown)
         with UseMeans(lambda name: name == "y_target" or not sample):
             return self.model(episode, *args).clamp(0, 1)
 

@@ -55,7 +55,8 @@ class Points:
 
     def expand(self, leading: tuple[int, ...]) -> "Points":
         """Broadcast to these ``(..., batch)`` dims."""
-        if self.x.shape[:-3] == self.z.shape[:-3] == self.mask.shape[:-2] == leading:
+        parts = self.x, self.z, self.mask.unsqueeze(-1), self.deviation
+        if all(part is None or part.shape[:-3] == leading for part in parts):
             return self
         return self.map(lambda value: value.expand(*leading, -1, -1, -1))
 

@@ -65,6 +65,8 @@ class MeasuringEncoder(nn.Module, ABC):
     def forward(self, images: Tensor, backgrounds: Backgrounds | None = None) -> Evidence:
         """Read each frame alone, against the model's background or the one that it was drawn on."""
         clips = [Clip.of(frame[None]) for frame in to_uint8(as_float(images))]
+        if not clips:
+            return self(images.new_zeros(1, *images.shape[1:]))[:0]
         if backgrounds:
             for clip, picture in zip(
                 clips, backgrounds.pictures[backgrounds.rows].cpu(), strict=True

@@ -27,9 +27,9 @@ class Backdrop(nn.Module):
             side + 2 * margin for side, margin in zip(self.size, layout.margin[::-1], strict=True)
         )
         self.register_buffer("picture", torch.zeros(shape[2], height, width))
-        self.residual = (
-            None if layout.own_backgrounds else nn.Parameter(torch.zeros_like(self.picture))
-        )
+        # Where each sequence has its own picture, only a shift of colour can be learnt.
+        learnt = (shape[2], 1, 1) if layout.own_backgrounds else self.picture.shape
+        self.residual = nn.Parameter(torch.zeros(learnt))
         self.front = None
         if layout.occluders:
             # It sees each pixel's neighbourhood and place, since a pillar may be known by either.
@@ -49,8 +49,7 @@ class Backdrop(nn.Module):
         """
         if pictures is None:
             pictures, rows = self.picture.unsqueeze(0), None
-        if self.residual is not None:
-            pictures = pictures + PIXEL_STEP * self.residual
+        pictures = pictures + PIXEL_STEP * self.residual
         if self.front is not None:
             lines = (centres(side, -1, 1, pictures.device) for side in pictures.shape[2:])
             places = torch.stack(torch.meshgrid(*lines, indexing="ij")).expand(

@@ -16,7 +16,7 @@ from clap_pyro.nets.thing import ThingAutoencoder
 from clap_pyro.vision.frames import Clip
 from clap_pyro.vision.measurement import View, cutouts
 from clap_pyro.vision.numbering import numbered
-from clap_pyro.vision.observation import Observation, Seen, Setting, observe
+from clap_pyro.vision.observation import FEWEST_FRAMES, Observation, Seen, Setting, observe
 from clap_pyro.vision.survey import known_background, setting_of
 
 _BATCH_PIXELS, _CALIBRATION_CUTOUTS = 4e6, 1024
@@ -71,6 +71,12 @@ class SceneReader(MeasuringEncoder):
             warn(
                 f"The model has room for {room} thing(s), and some of these sequences show more. "
                 "The poorest tracks are left out. Train on these data to follow them all."
+            )
+        is_brief = [len(c) < FEWEST_FRAMES and c.background is None and c[0].any() for c in clips]
+        if self.has_backgrounds and not self.training and any(is_brief):
+            warn(
+                f"Each sequence has its own background, which fewer than {FEWEST_FRAMES} frames do "
+                "not give, so things may be missed. Give whole sequences, as model.encode does."
             )
         with torch.autocast(self.scene.usual.device.type, enabled=False):
             return self._measured(seen)

@@ -214,14 +214,19 @@ class Feed:
         return results
 
     def error(
-        self, predictor: ConditionalModel | Predictor, context: np.ndarray, target: np.ndarray
+        self,
+        predictor: ConditionalModel | Predictor,
+        context: np.ndarray,
+        target: np.ndarray,
+        *,
+        quickly: bool = False,
     ) -> float:
         """The squared error a target frame, of a model's mean prediction or of a plain rule.
 
-        To save time, an encoder that reads whole sequences sees the targets too.
+        :param quickly: an encoder that reads whole sequences sees the targets too, which flatters.
         """
         if isinstance(predictor, ConditionalModel):
-            concepts = self.evidence(predictor) if self.measures(predictor) else None
+            concepts = self.evidence(predictor) if quickly and self.measures(predictor) else None
             pieces = self.pieces(context, target, predictor, concepts=concepts)
             answers = ((p.at, p.frames(predictor)) for p in pieces)
         else:

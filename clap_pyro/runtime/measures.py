@@ -57,10 +57,12 @@ class Measures:
 
     def __call__(self, rows: np.ndarray, frames: np.ndarray) -> Tensor:
         """A row of measures for each pair of indices."""
+        if not len(rows):
+            return self(*np.zeros((2, 1), int))[:0]
         self._measure(rows)
-        different, places = np.unique(rows, return_inverse=True)
-        tables = torch.stack([self._rows[row][0] for row in different.tolist()])
-        return tables[torch.from_numpy(places), torch.from_numpy(frames)]
+        runs = np.flatnonzero(np.diff(rows)) + 1
+        parts = zip(np.split(rows, runs), np.split(frames, runs), strict=True)
+        return torch.cat([self._rows[int(own[0])][0][torch.from_numpy(at)] for own, at in parts])
 
     def backgrounds(self, rows: np.ndarray) -> Tensor | None:
         """``(row, height, width, channel)``, if each sequence has its own."""

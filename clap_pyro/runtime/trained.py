@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -23,6 +24,7 @@ from clap_pyro.runtime.devices import choose_device, private_randomness
 from clap_pyro.runtime.domain import Domain, within_length
 from clap_pyro.runtime.feed import Feed
 from clap_pyro.runtime.folder import RunFolder
+from clap_pyro.runtime.measures import Measures
 from clap_pyro.runtime.pieces import canvas, paint
 from clap_pyro.runtime.summary import summary
 
@@ -80,8 +82,16 @@ class TrainedModel:
         whole = self.prepare(data)
         context = whole.hide(hide).observed
         target = (whole.observed if with_answers else within_length(whole)) & ~context
-        rows = np.arange(len(whole))
-        return self.feed(whole).episode(rows, context, target, with_answers=with_answers)
+        encoder, measures = getattr(self.network, "measuring_encoder", None), None
+        if encoder and encoder.size not in (
+            None,
+            whole.shape[2:4],
+        ):  # Its own frames are too coarse.
+            measures = Measures(encoder, whole, context | (target & with_answers))
+        how: dict[str, Any] = {"with_answers": with_answers, "measures": measures}
+        return self.feed(whole).episode(
+            np.arange(len(whole)), context, target, **how, context_images=True
+        )
 
     @torch.no_grad()
     def predict(

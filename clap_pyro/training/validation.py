@@ -79,7 +79,7 @@ class Validator:
         self.feed, self.context, self.target = feed, holdout.context, holdout.target
 
     def score(self, predictor: ConditionalModel | Predictor) -> float:
-        return self.feed.error(predictor, self.context, self.target)
+        return self.feed.error(predictor, self.context, self.target, quickly=True)
 
     @cached_property
     def nearest_frame(self) -> float:

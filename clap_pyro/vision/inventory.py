@@ -79,9 +79,10 @@ def take_stock(start: Layout, seen: Sequence[Observation], size: Size, finish: b
     plain = {k: v.tolist() if isinstance(v, np.ndarray) else v for k, v in found.items()}
     layout = Layout.model_validate(start.model_dump() | plain)
     least = (noise * seen[0].background.shape[2] / 10 + _STILL) * np.prod(size)
-    if not (count or (layout.moves and change > least)):
-        return Survey(Layout(things=(), size=start.size), 1.0, bool(change > least))
-    return Survey(layout, min(error / (change + 1e-9), 1), True)
+    survey = Survey(layout, min(error / (change + 1e-9), 1), True)
+    if count or (layout.moves and change > least and not survey.is_hopeless):
+        return survey
+    return Survey(Layout(things=(), size=start.size), 1.0, bool(change > least))
 
 
 def _camera(layout: Layout, seen: Sequence[Observation], size: Size) -> dict[str, Any]:

@@ -23,8 +23,8 @@ from clap_pyro.vision.tracks import WHOLE, Sighting, Track
 
 _SEGMENT = 0.2
 """Cutting a chord c off a disc of area A moves its middle by about 0.2 (c / √A)³ radii."""
-_FEWEST_FRAMES = 8
-"""Fewer give a poor background, so a known one is preferred."""
+FEWEST_FRAMES = 4
+"""Fewer give no background. Twice as many give a poor one, so a known one is preferred."""
 _FOREIGN = 0.4
 """A known background is another place's if this share of most frames differs from it."""
 _KEPT_BYTES = 1 << 28
@@ -116,7 +116,9 @@ _kept: OrderedDict[tuple, Observation] = OrderedDict()
 
 def observe(clip: Clip, setting: Setting) -> Observation:
     """The latest results are kept, since training and its reports ask for the same again."""
-    uses_known = setting.background is not None and (setting.shared or len(clip) < _FEWEST_FRAMES)
+    uses_known = setting.background is not None and (
+        setting.shared or len(clip) < 2 * FEWEST_FRAMES
+    )
     how = setting.size, setting.camera, setting.light, setting.rigid
     key = clip.checksum, how, uses_known and setting.checksum
     if key not in _kept:
@@ -140,15 +142,15 @@ def stage_of(clip: Clip, setting: Setting, uses_known: bool = False) -> Stage:
 
 
 def _is_foreign(stage: Stage) -> bool:
-    """Whether a known background is another place's. A few frames have no better one."""
+    """Whether a known background is another place's."""
     some = stage.samples[:: -(-len(stage.samples) // 3)]
     shares = [(stage.contrast(*stage.whole(n)[:2]) > 30).mean() for n in some]
-    return len(stage) >= _FEWEST_FRAMES / 2 and np.median(shares) > _FOREIGN
+    return bool(np.median(shares) > _FOREIGN)
 
 
 def _observed(clip: Clip, setting: Setting, uses_known: bool) -> Observation:
     stage = stage_of(clip, setting, uses_known)
-    if uses_known and _is_foreign(stage):
+    if uses_known and (len(clip) >= FEWEST_FRAMES or not setting.shared) and _is_foreign(stage):
         stage, uses_known = stage_of(clip, setting), False
     tracks, in_scene = follow(stage, clip.times, setting.rigid)
     frame = np.array(stage.shape[1::-1])

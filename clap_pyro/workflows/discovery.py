@@ -41,6 +41,7 @@ logger = logging.getLogger(__name__)
 _TABLE, _PAGE, _TRACKS = "laws.csv", "report.html", "tracks.csv"
 _MARKS = {_TABLE: b"sequence,concept,name,form,probability,", _PAGE: b"clap_pyro report</title>"}
 """What every release has written in each."""
+_NO_LAW = "so no law is fitted."
 _LARGEST_SIDE = 128
 _LEAST_FRAMES = 8
 
@@ -93,7 +94,10 @@ def discover(
             logger.info("A table of tracks needs no training, so the budget is not used.")
         return _written(None, tracks, read_laws(tracks, seed=seed), folder.path, page, video)
 
-    _check_room(folder, [video, options.csv], folder.description_file.exists())
+    was_still = (folder.path / _PAGE).is_file() and _NO_LAW.encode() in (
+        folder.path / _PAGE
+    ).read_bytes()
+    _check_room(folder, [video, options.csv], was_still or folder.description_file.exists())
     size: SizeRule = partial(fitting_size, largest=_LARGEST_SIDE)
     if resume and folder.has_checkpoint():
         domain = read_description(folder)[1]
@@ -120,9 +124,7 @@ def discover(
 
 
 def _without_laws(found: Survey, clip: Sequences, folder: Path, page: dict[str, Any]) -> Discovery:
-    laws: LawTable = {
-        "sequences": [{"laws": [], "note": f"The survey finds {found}, so no law is fitted."}]
-    }
+    laws: LawTable = {"sequences": [{"laws": [], "note": f"The survey finds {found}, {_NO_LAW}"}]}
     save_laws(laws, folder / _TABLE)
     page |= {"note": laws["sequences"][0]["note"], "frames": clip.observed.sum()}
     return Discovery(None, laws, write_page("still.html", page, folder / _PAGE))

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 from pyro import poutine
+from pyro.infer import Predictive
 from torch.distributions import MultivariateNormal
 
 import clap_pyro
@@ -175,6 +176,18 @@ def test_frames_that_were_measured_beforehand_encode_alike(thrown):
     assert cached.context.y is None and torch.equal(cached.target.y, direct.target.y)
     torch.testing.assert_close(cached.context.loc, direct.context.loc)
     torch.testing.assert_close(cached.target.loc, direct.target.loc)
+
+
+def test_a_scene_predicts_from_any_episode_and_in_parallel(thrown):
+    network, data = thrown.network, clap_pyro.generate("thrown", 3, seed=4)
+    episode = thrown.episode(data, [4, 5])
+    answered = network.encoded(thrown.episode(data, [4, 5], with_answers=True))
+    torch.testing.assert_close(
+        network.predict(answered), network.predict(episode), atol=0.1, rtol=0
+    )
+    draws = Predictive(network.model, num_samples=2, parallel=True)(episode)["y_target"]
+    assert draws.shape == (2, 3, 2, 1, 64, 64, 3)
+    assert network.encode(torch.zeros(0, 64, 64, 3)).shape == (0, network.concepts, 1)
 
 
 def test_such_a_run_resumes_and_copies(thrown):

@@ -1,5 +1,7 @@
 """Whole runs on scenes with their own backgrounds, a moving camera and several things."""
 
+import functools
+
 import numpy as np
 import pytest
 import torch
@@ -15,6 +17,7 @@ TIMED = clap_pyro.data.ReadOptions(fps=25)
 
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
+    @functools.cache
     def train(name):
         data, folder = clap_pyro.generate(name, 24, seed=3), tmp_path_factory.mktemp(name)
         clap_pyro.train(data, folder, preset="scene", steps=6, device="cpu", progress_bar=False)
@@ -28,8 +31,19 @@ def test_a_sequences_background_swaps_with_its_looks(trained):
     scores = score_world(model, "hard-blotches", data)
     assert scores["gap_own"] < 0.1 and scores["swap"] < 0.02 and scores["correlation"] > 0.99
     edited = clap_pyro.edit(model, data[:1], [(data[1:2], ["look_background"])])
+    with pytest.warns(clap_pyro.ClapWarning, match="fewer than 4 frames"):
+        model.network.encode(torch.from_numpy(data.to_array()[0]))
     corners = np.s_[:, :, :3, :3]
     assert np.abs(edited[corners].astype(int) - data[1:2].to_array()[corners]).max() <= 2
+
+
+def test_hidden_frames_say_nothing_of_the_background(trained):
+    model, data = trained("hard-blotches")
+    frames = data.to_array()
+    frames[:, 12:] = 255 - frames[:, 12:]
+    spoilt, context = clap_pyro.Sequences(frames, data.inputs), data.hide(range(12, 16)).observed
+    pieces = (next(model.feed(d).pieces(context, ~context, model.network)) for d in (data, spoilt))
+    assert torch.equal(*(piece.frames(model.network) for piece in pieces))
 
 
 def test_the_camera_is_a_concept_in_pixels(trained):
@@ -88,5 +102,18 @@ def test_a_small_thing_is_measured_at_the_clips_own_size_and_comes_before_the_li
     assert found.model.domain.shape[:2] == (80, 128)
     places = found.tracks.in_units().select("x", "y").values[0, :, :, 0]
     np.testing.assert_allclose(places, path, atol=0.3)
+    encoded = found.model.network.encoded(found.model.episode(tmp_path / "clip.npy", [5]))
+    assert encoded.context.present.all()
     names = [law["name"] for law in found.laws["sequences"][0]["laws"]]
     assert set(names[:2]) == {"x", "y"} and "exposure" in names[2:4]
+
+
+@pytest.mark.filterwarnings("ignore:The model does not beat")
+def test_light_alone_has_a_law_and_may_replace_a_still_result(tmp_path):
+    settings = {"read_options": TIMED, "steps": 1, "progress_bar": False}
+    for name, gain in {"still": np.ones(24), "dawn": line(0.6, 1, 24)}.items():
+        frames = texture(48, 64) * gain[:, None, None, None]
+        np.save(tmp_path / f"{name}.npy", frames[None].round().astype(np.uint8))
+        found = clap_pyro.discover(tmp_path / f"{name}.npy", tmp_path / "out", **settings)
+    law = found.laws["sequences"][0]["laws"][0]
+    assert (law["name"], law["form"]) == ("exposure", "line")

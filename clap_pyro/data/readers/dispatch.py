@@ -105,17 +105,22 @@ def load_with_account(source: Any, split: str, options: ReadOptions, size: SizeR
         fine = pixels.measuring_size(natives[0][:2], data.shape[1])
         if fine[0] > data.shape[2] and fine[1] > data.shape[3]:
             place = os.path.abspath(source) if isinstance(source, str | os.PathLike) else source
-            load = partial(_read_again, place, split, options, fine)
+            load = partial(_read_again, place, split, options, fine, data.images)
             data.finer = stores.Deferred(load, (*data.shape[:2], *fine, data.shape[4]))
     return data, replace(account, size=natives[0])
 
 
-def _read_again(source: Any, split: str, options: ReadOptions, size: SizeRule) -> stores.Images:
+def _read_again(
+    source: Any, split: str, options: ReadOptions, size: pixels.Size, coarse: stores.Images
+) -> stores.Images:
     """In silence, since the first reading has said all there is to say."""
     logging.disable(max(logging.INFO, before := logging.root.manager.disable))
     try:
         with warnings.catch_warnings(action="ignore", category=ClapWarning):
             return load_with_account(source, split, options, size)[0].images
+    except InputError as error:
+        warn(f"Things are followed in the reduced frames, since the source is gone: {error}")
+        return stores.Converted(coarse, partial(pixels.resize, size=size), (*size, coarse.shape[4]))
     finally:
         logging.disable(before)
 
