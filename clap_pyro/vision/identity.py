@@ -47,6 +47,8 @@ def untangle(tracks: Tracks) -> None:
         crossed = False
         for stop, start, a, b in sorted(found):
             pair, both = paths[[a, b]], (tracks[a], tracks[b])
+            if np.isnan(pair[:, [start - 1, stop]]).any():  # An earlier refit lost it there.
+                continue
             passes = _pass_through(pair[:, start:stop], looks[a].radius + looks[b].radius)
             gain = _size_gain(both, start, stop)
             crossed = (

@@ -123,7 +123,8 @@ def find_seeds(stage: Stage, times: np.ndarray) -> tuple[list[tuple[Tracklet, fl
         linked, changed, energy = _linked(stage, times, MASKS)
     in_scene = changed < np.median(changed) + _MOST_CLUTTER
     singles = _single_masses(linked["any"], stage.floor)
-    rated = []
+    # In a grey drawing, any grey could pass for a shadow.
+    rated, has_shadows = [], not is_plain or stage.shape[2] > 1
     for name, tracklets in linked.items():
         for tracklet in tracklets:
             frames, traits = list(tracklet.by_frame), _traits(tracklet, stage.floor)
@@ -134,7 +135,7 @@ def find_seeds(stage: Stage, times: np.ndarray) -> tuple[list[tuple[Tracklet, fl
             if traits.solidity < 0.85 and any(1.4 < traits.mass / mass < 3.5 for mass in singles):
                 tracklet.is_compound = True
             weight = _WHOLE ** (name == "any") / _COMPOUND**tracklet.is_compound
-            weight /= _SHADED ** (name != "lit" and _is_shaded(traits.shade))
+            weight /= _SHADED ** (has_shadows and name != "lit" and _is_shaded(traits.shade))
             rated.append((weight * len(frames) * traits.merit, tracklet, traits.merit))
     rated.sort(key=lambda entry: -entry[0])
     seeds = list(_without_overlap((entry[1:] for entry in rated), in_scene))
