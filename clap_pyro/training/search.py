@@ -7,6 +7,7 @@ from functools import partial
 from math import inf
 from typing import Any
 
+import numpy as np
 import torch
 
 from clap_pyro.data import Sequences
@@ -31,8 +32,6 @@ _MANY_SEQUENCES = 500
 """Attention can learn a law from many sequences; from few, a GP's smoothness is safer."""
 _MANY_CLIPS, _WIDE = 16, 12
 """So many sequences are measured at the model's size, if their things' windows are this wide."""
-_CLEARLY_THINGS = 0.1
-"""A share of the change within sequences that the survey leaves unexplained."""
 _HEATS = (0.05, 0.15)
 """Each candidate's share of the budget; then the best two's, if their errors are close."""
 _CLOSE = 2.5
@@ -63,7 +62,7 @@ def searched(start: Start, corpus: Corpus, device: torch.device) -> Start:
             layout = found.layout if found.layout.moves else Layout()
             settings = layout_settings(layout, corpus.sequences.shape[4])
             candidates[name] = _with_request(config.updated({"model": settings}), request)
-            if found.unexplained < _CLEARLY_THINGS:
+            if found.is_clear:
                 candidates = {name: candidates[name]}
                 break
     if len(candidates) == 1:
@@ -112,7 +111,7 @@ def surveyed(data: Sequences) -> Survey:
         if finest != size and len(data) >= _MANY_CLIPS:
             found = survey(sample_clips(data, size), size)
             widths = [thing.window[2] - thing.window[0] for thing in found.layout.things]
-            found = found if min(widths, default=0) > _WIDE else None
+            found = found if np.median(widths or 0) > _WIDE else None
         found = found or survey(sample_clips(data, finest), size)
     logger.info("The survey finds %s.", found)
     return found

@@ -42,6 +42,10 @@ class Survey:
     """Whether anything changes beyond the noise."""
 
     @property
+    def is_clear(self) -> bool:
+        return self.unexplained < 0.1
+
+    @property
     def is_hopeless(self) -> bool:
         """Whether things are not what changes. A few things' shapes could still be learnt."""
         return self.unexplained > (0.85 if len(self.layout.things) <= SEARCHED else 0.3)

@@ -49,7 +49,9 @@ def survey(clips: Sequence[Clip], size: Size) -> Survey:
         if found.unexplained < UNEXPLAINED and (found.layout.rigid or len(clips) < FEW):
             break
     _, best, background = min(tried, key=lambda row: row[0])
-    return _read(best.layout, some if best.is_hopeless else clips, size, background, True)
+    if not best.is_clear:  # Clutter is slow to follow, and other networks may well win.
+        clips = some if best.is_hopeless else clips[: 3 * len(some)]
+    return _read(best.layout, clips, size, background, True)
 
 
 def known_background(layout: Layout, clips: Sequence[Clip], size: Size) -> np.ndarray | None:

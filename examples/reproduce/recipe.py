@@ -22,6 +22,7 @@ from clap_pyro.data.generators.worlds import WORLDS
 RESULTS = Path(__file__).parents[2] / "docs" / "results" / "recipe.json"
 HELD_OUT_VIEWS = [view for view in range(72) if view % 12 in (5, 6)]
 WORLD_STEPS, PAPER_STEPS, PAPER_SEQUENCES = 300, 4000, 2000
+WORLD_SEQUENCES = 400
 SIMPLE = [name for name, world in WORLDS.items() if not world.things]
 PAPER_SETS = {
     "boba-1": "scene",
@@ -47,11 +48,10 @@ ABLATIONS = {
 def jobs():
     """Each job's name, its data, and its arguments to ``train``."""
     for name in WORLDS:
-        steps = WORLD_STEPS if name in SIMPLE else 2 * WORLD_STEPS
-        yield f"{name}/seed0", name, {"steps": steps, "seed": 0}
+        yield f"{name}/seed0", name, {"steps": WORLD_STEPS, "seed": 0}
     for name in SIMPLE:  # Their swaps fail, which tests the verdict.
         yield f"{name}/patch", name, {"steps": WORLD_STEPS, "preset": "few-sequences"}
-    for name in WORLDS:
+    for name in SIMPLE:
         yield f"{name}/untrained", name, UNTRAINED
     for name, winner in PAPER_SETS.items():
         yield f"{name}/seed0", name, {"steps": PAPER_STEPS}
@@ -68,7 +68,8 @@ def run(name, settings, folder, coil20):
     if name == "coil20":
         model = clap_pyro.train(coil20, folder, hide=HELD_OUT_VIEWS, **settings)
     else:
-        data = builtin(name, "train", None if name == "room" else PAPER_SEQUENCES)
+        count = WORLD_SEQUENCES if name in WORLDS else None if name == "room" else PAPER_SEQUENCES
+        data = builtin(name, "train", count)
         model = clap_pyro.train(
             data, folder, validation=builtin(name, "validation", 100), **settings
         )

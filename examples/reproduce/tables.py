@@ -108,24 +108,14 @@ def worlds() -> Rows:
 
 
 def harder() -> Rows:
-    yield [
-        "World",
-        "Gap",
-        "Untrained",
-        "Forecast",
-        "Correlation",
-        "Swap",
-        "Untrained",
-        "Coverage",
-        "Identities",
-    ]
+    yield ["World", "Gap", "Blend's", "Forecast", "Correlation", "Swap", "Coverage", "Identities"]
     for name, world in WORLDS.items():
         if world.things:
-            row, untrained = (read("recipe")[f"{name}/{job}"] for job in ("seed0", "untrained"))
-            others = (row[key] for key in ("forecast_own", "correlation", "swap"))
-            figures = row["gap_own"], untrained["gap_own"], *others, untrained["swap"]
+            row = read("recipe")[f"{name}/seed0"]
+            blend = row["gap_blend"] * row["gap_own"] / row["gap"]
+            figures = row["gap_own"], blend, row["forecast_own"], row["correlation"], row["swap"]
             shares = (
-                f"{row[key]:.0%}" if key in row else "" for key in ("coverage_moving", "identities")
+                f"{row[k]:.0%}" if k in row else "" for k in ("coverage_moving", "identities")
             )
             yield [name, *(f"{f:.3f}" for f in figures), *shares]
 
