@@ -7,7 +7,7 @@ from clap_pyro.vision.pictures import KERNEL, as_bytes, edges, filled_in, median
 
 _SHARPER = 1.3
 """A ghost's outline is a stronger edge, by this factor, with the ghost than without it."""
-_COMMON, _COMMONER = 0.2, 1.2
+_COMMON, _COMMONER = 0.04, 1.2
 """A thing's colour is that common beside the commonest, and so much oftener shown than hidden."""
 _OFTEN, _UNVEILED = 1 / 3, 0.2
 """The shares of the frames that show a ghost's colour, and one other colour behind it."""

@@ -53,11 +53,7 @@ class Survey:
     def __str__(self) -> str:
         if self.layout.moves:
             return f"{self.layout}, which explains {1 - self.unexplained:.0%} of the change"
-        return (
-            "change, but no thing to follow"
-            if self.changes
-            else "that nothing moves beyond the noise"
-        )
+        return "no thing that moves" if self.changes else "that nothing moves beyond the noise"
 
 
 def take_stock(start: Layout, seen: Sequence[Observation], size: Size, finish: bool) -> Survey:

@@ -173,20 +173,16 @@ class Stage:
 
     def _improve(self, pictures: np.ndarray, seen: np.ndarray) -> None:
         """The median again, without the things and without the ghosts of things."""
-        before = as_bytes(self.background)
-        self._set_thresholds(pictures, before, seen)
-        changed = self._changed(pictures, before) & seen
-        if (covered := by_colour(pictures, changed, seen, before)).any():
-            seen, doubted = seen & ~covered, covered.any(0)
-            self.background[doubted] = median(pictures[:, doubted], seen[:, doubted])
-            self.background = filled_in(self.background, seen.any(0))
-        self.known: np.ndarray = np.any(seen, 0)
-        """False at the background's pixels that no frame shows."""
+        self._set_thresholds(pictures, as_bytes(self.background), seen)
         for turn in range(3):
             before = as_bytes(self.background)
-            if turn or covered.any():
-                changed = self._changed(pictures, before) & seen
-            judge = partial(by_outline, edges(before))
+            changed = self._changed(pictures, before) & seen
+            if turn < 2 and (covered := by_colour(pictures, changed, seen, before)).any():
+                seen, doubted = seen & ~covered, covered.any(0)
+                self.background[doubted] = median(pictures[:, doubted], seen[:, doubted])
+                self.background = filled_in(self.background, np.max(seen, 0))
+                changed = self._changed(pictures, as_bytes(self.background)) & seen
+            judge = partial(by_outline, edges(as_bytes(self.background)))
             things, ghosts = map(np.stack, zip(*map(judge, pictures, changed), strict=True))
             ghosts &= seen
             haunted = ghosts.sum(0) >= max(2, len(pictures) / 12)
@@ -196,6 +192,8 @@ class Stage:
             self.background[doubted] = median(pictures[:, doubted], usable[:, doubted])
             if (self.contrast(before, as_bytes(self.background)) > self.floor).sum() < 2:
                 break
+        self.known: np.ndarray = np.max(seen, 0)
+        """False at the background's pixels that no frame shows."""
         # A mean is less noisy than a median.
         middle = as_bytes(self.background)
         total, count = self.background / 100, np.full(middle.shape[:2], 0.01, np.float32)

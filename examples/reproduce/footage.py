@@ -23,10 +23,12 @@ from clap_pyro.vision.observation import observe
 from clap_pyro.vision.survey import known_background, setting_of
 
 
-def followed(video):
+def followed(video, **stretch):
     """Each thing's times, its places in the first frame, and those in each frame; the seconds."""
     data = load_data(
-        video, options=ReadOptions(seconds="auto"), size=partial(fitting_size, largest=128)
+        video,
+        options=ReadOptions(seconds="auto", **stretch),
+        size=partial(fitting_size, largest=128),
     )
     size, native = data.shape[2:4], data.native_sizes[0]
     (clip,) = sample_clips(data, data.finer.shape[2:4])
@@ -74,19 +76,31 @@ def track_error(file, t, places):
     return round(float(np.median(np.linalg.norm(errors - np.median(errors, 0), axis=1))), 2)
 
 
+def nearest(values, row):
+    return int(
+        np.nan_to_num(np.abs(np.divide(values, float(row["value"])) - 1), nan=np.inf).argmin()
+    )
+
+
 def scored(folder, row):
     things, seconds = followed(folder / row["name"])
     found = {"clip": row["name"], "things": len(things), "core_seconds": round(seconds, 1)}
     if row["quantity"] == "none" or not things:
         return found
     values = np.array([fitted(row, t, places) for t, places, _ in things[:3]])
-    best = int(np.nan_to_num(np.abs(values / float(row["value"]) - 1), nan=np.inf).argmin())
+    best = nearest(values, row)
     found |= {"quantity": row["quantity"], "reference": float(row["value"])}
     found |= {
         "tolerance": float(row["tolerance"]),
         "thing": best + 1,
         "fitted": round(values[best], 3),
     }
+    ends = {key: float(row[f"{key}_s"]) for key in ("start", "end") if row[f"{key}_s"]}
+    if ends != {"start": 0}:
+        trimmed = [
+            fitted(row, t, places) for t, places, _ in followed(folder / row["name"], **ends)[0][:3]
+        ]
+        found["trimmed"] = round(trimmed[nearest(trimmed, row)], 3)
     if (file := (folder / row["name"]).with_suffix(".track.csv")).exists():
         found["median_px"] = track_error(file, *things[best][::2])
     return found

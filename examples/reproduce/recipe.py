@@ -22,7 +22,6 @@ from clap_pyro.data.generators.worlds import WORLDS
 RESULTS = Path(__file__).parents[2] / "docs" / "results" / "recipe.json"
 HELD_OUT_VIEWS = [view for view in range(72) if view % 12 in (5, 6)]
 WORLD_STEPS, PAPER_STEPS, PAPER_SEQUENCES = 300, 4000, 2000
-WORLD_SEQUENCES = 400
 SIMPLE = [name for name, world in WORLDS.items() if not world.things]
 PAPER_SETS = {
     "boba-1": "scene",
@@ -65,14 +64,14 @@ def jobs():
 
 def run(name, settings, folder, coil20):
     settings, started = {"preset": "auto", "progress_bar": False, **settings}, time.process_time()
+    count, tested = None if name == "room" else PAPER_SEQUENCES, 100
+    if name in WORLDS and name not in SIMPLE:  # They are slow to read.
+        count, tested = 200, 60
     if name == "coil20":
         model = clap_pyro.train(coil20, folder, hide=HELD_OUT_VIEWS, **settings)
     else:
-        count = WORLD_SEQUENCES if name in WORLDS else None if name == "room" else PAPER_SEQUENCES
-        data = builtin(name, "train", count)
-        model = clap_pyro.train(
-            data, folder, validation=builtin(name, "validation", 100), **settings
-        )
+        data, validation = builtin(name, "train", count), builtin(name, "validation", tested)
+        model = clap_pyro.train(data, folder, validation=validation, **settings)
     row = {
         "core_seconds": round(time.process_time() - started),
         "networks": model.config.model.networks,
@@ -80,7 +79,7 @@ def run(name, settings, folder, coil20):
     }
     if name == "coil20":
         return row | evaluate_held_out(model, coil20, HELD_OUT_VIEWS, 8, repeats=2)
-    test = builtin(name, "test", 100)
+    test = builtin(name, "test", tested)
     if name in WORLDS:
         row |= score_world(model, name, test)
         if settings.get("steps") == 1:

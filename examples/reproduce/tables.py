@@ -127,12 +127,15 @@ def footage() -> Rows:
         "Quantity",
         "Reference",
         "Ours",
+        "Trimmed",
         "From thing",
         "Track's error, px",
         "Core-seconds",
     ]
     for row in read("footage")["rows"]:
-        values = (f"{row[key]:.4g}" if key in row else "" for key in ("reference", "fitted"))
+        values = (
+            f"{row[key]:.4g}" if key in row else "" for key in ("reference", "fitted", "trimmed")
+        )
         rest = (row.get(key, "") for key in ("thing", "median_px", "core_seconds"))
         yield [
             row["clip"],
