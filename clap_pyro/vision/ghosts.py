@@ -7,8 +7,8 @@ from clap_pyro.vision.pictures import KERNEL, as_bytes, edges, filled_in, median
 
 _SHARPER = 1.3
 """A ghost's outline is a stronger edge, by this factor, with the ghost than without it."""
-_COMMON, _COMMONER = 0.04, 1.2
-"""A thing's colour is that common beside the commonest, and so much oftener shown than hidden."""
+_COMMONER = 1.2
+"""A thing's colour is so much oftener shown by the frames than hidden in the background."""
 _OFTEN, _UNVEILED = 1 / 3, 0.2
 """The shares of the frames that show a ghost's colour, and one other colour behind it."""
 _LEVELS = {1: 16, 3: 6}
@@ -28,19 +28,21 @@ def by_outline(
 
 
 def by_colour(
-    pictures: np.ndarray, changed: np.ndarray, seen: np.ndarray, behind: np.ndarray
+    pictures: np.ndarray, changed: np.ndarray, seen: np.ndarray, behind: np.ndarray, least: float
 ) -> np.ndarray:
     """Where each picture shows a thing that lies on its own ghost.
 
     A slow thing never leaves its ghost, so the outline of what changes is half the one's and half
     the other's. But a thing carries its colours about, which makes them the commonest in change.
+
+    :param least: how common a thing's colour is at least, beside the commonest.
     """
     # The rim of a change is fainter, and has mixed colours.
     contrasts = (strongest(cv2.absdiff(picture, behind)) for picture in pictures)
     at = np.flatnonzero(changed & [own > cv2.dilate(own, KERNEL) // 4 * 3 for own in contrasts])
     pixels = pictures.reshape(-1, behind.shape[2]), behind.reshape(-1, behind.shape[2])
     shown, hidden = (np.bincount(_tones(p[at % len(p)]), minlength=256) for p in pixels)
-    is_theirs = shown > np.maximum(_COMMON * shown.max(), _COMMONER * hidden)
+    is_theirs = shown > np.maximum(least * shown.max(), _COMMONER * hidden)
     haunted, covered = _grown(_grown(changed.max(0))), np.zeros_like(changed)
     haunted[haunted] = is_theirs[_tones(pictures[:, haunted])].mean(0) > _OFTEN
     if haunted.any():

@@ -27,6 +27,8 @@ _FAINT = 14
 """Video codecs leave errors of up to about this many levels, which no noise estimate sees."""
 _RESAMPLED = 0.2
 """Of an edge's height. Moving a background by part of a pixel errs by up to this."""
+_COMMON = 0.04, 0.2
+"""Beside the commonest, a thing's colours are that common: in large frames, and in small ones."""
 _MOST_CANVAS = 12
 """A panning camera's background may have this many times a frame's pixels."""
 
@@ -174,10 +176,11 @@ class Stage:
     def _improve(self, pictures: np.ndarray, seen: np.ndarray) -> None:
         """The median again, without the things and without the ghosts of things."""
         self._set_thresholds(pictures, as_bytes(self.background), seen)
+        least = _COMMON[is_small(self.shape)]
         for turn in range(3):
             before = as_bytes(self.background)
             changed = self._changed(pictures, before) & seen
-            if turn < 2 and (covered := by_colour(pictures, changed, seen, before)).any():
+            if turn < 2 and (covered := by_colour(pictures, changed, seen, before, least)).any():
                 seen, doubted = seen & ~covered, covered.any(0)
                 self.background[doubted] = median(pictures[:, doubted], seen[:, doubted])
                 self.background = filled_in(self.background, np.max(seen, 0))

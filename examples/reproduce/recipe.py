@@ -84,7 +84,8 @@ def run(name, settings, folder, coil20):
         row |= score_world(model, name, test)
         if settings.get("steps") == 1:
             return row
-        scores = clap_pyro.evaluate(model, test, [2], repeats=1, concepts=False)
+        covered = test if name in SIMPLE else test[:24]
+        scores = clap_pyro.evaluate(model, covered, [2], repeats=1, concepts=False)
         row |= {key: scores[key] for key in ("coverage_moving", "coverage_still")}
         if name not in SIMPLE:
             return row
