@@ -17,8 +17,8 @@ FEW = 4
 """Fewer sequences teach nothing that holds for others, such as a shared background."""
 GAIN, TINT = 0.02, 0.012
 """Deviations of the light below which it gets no concept."""
-_BROKEN = 0.03
-"""The share of sequences that may have more tracks than the scene has things."""
+_BROKEN, _AGREED = 0.03, 0.88
+"""The share of sequences with broken tracks; and that whose one count is the scene's."""
 _RIGID = 0.5
 """If this share of the tracks keep their pictures, all are taken to."""
 _TURN = 0.5
@@ -60,8 +60,7 @@ def take_stock(start: Layout, seen: Sequence[Observation], size: Size, finish: b
     """:param finish: size the things' pictures too, which is slow."""
     change, error, noise = np.mean([(own.change, own.leftover, own.noise) for own in seen], 0)
     found: dict[str, Any] = _camera(start, seen, size) | _light(seen) | {"things": []}
-    counts = sorted(len(each.things) for each in seen)
-    if count := min(counts[-1 - int(_BROKEN * len(counts))], MOST_THINGS):
+    if count := min(_count(sorted(len(each.things) for each in seen)), MOST_THINGS):
         looks = [np.array([traits(thing, size) for thing in each.things]) for each in seen]
         usual, spread = fit_numbers(looks, count)
         slots = [numbered(each, usual, spread, size) for each in seen]
@@ -83,6 +82,13 @@ def take_stock(start: Layout, seen: Sequence[Observation], size: Size, finish: b
     if count or (layout.moves and change > least and not survey.is_hopeless):
         return survey
     return Survey(Layout(things=(), size=start.size), 1.0, bool(change > least))
+
+
+def _count(counts: list[int]) -> int:
+    """A number too many would split one thing's sequences between two numbers."""
+    usual = counts[len(counts) // 2]
+    is_agreed = usual and counts.count(usual) >= _AGREED * len(counts)
+    return usual if is_agreed else counts[-1 - int(_BROKEN * len(counts))]
 
 
 def _camera(layout: Layout, seen: Sequence[Observation], size: Size) -> dict[str, Any]:
