@@ -18,7 +18,7 @@ from clap_pyro.vision.ways import PRICE, UNEXPLAINED
 
 _PROBED, _TRIED, _SHARING = 12, 16, 64
 """Sequences for judging the camera and the light, for each rival, and for a shared background."""
-_TRIED_FRAMES = 256
+_TRIED_FRAMES, _UNCLEAR_FRAMES = 256, 900
 _SOME = 0.25
 """If more than this share of the sequences move the camera or differ in scenery, any may."""
 
@@ -50,7 +50,7 @@ def survey(clips: Sequence[Clip], size: Size) -> Survey:
             break
     _, best, background = min(tried, key=lambda row: row[0])
     if not best.is_clear:  # Clutter is slow to follow, and other networks may well win.
-        clips = some if best.is_hopeless else clips[: 3 * len(some)]
+        clips = some if best.is_hopeless else clips[: max(_UNCLEAR_FRAMES // len(clips[0]), FEW)]
     return _read(best.layout, clips, size, background, True)
 
 
