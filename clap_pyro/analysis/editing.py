@@ -87,6 +87,15 @@ def render_laws(
     return paint(images, model.network, pieces, samples is not None, seed)
 
 
+@torch.no_grad()
+def redraw(model: TrainedModel, laws: Sequence[Law], inputs: ArrayLike) -> np.ndarray:
+    """As :func:`render_laws`, but a pose that was measured at one of the inputs is not smoothed."""
+    network, (laws, x) = clap_of(model), _aligned(model, laws, inputs)
+    measures = getattr(network, "measuring_encoder", None) is not None
+    pieces = (replace(piece, keeps_measures=measures) for piece in law_pieces(network, laws, x))
+    return paint(canvas((*x.shape[:2], *model.domain.shape), None), model.network, pieces, False, 0)
+
+
 @dataclass(frozen=True)
 class Curves:
     """The laws' values, each ``(S, N, A, D)``; ``draws`` has a first axis more."""
@@ -143,7 +152,7 @@ def edit(model: TrainedModel, data: Data, donors: Sequence[tuple[Data, Selection
         laws = swap_laws(laws, parse_laws(model, given[: len(sequences)]), concepts)
     real = within_length(sequences)
     inputs = model.domain.inputs_for(sequences)
-    images = render_laws(model, laws, np.where(real[..., None], inputs, inputs[:, :1]))
+    images = redraw(model, laws, np.where(real[..., None], inputs, inputs[:, :1]))
     images[~real] = 0
     return images
 

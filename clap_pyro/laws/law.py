@@ -60,6 +60,16 @@ def known_concepts(episode: Episode, laws: Sequence[Law] | None) -> Tensor:
     return episode.context.concept_mask.any(1, keepdim=True)
 
 
+def as_measured(law: Law, z: Tensor, x: Tensor, period: float) -> Tensor:
+    """The law's values ``z`` at ``x``, each held within two deviations of a point at that input."""
+    found, index = ((x.unsqueeze(2) == law.x.unsqueeze(1)).all(3) & law.mask[:, None]).max(2)
+    measured = law.z.take_along_dim(index.unsqueeze(2), 1)
+    step = (z - measured + period / 2) % period - period / 2 if period else z - measured
+    reach = torch.zeros_like(law.z) if law.deviation is None else 2 * law.deviation
+    reach = reach.take_along_dim(index.unsqueeze(2), 1)
+    return (measured + step.clamp(-reach, reach)).where(found.unsqueeze(2), z)
+
+
 def background_of(laws: Sequence[Law]) -> Tensor | None:
     return next((law.background for law in laws if law.background is not None), None)
 

@@ -13,7 +13,7 @@ from clap_pyro.analysis.concepts import (
     concept_titles,
     guessed_concepts,
 )
-from clap_pyro.analysis.editing import parse_laws, render_laws, swap_laws, traversal
+from clap_pyro.analysis.editing import parse_laws, redraw, swap_laws, traversal
 from clap_pyro.data import Sequences
 from clap_pyro.reports import pictures
 from clap_pyro.reports.law_plots import law_chart
@@ -134,7 +134,5 @@ def _swaps(
     ]
     laws, given = parse_laws(model, example), parse_laws(model, donor)
     for title, concepts in swaps.items():
-        strips.append(
-            Strip(title, render_laws(model, swap_laws(laws, given, concepts), ours)[0], True)
-        )
+        strips.append(Strip(title, redraw(model, swap_laws(laws, given, concepts), ours)[0], True))
     return pictures.side_by_side(strips)

@@ -13,7 +13,7 @@ from clap_pyro.data.episodes import Backgrounds, Episode, gather
 from clap_pyro.errors import InputError
 from clap_pyro.files import MOST_BYTES
 from clap_pyro.laws import Law
-from clap_pyro.laws.law import background_of, known_concepts
+from clap_pyro.laws.law import as_measured, background_of, known_concepts
 from clap_pyro.runtime.abilities import HasLaws, context_points
 from clap_pyro.runtime.devices import private_randomness
 from clap_pyro.runtime.windows import Picked, in_chunks, windows
@@ -26,11 +26,13 @@ class Piece:
     """The model's arguments for one window. Results have a row for each target, unpadded.
 
     :param at: the targets' sequences and frames, to index a result or the truth with.
+    :param keeps_measures: a moving concept stays as its law's points have it, at their inputs.
     """
 
     at: tuple[np.ndarray, np.ndarray]
     episode: Episode
     laws: list[Law] | None = None
+    keeps_measures: bool = False
 
     @torch.no_grad()
     def concepts(self, network: HasLaws, sample: bool = False) -> Tensor:
@@ -39,7 +41,14 @@ class Piece:
         if sample and laws:
             laws = [replace(law, latent=None) for law in laws]
         with UseMeans(lambda name: not sample):
-            return self.episode.target.pack(network.sample_concepts(self.episode, laws), 2)
+            z, target = network.sample_concepts(self.episode, laws), self.episode.target
+        if laws and self.keeps_measures:
+            kept = [
+                own if concept.still else as_measured(law, own, target.x, concept.period)
+                for law, own, concept in zip(laws, z.unbind(2), network.descriptions, strict=True)
+            ]
+            z = torch.stack(kept, 2)
+        return target.pack(z, 2)
 
     @torch.no_grad()
     def frames(self, network: ConditionalModel, sample: bool = False) -> Tensor:

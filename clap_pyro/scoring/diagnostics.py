@@ -93,7 +93,9 @@ class Subset(PredictionScorer):
             for source in (rows, donors[rows])
         )
         redrawn, swapped = self.decode(own, rows), self.decode(given, donors[rows])
-        back = self.feed.on_course(network, self.encode(swapped, donors[rows]), *self.at)
+        back = self.feed.on_course(network, self.encode(swapped, self.at, donors[rows]), *self.at)
+        has_own = self.feed.backgrounds(network, rows[:1]) is not None
+        bare = (self.decode(own), self.decode(given)) if has_own else (redrawn, swapped)
         return {
             "swap_change": _error(swapped, redrawn),
             "swap_redraw": max(_error(redrawn, self.frames) - self.noise, 0),
@@ -102,7 +104,7 @@ class Subset(PredictionScorer):
             "swap_leak": _error(
                 self.decode(given + self._leaked_looks(still, donors)[rows], donors[rows]), swapped
             ),
-            "swap_pose": _pose_error(self.decode(own), self.decode(given), rows),
+            "swap_pose": _pose_error(*bare, rows),
         }
 
     def redrawn(self, at: tuple[np.ndarray, ...]) -> Tensor:

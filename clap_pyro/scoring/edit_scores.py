@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from clap_pyro.analysis.concepts import clap_of
-from clap_pyro.analysis.editing import parse_laws, render_laws, swap_laws
+from clap_pyro.analysis.editing import parse_laws, redraw, swap_laws
 from clap_pyro.data import GeneratorInfo, Sequences
 from clap_pyro.data.episodes import Backgrounds
 from clap_pyro.laws import Law
@@ -69,7 +69,7 @@ class EditScorer:
         self, model: TrainedModel, laws: list[Law], concepts: Sequence[int], inputs: np.ndarray
     ) -> np.ndarray:
         given = [law[self.donors.tolist()] for law in laws]
-        return render_laws(model, swap_laws(laws, given, concepts), inputs)
+        return redraw(model, swap_laws(laws, given, concepts), inputs)
 
     @torch.no_grad()
     def _copied(self, concepts: Sequence[int]) -> np.ndarray:

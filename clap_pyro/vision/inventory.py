@@ -73,7 +73,7 @@ def take_stock(start: Layout, seen: Sequence[Observation], size: Size, finish: b
         things, errors = find_ways(judged, size, behind, noise, change if finish else None)
         error += np.dot(errors, list(map(len, tracks))) / len(seen)
         found |= {"things": things, "usual": usual.round(3), "spread": spread.round(3)}
-        found |= _hiding(slots, count, size)
+        found |= _hiding(slots, things, size)
         found["rigid"] = _rigid(things, is_rigid) if len(seen) >= FEW else None
     plain = {k: v.tolist() if isinstance(v, np.ndarray) else v for k, v in found.items()}
     layout = Layout.model_validate(start.model_dump() | plain)
@@ -113,14 +113,12 @@ def _light(seen: Sequence[Observation]) -> dict[str, Any]:
 
 
 def _rigid(things: list[Thing], most_are: bool) -> bool | None:
-    if any({thing.turning, thing.sizing, thing.lighting} != {"none"} for thing in things):
-        return False
-    return most_are or None
+    return all(thing.is_rigid for thing in things) and (most_are or None)
 
 
-def _hiding(slots: Slots, count: int, size: Size) -> dict[str, Any]:
+def _hiding(slots: Slots, things: list[Thing], size: Size) -> dict[str, Any]:
     """The things' order in depth, and whether the background hides them."""
-    ahead, hidden = np.zeros(count), []
+    ahead, hidden = np.zeros(len(things)), []
     for own in slots:
         alone = {k: np.ones(len(thing.frames), bool) for k, thing in own.items()}
         for (a, one), (b, other) in combinations(own.items(), 2):
@@ -131,5 +129,6 @@ def _hiding(slots: Slots, count: int, size: Size) -> dict[str, Any]:
             alone[a][here[near]] = alone[b][there[near]] = False
         for k, thing in own.items():
             inside = (np.abs(thing.places) < np.divide(size[::-1], 2) - thing.reach).all(1)
-            hidden.append((alone[k] & inside & (thing.visible < 0.75)).any())
+            # A thing that changes its shape fits its template no better than a hidden one does.
+            hidden.append(things[k].is_rigid and (alone[k] & inside & (thing.visible < 0.75)).any())
     return {"depth": ahead.argsort(kind="stable"), "occluders": bool(np.mean(hidden) > _OCCLUDED)}

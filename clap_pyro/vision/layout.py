@@ -48,6 +48,11 @@ class Thing(BaseModel):
         ways = ["travel"] * (self.turning != "swing") + [self.turning, self.sizing, self.lighting]
         return ", ".join(way for way in ways if way != "none") + ", other change" * bool(self.free)
 
+    @property
+    def is_rigid(self) -> bool:
+        """Whether it only travels."""
+        return self.turning == self.sizing == self.lighting == "none"
+
     def parts(self, channels: int) -> dict[str, int]:
         """How many concepts each part of its code has, in order."""
         return {

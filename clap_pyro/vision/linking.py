@@ -12,6 +12,8 @@ from clap_pyro.vision.stage import Stage
 
 _MOST_COST = 9.0
 """Of a link, in nats. A blob that would cost more starts a tracklet of its own."""
+_LEFT = 4.0
+"""Added for a thing that was on its way out of the frame."""
 _GAP = 2
 """A tracklet outlives this many frames without a blob."""
 _MASS, _COLOUR = 0.15, 20.0
@@ -125,6 +127,7 @@ class Linker:
         distance = np.linalg.norm(where[:, None] - places, axis=2)
         cost = motion_cost(distance, miss[:, None]) + look_cost(lasts, blobs)
         cost += [[1.5 * (n - 1 - t.blobs[-1].frame) + 2 * (len(t) < 2)] for t in active]
+        cost += [[_LEFT * self.stage.is_outside(n, place)] for place in where]
         pairs = zip(*linear_sum_assignment(cost.clip(max=_MOST_COST)), strict=True)
         links = {t: b for t, b in pairs if cost[t, b] < _MOST_COST}
         lost = [t for t, last in enumerate(lasts) if t not in links and last.frame == n - 1]

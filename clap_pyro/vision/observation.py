@@ -178,6 +178,8 @@ def _observed(clip: Clip, setting: Setting, uses_known: bool) -> Observation:
 
 def _seen(stage: Stage, track: Track, middle: np.ndarray, zoom: np.ndarray) -> Seen:
     rows, templates = [], dict[Blob, np.ndarray]()
+    # What keeps a template from fitting, such as the grid of pixels, moves a blob's middle too.
+    least = min((own.fit.error for own in track.sightings.values() if own.fit), default=0) / 2
     for n, own in sorted(track.sightings.items()):
         place, visible = own.place, own.visible
         if own.blob and visible > WHOLE:
@@ -187,7 +189,7 @@ def _seen(stage: Stage, track: Track, middle: np.ndarray, zoom: np.ndarray) -> S
             if own.like not in templates:
                 templates = {own.like: cut_out(stage, own.like, 2)[1]}
             layers = templates[own.like]
-        error, radius = _error(stage, own), own.like.radius
+        error, radius = max(_error(stage, own), least), own.like.radius
         whole = bool(own.blob and visible > WHOLE and not own.blob.cut)
         doubt = error / radius + (not whole and not track.is_rigid and own.fit is not None)
         error = np.hypot(error, CAMERA_ERROR * (stage.camera is not None))

@@ -14,7 +14,7 @@ _TRIAL = 48
 _SMOOTHER = 0.9
 _HALF_HIDDEN = 0.7
 """In real footage, blur and glints hide the rest of any thing."""
-_TIGHT = 0.7
+_TIGHT, _MORE = 0.7, 1.15
 
 
 def refine(tracks: Tracks, track: Track, rigid: bool | None) -> None:
@@ -55,7 +55,11 @@ def _placed(tracks: Tracks, track: Track, source: Blob, frames: list[int]) -> di
         own = track.sightings[n]
         if own.blob and (_is_relit(own.blob, source) or (is_sharp and _is_same(own.blob, source))):
             found[n] = Sighting(own.blob.place, own.blob)
-        elif _matches(own := tracks.fitted(track, source, n, own.place, source.radius / 3)):
+            continue
+        own = tracks.fitted(track, source, n, own.place, source.radius / 3)
+        if is_sharp and own.blob and _has_changed(tracks, track, n, own):
+            found[n] = Sighting(own.blob.place, own.blob)
+        elif _matches(own):
             found[n] = own
     return found
 
@@ -73,9 +77,16 @@ def _check_hidden(tracks: Tracks, track: Track) -> None:
         run = max(runs, key=lambda run: min(track.sightings[k].visible for k in run))
         found = tracks.fitted(track, own.like, n, tracks.expected(track, run, n)[0], _TIGHT)
         assert found.fit and own.fit
-        if found.fit.match > own.fit.match - 0.1 and found.fit.error < 1.5 * own.fit.error + 0.05:
+        if found.fit.match > own.fit.match - 0.1 and found.fit.error < 1.5 * own.fit.error + 0.025:
             found.doubt = float(np.hypot(*(found.place - own.place))) / 2
             track.sightings[n] = found
+
+
+def _has_changed(tracks: Tracks, track: Track, n: int, own: Sighting) -> bool:
+    """Whether its blob holds far more than the template explains. Hiding only takes away."""
+    assert own.blob
+    is_alone = not tracks.neighbours(track, n, own.place, 2 * own.like.radius)
+    return is_alone and own.visible < WHOLE and own.blob.mass > _MORE * own.visible * own.like.mass
 
 
 def _matches(own: Sighting) -> bool:

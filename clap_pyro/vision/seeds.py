@@ -85,6 +85,11 @@ class Traits:
         has_shape = self.mass > 8 and self.solidity > 0.85
         return has_shape and self.roughness < 0.03 and self.clarity > 4 and self.agility > 5
 
+    @property
+    def is_distinct(self) -> bool:
+        """Clear, and compact or of one size. Where there is little clutter, that is enough."""
+        return self.clarity > 4 and (self.solidity > 0.7 or self.roughness < 0.03)
+
     def is_thing(self, frames: int, share: float, stage: Stage) -> bool:
         """It travels smoothly, or keeps its shape, or makes a large ``share`` of all the change."""
         travels = frames >= 5 and self.travel > 2 and self.agility > 15 and self.roughness < 0.3

@@ -122,6 +122,11 @@ class Stage:
             return place
         return cv2.invertAffineTransform(self.camera[n]) @ [*place, 1]
 
+    def is_outside(self, n: int, place: np.ndarray) -> bool:
+        """Whether frame ``n`` does not show this place of the scene."""
+        across, down = self.to_frame(n, place)
+        return not (0 <= across < self.shape[1] and 0 <= down < self.shape[0])
+
     def contrast(self, frame: np.ndarray, behind: np.ndarray) -> np.ndarray:
         """The difference's size in its strongest channel, smoothed if the frames are noisy."""
         if self._is_noisy:

@@ -212,8 +212,7 @@ class Template:
         visible = (telling * shows * inside[..., 0]).sum() / (telling.sum() + 1e-6)
         steep = np.square(slopes).sum(0) * weight.repeat(channels)
         variance = steep @ np.square(residual).ravel() / (steep.sum() + 1e-6)
-        # Neighbouring residuals are alike, so they count as fewer.
-        return shift, float(visible), float(2 * np.sqrt(variance * np.linalg.eigvalsh(inverse)[1]))
+        return shift, float(visible), float(np.sqrt(variance * np.linalg.eigvalsh(inverse)[1]))
 
     @cached_property
     def _with_slopes(self) -> np.ndarray:

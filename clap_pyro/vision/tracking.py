@@ -91,7 +91,7 @@ def _ranked(tracks: Tracks) -> list[Track]:
         if track.merit > kept[0].merit / 3
         or total(track) > total(kept[0]) / 8
         or traits[track].is_clean
-        or (is_small(stage.shape) and traits[track].clarity > 4 and traits[track].solidity > 0.7)
+        or (is_small(stage.shape) and traits[track].is_distinct)
     ]
 
 

@@ -19,6 +19,10 @@ from clap_pyro.laws.readable.sites import never_zero
 from clap_pyro.laws.readable.stand_in import ProcessMixture
 from clap_pyro.laws.readable.trends import Constant, Exponential, Flexible, Line, Parabola
 
+_TRIAL_ROUNDS = 4
+_CLEAR_LEAD = 1.0
+"""In nats a sequence."""
+
 
 class Mixture(FormMixture):
     """Each sequence follows one of the ``choices``, whose weights each concept learns.
@@ -85,6 +89,7 @@ class Auto(Mixture):
     )
 
     steps: Tensor
+    """Those taken while the encoder learns, or -1 once the laws have trained alone."""
 
     def __init__(
         self,
@@ -101,10 +106,35 @@ class Auto(Mixture):
 
     def tune_priors(self, points: Points, encoder_is_fixed: bool) -> None:
         if encoder_is_fixed:
+            if self.steps >= 0:
+                self.steps.fill_(-1)
+                self._let_rivals_try(self.series(points))
             super().tune_priors(points, encoder_is_fixed)
         elif self.steps.add_(1) % self.tune_every == 0:
             series = self.series(points)
             self.learn(series, self.posterior(series), inertia=len(series.z) / 2)
+
+    @torch.no_grad()
+    def _let_rivals_try(self, series: Series) -> None:
+        """Tune each form as if it were the only one, and keep that where it then beats the leader.
+
+        A form with many constants starts behind, and would never get the share to catch up.
+        """
+        forms, leader = self.forms(), self.weights.argmax(-1, keepdim=True)
+        before = [(form.priors.clone(), form.kind_weights.clone()) for form in forms]
+        for _ in range(_TRIAL_ROUNDS):
+            posterior = self.posterior(series)
+            shown = self.shown(series, posterior) & (series.count > 1) & self.allowed
+            for form, found, share in zip(forms, posterior.fits, shown.unbind(-1), strict=True):
+                form.tune(found, share.double(), inertia=1)
+        evidence = torch.stack([found.evidence for found in posterior.fits], -1)
+        leads = (evidence - evidence.take_along_dim(leader[None], -1)).nan_to_num(0).clamp(-5, 5)
+        lead, best = leads.where(shown, leads.clamp(max=0)).mean(0).max(-1, keepdim=True)
+        wins = (best == torch.arange(len(forms), device=best.device)) & (lead > _CLEAR_LEAD)
+        for form, (priors, kinds), won in zip(forms, before, wins.unbind(-1), strict=True):
+            form.priors.copy_(form.priors.where(won, priors))
+            form.kind_weights.copy_(form.kind_weights.where(won.unsqueeze(-1), kinds))
+        self.weights.copy_(F.normalize(self.weights + wins, p=1, dim=-1))
 
     def _stand_in(self, context: Series, both: Series, known: int) -> Tensor:
         return self.stand_in(context, both, known, self.residuals)

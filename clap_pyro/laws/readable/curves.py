@@ -60,7 +60,7 @@ class Curve:
         self, series: Series, starts: Mapping[str, Tensor | float], noise: float, keep: int
     ) -> Tensor:
         """The best few ``starts``, each with the other constants solved for, as they are linear."""
-        series = series.thinned(_SCAN_POINTS)
+        series = series.thinned(_SCAN_POINTS).levelled()
         given = {k: torch.as_tensor(v).to(self.loc) for k, v in starts.items()}
         linear = [i for i, name in enumerate(self.names) if name not in given]
         units = torch.eye(len(linear)).to(self.loc)[..., None, None, None]

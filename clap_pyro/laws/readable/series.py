@@ -98,6 +98,11 @@ class Series:
         z, mask, weight = (v.take_along_dim(picks, -1) for v in (self.z, self.mask, self.weight))
         return replace(self, t=t, z=z, mask=mask, weight=weight)
 
+    def levelled(self) -> Self:
+        """With the surer half of the points at full weight, for a search on a coarse grid."""
+        usual = self.weight.where(self.mask, math.nan).nanmedian(-1, keepdim=True).values
+        return replace(self, weight=(self.weight / usual.nan_to_num(1)).clamp(max=1))
+
     def periods(
         self, count: int, span: float, least: float = 0.25, most: float = _MOST_CYCLES
     ) -> Tensor:
