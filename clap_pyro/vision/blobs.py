@@ -78,8 +78,13 @@ class Blob:
         )
 
 
-def find_blobs(stage: Stage, n: int, masks: Sequence[str]) -> tuple[list[list[Blob]], float]:
-    """Frame ``n``'s blobs in each of those masks, and the share of the frame that has changed."""
+def find_blobs(
+    stage: Stage, n: int, masks: Sequence[str], joined: bool = False
+) -> tuple[list[list[Blob]], float]:
+    """Frame ``n``'s blobs in each of those masks, and the share of the frame that has changed.
+
+    :param joined: regions that all but touch are one, as they always are in large frames.
+    """
     frame, behind, threshold = stage.whole(n)
     contrast = stage.contrast(frame, behind)
     changed = contrast > threshold
@@ -116,7 +121,9 @@ def find_blobs(stage: Stage, n: int, masks: Sequence[str]) -> tuple[list[list[Bl
             chosen, weight = upper_half(recoloured) & (recoloured > _LEAST_COLOUR), recoloured
         mask = picture(chosen)
         if not is_small(changed.shape):  # Real things are patchy, and real backgrounds speckled.
-            mask = cv2.morphologyEx(cv2.medianBlur(mask, 3), cv2.MORPH_CLOSE, KERNEL, iterations=2)
+            mask, joined = cv2.medianBlur(mask, 3), True
+        if joined:
+            mask = cv2.morphologyEx(mask, cv2.MORPH_CLOSE, KERNEL, iterations=2)
         values = np.column_stack([weight, excess, shaded, own])
         found.append(list(_labelled(n, mask, at[chosen], values[chosen])))
     return found, len(at) / changed.size

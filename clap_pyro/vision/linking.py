@@ -92,10 +92,14 @@ def look_cost(ones: Sequence[Blob], others: Sequence[Blob]) -> np.ndarray:
 
 
 class Linker:
-    """Takes one frame's blobs after another. It keeps tracklets of at least ``least`` blobs."""
+    """Takes one frame's blobs after another. It keeps tracklets of at least ``least`` blobs.
 
-    def __init__(self, stage: Stage, times: np.ndarray, least: int) -> None:
-        self.stage, self.times, self.least = stage, times, least
+    :param times: None if the frames' order says nothing. Then each blob goes with the most alike.
+    """
+
+    def __init__(self, stage: Stage, times: np.ndarray | None, least: int) -> None:
+        self.stage, self.least, self.is_timed = stage, least, times is not None
+        self.times = np.arange(len(stage), dtype=float) if times is None else times
         self.active: list[Tracklet] = []
         self._ended: list[Tracklet] = []
 
@@ -104,17 +108,25 @@ class Linker:
         return self._ended + [t for t in self.active if len(t) >= self.least]
 
     def add(self, n: int, blobs: list[Blob]) -> None:
-        self._end([t for t in self.active if n - t.blobs[-1].frame > _GAP + 1])
+        if self.is_timed:
+            self._end([t for t in self.active if n - t.blobs[-1].frame > _GAP + 1])
         places = [self.stage.to_scene(n, blob.place) for blob in blobs]
         owners = [Tracklet() for _ in blobs]
         if self.active and blobs:
-            self._link(n, blobs, np.array(places), owners)
+            (self._link if self.is_timed else self._match)(n, blobs, np.array(places), owners)
         for owner, blob, place in zip(owners, blobs, places, strict=True):
             if not owner:
                 self.active.append(owner)
             owner.blobs.append(blob)
             owner.places.append(place)
             owner.times.append(self.times[n])
+
+    def _match(self, n: int, blobs: list[Blob], places: np.ndarray, owners: list[Tracklet]) -> None:
+        distance = np.linalg.norm([t.places[-1] - places for t in self.active], axis=2)
+        cost = motion_cost(distance, max(self.stage.shape) / 8)
+        cost += look_cost([t.blobs[-1] for t in self.active], blobs)
+        for t, b in zip(*linear_sum_assignment(cost), strict=True):
+            owners[b] = self.active[t]
 
     def _link(self, n: int, blobs: list[Blob], places: np.ndarray, owners: list[Tracklet]) -> None:
         active, side = self.active, max(self.stage.shape)

@@ -14,7 +14,7 @@ _TRIAL = 48
 _SMOOTHER = 0.9
 _HALF_HIDDEN = 0.7
 """In real footage, blur and glints hide the rest of any thing."""
-_TIGHT, _MORE = 0.7, 1.15
+_TIGHT, _MORE = 0.7, 0.25
 
 
 def refine(tracks: Tracks, track: Track, rigid: bool | None) -> None:
@@ -86,7 +86,7 @@ def _has_changed(tracks: Tracks, track: Track, n: int, own: Sighting) -> bool:
     """Whether its blob holds far more than the template explains. Hiding only takes away."""
     assert own.blob
     is_alone = not tracks.neighbours(track, n, own.place, 2 * own.like.radius)
-    return is_alone and own.visible < WHOLE and own.blob.mass > _MORE * own.visible * own.like.mass
+    return is_alone and own.visible < WHOLE and own.blob.mass / own.like.mass > own.visible + _MORE
 
 
 def _matches(own: Sighting) -> bool:

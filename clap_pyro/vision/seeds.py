@@ -19,8 +19,10 @@ _COUNT_EVERY = 16
 """Things are counted every so many frames, so that too many are refused at once."""
 _LEAST_CONTRAST, _LEAST_SIZE = 20, 1e-3
 """In levels, and as a share of the frame. What is fainter or smaller must travel to be a thing."""
-_WHOLE, _SHADED, _COMPOUND = 2.0, 4.0, 30.0
-"""Factors that favour a whole blob, and disfavour one with a shadow or one of several things."""
+_WHOLE = 2.0, 8.0
+"""A factor that favours a whole blob: in large frames, and in small ones."""
+_SHADED, _COMPOUND = 2.0, 15.0
+"""Beyond that, factors that disfavour a blob with a shadow, and one of several things."""
 
 
 class TooManyThings(InputError):
@@ -119,12 +121,15 @@ def wobble(places: np.ndarray, times: np.ndarray) -> np.ndarray:
     return np.hypot(*(steps * (spans / 3) ** 3 * 2).T)
 
 
-def find_seeds(stage: Stage, times: np.ndarray) -> tuple[list[tuple[Tracklet, float]], np.ndarray]:
+def find_seeds(
+    stage: Stage, times: np.ndarray | None
+) -> tuple[list[tuple[Tracklet, float]], np.ndarray]:
     """Tracklets that do not overlap, best first and with their merits; and the scene's frames."""
     is_plain = is_small(stage.shape)
     linked, changed, energy = _linked(stage, times, MASKS[:1] if is_plain else MASKS)
     # Where the first mask follows everything throughout, and shows no shadow, it needs no rivals.
-    if is_plain and any(len(t) < len(stage) or _is_shaded(t.blobs[0].shade) for t in linked["any"]):
+    is_whole = all(len(t) == len(stage) and not _is_shaded(t.blobs[0].shade) for t in linked["any"])
+    if is_plain and times is not None and not is_whole:
         linked, changed, energy = _linked(stage, times, MASKS)
     in_scene = changed < np.median(changed) + _MOST_CLUTTER
     singles = _single_masses(linked["any"], stage.floor)
@@ -139,8 +144,11 @@ def find_seeds(stage: Stage, times: np.ndarray) -> tuple[list[tuple[Tracklet, fl
                 continue
             if traits.solidity < 0.85 and any(1.4 < traits.mass / mass < 3.5 for mass in singles):
                 tracklet.is_compound = True
-            weight = _WHOLE ** (name == "any") / _COMPOUND**tracklet.is_compound
-            weight /= _SHADED ** (has_shadows and name != "lit" and _is_shaded(traits.shade))
+            whole = _WHOLE[is_plain]
+            weight = whole ** (name == "any") / (whole * _COMPOUND) ** tracklet.is_compound
+            weight /= (whole * _SHADED) ** (
+                has_shadows and name != "lit" and _is_shaded(traits.shade)
+            )
             rated.append((weight * len(frames) * traits.merit, tracklet, traits.merit))
     rated.sort(key=lambda entry: -entry[0])
     seeds = list(_without_overlap((entry[1:] for entry in rated), in_scene))
@@ -148,14 +156,14 @@ def find_seeds(stage: Stage, times: np.ndarray) -> tuple[list[tuple[Tracklet, fl
 
 
 def _linked(
-    stage: Stage, times: np.ndarray, masks: tuple[str, ...]
+    stage: Stage, times: np.ndarray | None, masks: tuple[str, ...]
 ) -> tuple[dict[str, list[Tracklet]], np.ndarray, np.ndarray]:
     """Each mask's tracklets; and for each frame, the share that has changed and by how much."""
     least = 1 if is_small(stage.shape) else min(3, len(stage))
     linkers = {name: Linker(stage, times, least) for name in masks}
     changed, energy = np.zeros((2, len(stage)))
     for n in range(len(stage)):
-        found, changed[n] = find_blobs(stage, n, masks)
+        found, changed[n] = find_blobs(stage, n, masks, joined=times is None and len(stage) > 1)
         energy[n] = sum(blob.mass * blob.contrast**2 for blob in found[0])
         for linker, blobs in zip(linkers.values(), found, strict=True):
             linker.add(n, blobs)

@@ -13,7 +13,7 @@ import cv2
 import numpy as np
 
 from clap_pyro.vision.blobs import Blob
-from clap_pyro.vision.pictures import KERNEL, edges, is_small
+from clap_pyro.vision.pictures import KERNEL, edges
 from clap_pyro.vision.stage import Box, Stage
 
 _SIDE = 56
@@ -58,8 +58,7 @@ def cut_out(stage: Stage, blob: Blob, margin: int = 1) -> tuple[Box, np.ndarray,
     # Where the thing has the background's colour, only its outline says what it covers.
     telling = (full / stage.floor - 1).clip(0, 1)
     matte = telling * matte + (1 - telling) * mask
-    if not is_small(stage.shape):
-        matte = np.maximum(matte, cv2.erode(mask, KERNEL, iterations=2))
+    matte = np.maximum(matte, cv2.erode(mask, KERNEL, iterations=2))  # A paler part is solid too.
     matte = matte.astype(np.float32)[..., None]
     paint = (frame - behind) * np.minimum(8 * matte, 1) + matte * behind
     return box, np.concatenate([matte, paint], 2), behind

@@ -32,7 +32,7 @@ def follow(
     :param rigid: whether things keep their pictures. By default, that is tried for each.
     """
     tracks, compounds = Tracks(stage, times), list[Track]()
-    seeds, in_scene = find_seeds(stage, tracks.times)
+    seeds, in_scene = find_seeds(stage, times)
     for seed, merit in seeds:
         track = Track({blob.frame: Sighting(blob.place, blob) for blob in seed.blobs}, merit)
         (compounds.append if seed.is_compound else tracks.add)(track)

@@ -6,7 +6,7 @@ reproduces it there. The search keeps the simplest ways that do so about as well
 
 import math
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import torch
@@ -40,7 +40,7 @@ _GOOD_ENOUGH = 0.015
 """A share of a thing's change between frames, below which a smaller error is worth little."""
 _ONE_LOOK = 0.6
 """If this share of a picture's variance is within sequences, they differ in no lasting look."""
-_TYPICAL = 0.85
+_TYPICAL, _MUCH = 0.85, 0.1
 _PAIRS, _PIXELS = 160, 3e5
 _FINISHED = 512
 """Tracks from which a picture's window and concepts are sized."""
@@ -138,25 +138,32 @@ class _Sample:
         )
 
     def improved(self) -> Thing:
-        thing = Thing()
-        for _ in range(2):
-            before = thing
-            for way, options in _WAYS.items():
-                if way == "turning" or self._errors(thing).mean() > _GOOD_ENOUGH / 4 * self.change:
-                    thing = min((thing.model_copy(update={way: o}) for o in options), key=self.cost)
-            if thing == before:
-                break
-        return thing
+        thing = self._searched(_GOOD_ENOUGH)
+        # Where much is left to be learnt anyway, more ways only give laws more to get wrong.
+        return self._searched(3 * left) if (left := self._share(thing)) > _MUCH else thing
 
-    def cost(self, thing: Thing) -> float:
+    def cost(self, thing: Thing, good_enough: float = _GOOD_ENOUGH) -> float:
         moving = sum(not concept.still for concept in thing.concepts(self.shape[2]))
         # What stays put must not pass for a swing, which has two concepts fewer than a spin.
         travels = (self.places - self.places[self.sources]).norm(dim=1).median() > 0.5
         extra = {"none": 2, "spin": 4, "swing": 2.5 if travels else 4}[thing.turning]
-        # A few tracks are clumps of things, which seem to change in every way.
+        return math.log(self._share(thing) + good_enough) + PRICE * (moving + extra)
+
+    def _searched(self, good_enough: float) -> Thing:
+        thing, cost = Thing(), partial(self.cost, good_enough=good_enough)
+        for _ in range(2):
+            before = thing
+            for way, options in _WAYS.items():
+                if way == "turning" or self._errors(thing).mean() > good_enough / 4 * self.change:
+                    thing = min((thing.model_copy(update={way: o}) for o in options), key=cost)
+            if thing == before:
+                break
+        return thing
+
+    def _share(self, thing: Thing) -> float:
+        """Of the change, that these ways leave. A few tracks are clumps, and are not counted."""
         errors = self._errors(thing).sort().values[: math.ceil(_TYPICAL * len(self.sources))]
-        error = max(errors.mean().item(), 0) / self.change
-        return math.log(error + _GOOD_ENOUGH) + PRICE * (moving + extra)
+        return max(errors.mean().item(), 0) / self.change
 
     def usual_error(self, thing: Thing) -> float:
         return max(self._errors(thing).median().item(), 0)
@@ -200,10 +207,10 @@ class _Sample:
         arms = (self.places - self.places.new_tensor(thing.pivot)).norm(dim=1)
         steps = (self.places - self.places[self.sources]).norm(dim=1)
         # A throw is nearly an arc too, but not quite.
-        is_round = (
-            arms - arms[self.sources]
-        ).abs().median() < 0.02 * steps.median() + 0.1 * self.radius
-        return bool(turns.quantile(0.9) > _LEAST_SWING and is_round)
+        stray = (arms - arms[self.sources]).abs().median()
+        is_round = stray < 0.02 * steps.median() + 0.1 * self.radius
+        is_hand = arms.quantile(0.1) > 1 and arms.quantile(0.9) < self.radius  # As a dial's is.
+        return bool(turns.quantile(0.9) > _LEAST_SWING and (is_round or is_hand))
 
     def _over_background(self, picture: Tensor) -> Tensor:
         assert self.view.behind is not None
