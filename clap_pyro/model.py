@@ -284,15 +284,10 @@ class Clap(ConditionalModel):
         with plates[name], real_frames(frames, partly):
             if partly:
                 present = frames.concept_mask if known is None else known
-                z = self.in_view(
-                    z,
-                    self.shown(present.expand(*frames.mask.shape, self.concepts), name).unsqueeze(
-                        -1
-                    ),
-                )
-            drawn = self.decode(
-                frames.pack(z, 2), *filter(None, [Backgrounds.of(background, frames.rows)])
-            )
+                shown = self.shown(present.expand(*frames.mask.shape, self.concepts), name)
+                z = self.in_view(z, shown.unsqueeze(-1))
+            z, own = frames.pack(z, 2), Backgrounds.of(background, frames.rows)
+            drawn = self.decode(z, own) if own else self.decode(z)  # A subclass's may take z alone.
             return self._sample_frames(drawn, frames, f"y_{name}")
 
     def _pooled(self, target: FrameSet, context: Points) -> tuple[Tensor, Tensor | None]:

@@ -98,7 +98,7 @@ def picture_changes(
         for a, d in np.ndindex(usual.shape[1:]):
             for other in () if table.concepts[a].still else others:
                 moved = usual[rows].clone()
-                moved[:, a, d] = other[:, a, d] + 0 * moved[:, a, d]
+                moved[:, a, d] = other[:, a, d].where(moved[:, a, d].isfinite(), torch.nan)
                 changes[rows, a, d] += sse(network.decode(moved), frames).cpu().numpy()
     owners = np.array([concept.thing or 0 for concept in table.concepts])
     totals = changes.sum(2) @ ((owners[:, None] == owners) | (owners == 0))

@@ -83,10 +83,7 @@ class TrainedModel:
         context = whole.hide(hide).observed
         target = (whole.observed if with_answers else within_length(whole)) & ~context
         encoder, measures = getattr(self.network, "measuring_encoder", None), None
-        if encoder and encoder.size not in (
-            None,
-            whole.shape[2:4],
-        ):  # Its own frames are too coarse.
+        if encoder and encoder.size and encoder.size != whole.shape[2:4]:  # It needs finer frames.
             measures = Measures(encoder, whole, context | (target & with_answers))
         how: dict[str, Any] = {"with_answers": with_answers, "measures": measures}
         return self.feed(whole).episode(

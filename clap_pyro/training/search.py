@@ -62,12 +62,17 @@ def searched(start: Start, corpus: Corpus, device: torch.device) -> Start:
             layout = found.layout if found.layout.moves else Layout()
             settings = layout_settings(layout, corpus.sequences.shape[4])
             candidates[name] = _with_request(config.updated({"model": settings}), request)
-            if found.is_clear:
+            # Frames that have no order hold no motion, so other networks may do better still.
+            if found.is_clear and _has_one_input(corpus.sequences):
                 candidates = {name: candidates[name]}
                 break
     if len(candidates) == 1:
         return replace(start, config=candidates.popitem()[1])
     return replace(start, config=_race(candidates, start, corpus, device))
+
+
+def _has_one_input(data: Sequences) -> bool:
+    return data.inputs is None or data.inputs.shape[-1] == 1
 
 
 def _race(

@@ -8,7 +8,7 @@ import torch
 from scipy import ndimage
 from torch import Tensor
 
-from clap_pyro.vision.camera import aligned, detail, locate, translation
+from clap_pyro.vision.camera import aligned, at_full_size, detail, locate, translation
 from clap_pyro.vision.frames import Clip
 from clap_pyro.vision.light import Light, relit
 from clap_pyro.vision.pictures import KERNEL, filled_in, median, strongest
@@ -53,9 +53,8 @@ def commonest(frames: Tensor, hidden: bool) -> Tensor:
     unknown = (share < (0.75 if hidden else 0.1)).cpu().numpy()
     if hidden:
         unknown = ndimage.binary_fill_holes(ndimage.binary_dilation(unknown, iterations=2))
-    if not unknown.all():
-        rows, columns = ndimage.distance_transform_edt(unknown, None, False, True)
-        picture = picture[:, rows, columns]
+    filled = filled_in(picture.movedim(0, -1).cpu().numpy(), ~unknown)
+    picture = torch.from_numpy(filled).to(frames).movedim(-1, 0)
     for reach in (2 * tolerance, tolerance):
         near = (gap(picture) < reach).unsqueeze(1).float()
         picture = ((near * frames).sum(0) + picture / 2) / (near.sum(0) + 0.5)
@@ -85,7 +84,6 @@ def panorama(stages: Sequence[Stage]) -> np.ndarray | None:
     """
     height, width = stages[0].shape[:2]
     size, zoom = (3 * width, 3 * height), 1 / -(-max(height, width) // 160)
-    scale = np.array([[zoom, 0, (zoom - 1) / 2], [0, zoom, (zoom - 1) / 2], [0, 0, 1]])
     poses = {0: translation(*np.add(stages[0].origin, (width, height)))}
     layers = {0: _placed(stages[0], poses[0], size)}
     for _ in range(2):  # Some overlap only those that come later.
@@ -96,7 +94,7 @@ def panorama(stages: Sequence[Stage]) -> np.ndarray | None:
                 own = detail(stage.background, zoom)
                 pose, match = aligned(key, own, locate(key, own))
                 if match > _SAME_PLACE:
-                    poses[k] = np.linalg.inv(scale) @ pose @ scale
+                    poses[k] = at_full_size(pose, zoom)
                     layers[k] = _placed(stage, poses[k], size)
         if len(poses) < len(stages) / 3:
             return None

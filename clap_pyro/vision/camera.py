@@ -8,7 +8,7 @@ from itertools import pairwise
 import cv2
 import numpy as np
 
-from clap_pyro.vision.frames import Frames
+from clap_pyro.vision.frames import Frames, evenly
 
 CAMERA_ERROR = 0.04
 """The deviation of a pose's shift, in measured pixels, as found on drawn scenes."""
@@ -36,7 +36,7 @@ def camera_moves(frames: Frames) -> bool:
     some = frames[0][::2, ::2].sum(2, int).ravel()
     if np.bincount(some).max() > _PLAIN * len(some):
         return False
-    chosen = np.unique(np.linspace(0, len(frames) - 1, _PROBES).astype(int))
+    chosen = evenly(len(frames), _PROBES)
     pictures, votes = [detail(frames[n], _zoom(frames[0].shape)) for n in chosen], []
     for key, picture in pairwise(pictures):
         pose, _ = _best(key, picture, np.eye(3))
@@ -69,8 +69,13 @@ def camera_poses(frames: Frames, panorama: np.ndarray | None = None) -> np.ndarr
         away = np.abs(pose[:2, 2]) / picture.shape[::-1]
         if panorama is None and (away.max() > _NEW_KEY or lost > 1):
             key, key_pose, pose = picture, poses[-1], np.eye(3)
+    return at_full_size(np.stack(poses), zoom)[:, :2]
+
+
+def at_full_size(poses: np.ndarray, zoom: float) -> np.ndarray:
+    """Poses that were found between pictures reduced by ``zoom``."""
     scale = np.array([[zoom, 0, (zoom - 1) / 2], [0, zoom, (zoom - 1) / 2], [0, 0, 1]])
-    return (np.linalg.inv(scale) @ np.stack(poses) @ scale)[:, :2]
+    return np.linalg.inv(scale) @ poses @ scale
 
 
 def locate(scene: np.ndarray, picture: np.ndarray) -> np.ndarray:

@@ -63,13 +63,18 @@ class Clip:
 
     def sampled(self, most: int = 48) -> "Clip":
         """Evenly chosen frames, which are enough to find its background."""
-        return self.part(np.unique(np.linspace(0, len(self) - 1, most).round().astype(int)))
+        return self.part(evenly(len(self), most))
 
     @cached_property
     def checksum(self) -> tuple[int, ...]:
         times = b"" if self.times is None else self.times.tobytes()
         frames = (zlib.crc32(self[n].data) for n in range(len(self)))
         return zlib.crc32(times), *self[0].shape, *frames
+
+
+def evenly(count: int, most: int) -> np.ndarray:
+    """At most so many of ``count`` indices, from the first to the last."""
+    return np.unique(np.linspace(0, count - 1, most).round().astype(int))
 
 
 def as_float(images: Tensor) -> Tensor:

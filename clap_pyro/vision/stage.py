@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from clap_pyro.vision.camera import translation
-from clap_pyro.vision.frames import Frames
+from clap_pyro.vision.frames import Frames, evenly
 from clap_pyro.vision.ghosts import by_colour, by_outline
 from clap_pyro.vision.light import Light, find_light, undone
 from clap_pyro.vision.pictures import (
@@ -51,7 +51,7 @@ class Stage:
         self.shape = frames[0].shape
         self.origin = np.zeros(2)
         """The scene's coordinates of the background's first pixel."""
-        self.samples = np.unique(np.linspace(0, len(frames) - 1, _SAMPLES).round().astype(int))
+        self.samples = evenly(len(frames), _SAMPLES)
         self._lights: dict[int, tuple[np.ndarray, np.ndarray]] = {}
         if background is None:
             pictures, seen = self._on_canvas()

@@ -163,7 +163,7 @@ class _Sample:
     def _share(self, thing: Thing) -> float:
         """Of the change, that these ways leave. A few tracks are clumps, and are not counted."""
         errors = self._errors(thing).sort().values[: math.ceil(_TYPICAL * len(self.sources))]
-        return max(errors.mean().item(), 0) / self.change
+        return float(max(errors.mean().item(), 0) / self.change)
 
     def usual_error(self, thing: Thing) -> float:
         return max(self._errors(thing).median().item(), 0)
