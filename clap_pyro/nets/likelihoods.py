@@ -65,7 +65,7 @@ class _SquaredError(torch.autograd.Function):
     def forward(ctx: Any, first: Tensor, second: Tensor) -> Tensor:
         difference = first - second
         ctx.save_for_backward(difference)
-        return torch.linalg.vector_norm(difference.flatten(-3), dim=-1).square()
+        return torch.linalg.vector_norm(difference, dim=(-3, -2, -1)).square()
 
     @staticmethod
     @torch.autograd.function.once_differentiable

@@ -74,8 +74,10 @@ class Scene(nn.Module):
             pixels, drawn = network.draw(
                 torch.cat([own[k] for k in members]), camera and camera[rows]
             )
-            drawn = drawn * ~torch.cat([absent[k] for k in members])
-            each = zip(pixels.chunk(len(members)), drawn.chunk(len(members)), strict=True)
+            if (gone := torch.cat([absent[k] for k in members])).any():
+                drawn = drawn * ~gone
+            layers = drawn.chunk(len(members)) if len(members) > 1 else [drawn]  # A split copies.
+            each = zip(pixels.chunk(len(members)), layers, strict=True)
             things |= zip(members, each, strict=True)
         order = self.layout.depth or range(len(things))
         frames = laid_over(frames, [things[k] for k in order], front if front.shape[1] else None)

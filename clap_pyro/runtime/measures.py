@@ -60,9 +60,10 @@ class Measures:
         if not len(rows):
             return self(*np.zeros((2, 1), int))[:0]
         self._measure(rows)
-        runs = np.flatnonzero(np.diff(rows)) + 1
-        parts = zip(np.split(rows, runs), np.split(frames, runs), strict=True)
-        return torch.cat([self._rows[int(own[0])][0][torch.from_numpy(at)] for own, at in parts])
+        starts = np.flatnonzero(np.diff(rows, prepend=-1))
+        runs = torch.from_numpy(frames).split(np.diff(starts, append=len(rows)).tolist())
+        parts = zip(rows[starts].tolist(), runs, strict=True)
+        return torch.cat([self._rows[row][0][at] for row, at in parts])
 
     def backgrounds(self, rows: np.ndarray) -> Tensor | None:
         """``(row, height, width, channel)``, if each sequence has its own."""

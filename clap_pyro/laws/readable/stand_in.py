@@ -112,7 +112,9 @@ def _low_rank(basis: Tensor, variances: Tensor) -> Tensor:
 def _whitened(kernels: Tensor, series: Series, z: Tensor) -> tuple[Tensor, Tensor]:
     """L⁻¹z, and the log of L's diagonal, where L Lᵀ is the covariance. It overwrites kernels."""
     weight = series.weight.unsqueeze(2)
-    covariance = kernels.add_(_FLAT).mul_(weight.unsqueeze(-1) * weight.unsqueeze(-2))
+    covariance = kernels.add_(_FLAT)
+    if not (weight == 1).all():
+        covariance.mul_(weight.unsqueeze(-1) * weight.unsqueeze(-2))
     covariance.diagonal(0, -2, -1).add_(1)
     factor = torch.linalg.cholesky_ex(covariance.mT).L  # LAPACK then needs no transposed copy.
     if factor.shape[1] == 1:  # Concepts that share a factor are columns of one system.
