@@ -3,7 +3,8 @@
 python examples/benchmarks/recipe_speed.py --beside OTHER_CHECKOUT
 
 Each figure is a whole run of the command, by the run's own clock, so the one pass that measures
-the frames counts too. The laws' cheap last phase is left out.
+the frames counts too. A second figure is of the run's later half, which only takes steps. The laws'
+cheap last phase is left out.
 """
 
 import argparse
@@ -43,8 +44,13 @@ def sequences_a_second(checkout, cores, ranks, args):
         command = ["-m", "clap_pyro", "train", args.world, "--preset", "auto", "--device", "cpu"]
         command += ["--config", config, "--steps", args.steps, "--out", run]
         python(launcher * (ranks > 1) + command, checkout, cores, cores // ranks)
-        last = json.loads((run / "log.jsonl").read_text().splitlines()[-1])
-    return args.batch * last["step"] / last["seconds"]
+        rows = list(map(json.loads, (run / "log.jsonl").read_text().splitlines()))
+    last, middle = rows[-1], rows[len(rows) // 2]
+    steps, seconds = (last[key] - middle[key] for key in ("step", "seconds"))
+    return {
+        "whole": args.batch * last["step"] / last["seconds"],
+        "later": args.batch * steps / seconds,
+    }
 
 
 if __name__ == "__main__":

@@ -23,6 +23,7 @@ RESULTS = Path(__file__).parents[2] / "docs" / "results" / "recipe.json"
 HELD_OUT_VIEWS = [view for view in range(72) if view % 12 in (5, 6)]
 WORLD_STEPS, PAPER_STEPS, PAPER_SEQUENCES = 300, 4000, 2000
 SIMPLE = [name for name, world in WORLDS.items() if not world.things]
+BRIEF = ["hard-crossing", "hard-specks", "hard-exposure", "hard-shadow"]
 PAPER_SETS = {
     "boba-1": "scene",
     "boba-2": "scene",
@@ -47,7 +48,8 @@ ABLATIONS = {
 def jobs():
     """Each job's name, its data, and its arguments to ``train``."""
     for name in WORLDS:
-        yield f"{name}/seed0", name, {"steps": WORLD_STEPS, "seed": 0}
+        budget = {"steps": WORLD_STEPS} if name in SIMPLE + BRIEF else {"minutes": 5}
+        yield f"{name}/seed0", name, budget | {"seed": 0}
     for name in SIMPLE:  # Their swaps fail, which tests the verdict.
         yield f"{name}/patch", name, {"steps": WORLD_STEPS, "preset": "few-sequences"}
     for name in SIMPLE:
@@ -66,7 +68,7 @@ def run(name, settings, folder, coil20):
     settings, started = {"preset": "auto", "progress_bar": False, **settings}, time.process_time()
     count, tested = None if name == "room" else PAPER_SEQUENCES, 100
     if name in WORLDS and name not in SIMPLE:  # They are slow to read.
-        count, tested = 200, 60
+        count, tested = 200 if name in BRIEF else None, 60
     if name == "coil20":
         model = clap_pyro.train(coil20, folder, hide=HELD_OUT_VIEWS, **settings)
     else:

@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 
 import numpy as np
 import pyro
@@ -182,6 +183,24 @@ def test_walls_learnt_across_sequences_foretell_a_bounce():
     given = points(t, noisy(z, 0.001), hide=range(5, 16))
     assert (mean_prediction(law, given) - z).abs().max() < 0.05
     assert (mean_prediction(Bounce(spec()), given) - z).abs().max() > 0.2
+
+
+def test_a_noisy_oscillator_is_not_left_to_the_bounce_that_imitates_it():
+    law = Auto(spec())
+    for _ in range(4):
+        t = times(24)
+        z = wave(t, 1.6 + 1.6 * torch.rand(24, 1), torch.rand(24, 1)) / 4
+        law.tune_priors(points(t, noisy(z, 0.01)), encoder_is_fixed=True)
+    assert law.forms()[law.weights.argmax()].name == "oscillator" and law.weights.max() > 0.8
+
+
+def test_deviations_that_all_points_share_do_not_lose_the_period():
+    t, law = times(8), Oscillator(spec(sigma_z=1e-5))
+    law.log_noise.fill_(-1)
+    z = wave(t, 1.1, torch.rand(8, 1))
+    given = points(t, noisy(z), hide=range(12, 16))
+    given = replace(given, deviation=torch.full_like(given.z, 0.003))
+    assert (mean_prediction(law, given) - z)[:, 12:].abs().median() < 0.02
 
 
 def test_on_a_grid_a_value_is_taken_from_its_own_row():

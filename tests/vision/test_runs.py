@@ -10,6 +10,7 @@ from pyro import poutine
 import clap_pyro
 from clap_pyro.analysis import score_world
 from clap_pyro.conditional import UseMeans
+from clap_pyro.data import WORLDS
 from tests.vision.drawn import draw, line, texture
 
 TIMED = clap_pyro.data.ReadOptions(fps=25)
@@ -35,6 +36,18 @@ def test_a_sequences_background_swaps_with_its_looks(trained):
         model.network.encode(torch.from_numpy(data.to_array()[0]))
     corners = np.s_[:, :, :3, :3]
     assert np.abs(edited[corners].astype(int) - data[1:2].to_array()[corners]).max() <= 2
+
+
+@pytest.mark.filterwarnings("ignore:Some inputs lie outside")
+def test_an_edit_keeps_a_motion_as_it_was_measured(trained):
+    model, data = trained("hard-blotches")
+    factors = data.factors.copy()
+    factors[..., data.factor_names.index("x")] += np.random.default_rng(0).normal(0, 1, (6, 16))
+    shaky = clap_pyro.Sequences(WORLDS["hard-blotches"].info.render(factors), data.inputs)
+    smoothed = clap_pyro.render_laws(model, clap_pyro.parse_laws(model, shaky), data.inputs)
+    edited = clap_pyro.edit(model, shaky, [(shaky, "still")])
+    errors = [np.square(each - shaky.to_array().astype(float)).sum() for each in (edited, smoothed)]
+    assert errors[0] < errors[1] / 3
 
 
 def test_hidden_frames_say_nothing_of_the_background(trained):

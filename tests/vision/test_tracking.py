@@ -5,8 +5,13 @@ import numpy as np
 import pytest
 
 from clap_pyro import InputError
+from clap_pyro.vision.blobs import find_blobs
 from clap_pyro.vision.camera import camera_moves
+from clap_pyro.vision.frames import Clip
+from clap_pyro.vision.linking import Linker
+from clap_pyro.vision.observation import Setting, observe
 from clap_pyro.vision.pictures import median
+from clap_pyro.vision.stage import Stage
 from tests.vision.drawn import BLUE, RED, as_clip, assert_followed, draw, line, read, texture
 
 WALL, ACROSS = texture(64, 64), line((9.3, 20.2), (54.1, 41.6))
@@ -83,6 +88,37 @@ def test_a_thing_that_leaves_and_returns_is_one_thing():
     (found,) = read(draw(WALL, [path]))[1]
     assert np.isnan(found[path[:, 0] > 69]).all()
     assert np.abs(found - path)[path[:, 0] < 63].max() < 0.2
+
+
+def test_a_thing_that_leaves_is_not_its_like_that_enters_elsewhere():
+    leaving, entering = line((20, 16), (155, 46)), line((-58, 52), (62, 48))
+    kept, black = np.delete(np.arange(16), [5, 6, 7]), np.zeros((64, 64, 3))
+    frames = draw(black, [leaving, entering])[kept].round().astype(np.uint8)
+    links = Linker(Stage(frames, background=black), kept.astype(float), 1)
+    for n in range(len(kept)):
+        links.add(n, find_blobs(links.stage, n, ["any"])[0][0])
+    assert [np.ptp(np.array(t.places)[:, 1]) < 10 for t in links.tracklets] == [True, True]
+
+
+def test_a_frame_in_which_a_rigid_thing_looks_otherwise_keeps_its_own_picture():
+    frames = draw(WALL, [ACROSS], radius=5)
+    ends = [ACROSS + np.array([across, 0]) for across in range(-7, 8)]
+    frames[8] = draw(WALL, ends, radius=2.5)[8]
+    (thing,) = read(frames, rigid=True)[0].things
+    assert thing.whole.all() and np.ptp(np.nonzero(thing.cutouts[8][0] > 0.5)[1]) > 15
+
+
+def test_frames_with_no_order_show_one_thing_whatever_its_size_and_tones():
+    rng, white = np.random.default_rng(0), np.full((64, 64, 3), 255.0)
+    places, radii = rng.uniform(16, 48, (9, 1, 2)), rng.permutation(np.linspace(4, 14, 9))
+    frames = [
+        draw(draw(white, [at], radius, [(0, 0, 0)])[0], [at], radius - 1.5, [(150, 150, 150)])[0]
+        for at, radius in zip(places, radii, strict=True)
+    ]
+    clip = Clip.of(np.round(frames).astype(np.uint8))
+    (thing,) = observe(clip, Setting((64, 64), background=white)).things
+    areas = [cutout[0].astype(float).sum() for cutout in thing.cutouts]
+    np.testing.assert_allclose(areas, np.pi * radii**2, rtol=0.2)
 
 
 def test_a_shadow_is_no_part_of_its_thing():

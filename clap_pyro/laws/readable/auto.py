@@ -13,15 +13,15 @@ from clap_pyro.laws.readable.base import Readable
 from clap_pyro.laws.readable.bounces import Floor, Walls
 from clap_pyro.laws.readable.cycles import Oscillator, Sawtooth, Turn
 from clap_pyro.laws.readable.fit import NEVER, Posterior
-from clap_pyro.laws.readable.mixture import FormMixture
+from clap_pyro.laws.readable.mixture import UNSEEN_COST, FormMixture
 from clap_pyro.laws.readable.series import Series
 from clap_pyro.laws.readable.sites import never_zero
 from clap_pyro.laws.readable.stand_in import ProcessMixture
 from clap_pyro.laws.readable.trends import Constant, Exponential, Flexible, Line, Parabola
 
 _TRIAL_ROUNDS = 4
-_CLEAR_LEAD = 1.0
-"""In nats a sequence."""
+_CLEAR_LEAD, _FAR_BEHIND = 1.0, 10.0
+"""In nats a sequence. The second keeps one odd sequence from deciding."""
 
 
 class Mixture(FormMixture):
@@ -128,8 +128,9 @@ class Auto(Mixture):
             for form, found, share in zip(forms, posterior.fits, shown.unbind(-1), strict=True):
                 form.tune(found, share.double(), inertia=1)
         evidence = torch.stack([found.evidence for found in posterior.fits], -1)
-        leads = (evidence - evidence.take_along_dim(leader[None], -1)).nan_to_num(0).clamp(-5, 5)
-        lead, best = leads.where(shown, leads.clamp(max=0)).mean(0).max(-1, keepdim=True)
+        evidence = (evidence - UNSEEN_COST * ~shown).where(self.allowed, NEVER).nan_to_num(NEVER)
+        scores = (evidence - evidence.amax(-1, keepdim=True)).clamp(min=-_FAR_BEHIND).mean(0)
+        lead, best = (scores - scores.take_along_dim(leader, -1)).max(-1, keepdim=True)
         wins = (best == torch.arange(len(forms), device=best.device)) & (lead > _CLEAR_LEAD)
         for form, (priors, kinds), won in zip(forms, before, wins.unbind(-1), strict=True):
             form.priors.copy_(form.priors.where(won, priors))

@@ -23,7 +23,7 @@ from clap_pyro.laws.readable.series import Series
 from clap_pyro.laws.readable.sites import Choice, gaussian, named_if_chosen
 
 _NOISE_UNIT = 6.0  # Checkpoints hold the noise's logarithm over this.
-_UNSEEN_COST = 1.5
+UNSEEN_COST = 1.5
 """In nats. Without it, tuning would leave lines to the bounces that imitate them."""
 _RARE = 0.008
 """A form whose tuned weight is below this is not fitted for a prediction."""
@@ -158,7 +158,7 @@ class FormMixture(ProgramLaw):
     @torch.no_grad()
     def learn(self, series: Series, posterior: Posterior, inertia: float) -> Tensor:
         """Tune the priors. Returns the forms' shares, ``(batch, concept, form)``."""
-        shares = (posterior.log_joint - _UNSEEN_COST * ~self.shown(series, posterior)).softmax(-1)
+        shares = (posterior.log_joint - UNSEEN_COST * ~self.shown(series, posterior)).softmax(-1)
         shares = shares.nan_to_num(0) * (series.count > 1)
         typical, shift = self.typical_noise().unsqueeze(-1), torch.zeros_like(self.log_noise)
         for form, found, share in zip(self.forms(), posterior.fits, shares.unbind(-1), strict=True):
