@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from clap_pyro.concepts import HALF_TURNS, Concept, default_name, owned_name
-from clap_pyro.data.episodes import Episode, Evidence
+from clap_pyro.data.episodes import Backgrounds, Episode, Evidence
 from clap_pyro.errors import InputError
 from clap_pyro.vision.frames import Clip, ImageShape, as_float, to_uint8
 
@@ -62,11 +62,16 @@ class MeasuringEncoder(nn.Module, ABC):
     def encode(self, measures: Tensor) -> Evidence:
         """``(frame, measure)`` to ``(frame, code)``."""
 
-    def forward(self, images: Tensor) -> Evidence:
-        """Read each frame alone, against the model's background."""
+    def forward(self, images: Tensor, backgrounds: Backgrounds | None = None) -> Evidence:
+        """Read each frame alone, against the model's background or the one that it was drawn on."""
         clips = [Clip.of(frame[None]) for frame in to_uint8(as_float(images))]
         if not clips:
             return self(images.new_zeros(1, *images.shape[1:]))[:0]
+        if backgrounds:
+            for clip, picture in zip(
+                clips, backgrounds.pictures[backgrounds.rows].cpu(), strict=True
+            ):
+                clip.background = picture.numpy()
         return self.encode(torch.cat(self.measure(clips).measures))
 
 

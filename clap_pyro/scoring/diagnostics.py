@@ -93,14 +93,18 @@ class Subset(PredictionScorer):
             for source in (rows, donors[rows])
         )
         redrawn, swapped = self.decode(own, rows), self.decode(given, donors[rows])
-        back = self.feed.on_course(network, self.encode(swapped, self.at, donors[rows]), *self.at)
+        cycle = 0.0
+        # A frame that is read alone does not say which of several things is which.
+        if not (self.feed.measures(network) and any(c.thing == 2 for c in network.descriptions)):
+            back = self.feed.on_course(network, self.encode(swapped, donors[rows]), *self.at)
+            cycle += _error(self.decode(back.where(is_still, given), donors[rows]), swapped)
+            cycle += _error(self.decode(own.where(is_still, back), rows), redrawn)
         has_own = self.feed.backgrounds(network, rows[:1]) is not None
         bare = (self.decode(own), self.decode(given)) if has_own else (redrawn, swapped)
         return {
             "swap_change": _error(swapped, redrawn),
             "swap_redraw": max(_error(redrawn, self.frames) - self.noise, 0),
-            "swap_cycle": _error(self.decode(back.where(is_still, given), donors[rows]), swapped)
-            + _error(self.decode(own.where(is_still, back), rows), redrawn),
+            "swap_cycle": cycle,
             "swap_leak": _error(
                 self.decode(given + self._leaked_looks(still, donors)[rows], donors[rows]), swapped
             ),

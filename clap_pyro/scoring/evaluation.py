@@ -121,7 +121,7 @@ def _score_targets(
     codes = {name: torch.zeros_like(scorer.codes) for name in predictors}
 
     def encode(name: str, at: Index, predicted: Tensor) -> None:
-        codes[name][at] = scorer.encode(predicted, at, at[0])
+        codes[name][at] = scorer.encode(predicted, at[0])
 
     rounds, accuracy = [], {}
     for repeat in range(repeats):

@@ -14,7 +14,6 @@ from clap_pyro.runtime.feed import Feed
 from clap_pyro.runtime.trained import TrainedModel
 from clap_pyro.runtime.windows import chunks, in_chunks
 from clap_pyro.scores import mean_image, nearest_frame, sse
-from clap_pyro.vision.frames import Clip, to_uint8
 
 Index = tuple[np.ndarray, np.ndarray]
 """Some frames, as their sequences and their places in them."""
@@ -40,21 +39,12 @@ class PredictionScorer:
         """``(sequence, frame, concept, dim)``: NaN where a frame is not observed."""
         return self.evidence.value
 
-    def encode(self, frames: Tensor, at: Index, behind: np.ndarray) -> Tensor:
-        """Frames that were drawn for the places ``at``, on the backgrounds of rows ``behind``."""
-        network, (rows, places) = self.model.network, at
-        if not (encoder := network.measuring_encoder):
-            return in_chunks(network.encode, frames, self.model.domain.shape)
-        images, x, clips = to_uint8(frames), self.feed.inputs[rows, places], []
-        for own in np.split(np.arange(len(rows)), np.flatnonzero(np.diff(rows)) + 1):
-            known = self.feed.backgrounds(network, behind[own[:1]])
-            picture = known.pictures[0].cpu().numpy() if known else None
-            clips.append(
-                Clip(images.__getitem__, own, x[own, 0] if self.can_blend else None, picture)
-            )
-        order = np.concatenate([clip.indices for clip in clips]).argsort()
-        codes = encoder.encode(torch.cat(encoder.measure(clips).measures)).value
-        return codes[torch.from_numpy(order)].unsqueeze(-1)
+    def encode(self, frames: Tensor, rows: np.ndarray) -> Tensor:
+        """Frames that were drawn for the sequences ``rows``, each alone."""
+        network, backgrounds = self.model.network, self.feed.backgrounds(self.model.network, rows)
+        if backgrounds and (encoder := network.measuring_encoder):
+            return encoder(frames, backgrounds).value.unsqueeze(-1)
+        return in_chunks(network.encode, frames, self.model.domain.shape)
 
     @property
     def can_blend(self) -> bool:

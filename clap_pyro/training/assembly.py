@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from clap_pyro.conditional import ConditionalModel
+from clap_pyro.laws.readable import Auto
 from clap_pyro.nets import Autoencoder
 from clap_pyro.registry import Allowed
 from clap_pyro.runtime import devices
@@ -119,6 +120,9 @@ def _transfer_weights(
             if (old_key := home + key.removeprefix(part)) in saved:
                 weights[key] = saved[old_key]
     Checkpoint.of({}, network=weights).restore(network)
+    for law in network.modules():
+        if isinstance(law, Auto):  # On these data, its forms have yet to be tried.
+            law.steps.zero_()
 
 
 def _laws_can_learn(network: ConditionalModel) -> bool:

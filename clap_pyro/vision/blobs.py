@@ -83,7 +83,7 @@ def find_blobs(
 ) -> tuple[list[list[Blob]], float]:
     """Frame ``n``'s blobs in each of those masks, and the share of the frame that has changed.
 
-    :param joined: regions that all but touch are one, as they always are in large frames.
+    :param joined: in a small frame, regions that a line of two pixels parts are one.
     """
     frame, behind, threshold = stage.whole(n)
     contrast = stage.contrast(frame, behind)
@@ -121,9 +121,9 @@ def find_blobs(
             chosen, weight = upper_half(recoloured) & (recoloured > _LEAST_COLOUR), recoloured
         mask = picture(chosen)
         if not is_small(changed.shape):  # Real things are patchy, and real backgrounds speckled.
-            mask, joined = cv2.medianBlur(mask, 3), True
-        if joined:
-            mask = cv2.morphologyEx(mask, cv2.MORPH_CLOSE, KERNEL, iterations=2)
+            mask = cv2.morphologyEx(cv2.medianBlur(mask, 3), cv2.MORPH_CLOSE, KERNEL, iterations=2)
+        elif joined:
+            mask = cv2.morphologyEx(mask, cv2.MORPH_CLOSE, KERNEL)
         values = np.column_stack([weight, excess, shaded, own])
         found.append(list(_labelled(n, mask, at[chosen], values[chosen])))
     return found, len(at) / changed.size

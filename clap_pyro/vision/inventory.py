@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import chain, combinations
 from typing import Any
 
 import numpy as np
@@ -19,8 +19,9 @@ GAIN, TINT = 0.02, 0.012
 """Deviations of the light below which it gets no concept."""
 _BROKEN, _AGREED = 0.03, 0.88
 """The share of sequences with broken tracks; and that whose one count is the scene's."""
-_RIGID = 0.5
-"""If this share of the tracks keep their pictures, all are taken to."""
+_RIGID, _QUORUM = 0.5, 8
+"""If this share of a thing's tracks keep their pictures, all are taken to. With fewer tracks than
+the quorum, it goes with the other things."""
 _TURN = 0.5
 """A camera's turn and zoom are concepts if they move a corner by this many measured pixels."""
 _OCCLUDED = 0.15
@@ -65,16 +66,19 @@ def take_stock(start: Layout, seen: Sequence[Observation], size: Size, finish: b
         usual, spread = fit_numbers(looks, count)
         slots = [numbered(each, usual, spread, size) for each in seen]
         tracks = [[own[k] for own in slots if k in own] for k in range(count)]
-        votes = [t.is_rigid for own in tracks for t in own if t.whole.sum() > 2]
-        is_rigid = sum(votes) > _RIGID * len(votes)
+        rigid = [_is_rigid(own, tracks) for own in tracks]
         # Where most are rigid, the rest were hidden or touched, and would seem to change shape.
-        judged = [[t for t in own if t.is_rigid or not is_rigid] or own for own in tracks]
+        judged = [
+            [t for t in own if t.is_rigid or not is_rigid] or own
+            for own, is_rigid in zip(tracks, rigid, strict=True)
+        ]
         behind = np.mean([each.background.mean((0, 1)) for each in seen], 0)
         things, errors = find_ways(judged, size, behind, noise, change if finish else None)
         error += np.dot(errors, list(map(len, tracks))) / len(seen)
         found |= {"things": things, "usual": usual.round(3), "spread": spread.round(3)}
         found |= _hiding(slots, things, size)
-        found["rigid"] = _rigid(things, is_rigid) if len(seen) >= FEW else None
+        if len(seen) >= FEW:
+            found["rigid"] = all(thing.is_rigid for thing in things) and (all(rigid) or None)
     plain = {k: v.tolist() if isinstance(v, np.ndarray) else v for k, v in found.items()}
     layout = Layout.model_validate(start.model_dump() | plain)
     least = (noise * seen[0].background.shape[2] / 10 + _STILL) * np.prod(size)
@@ -112,8 +116,10 @@ def _light(seen: Sequence[Observation]) -> dict[str, Any]:
     }
 
 
-def _rigid(things: list[Thing], most_are: bool) -> bool | None:
-    return all(thing.is_rigid for thing in things) and (most_are or None)
+def _is_rigid(own: list[Seen], every: list[list[Seen]]) -> bool:
+    tracks = own if len(own) >= _QUORUM else chain(*every)
+    votes = [track.is_rigid for track in tracks if track.whole.sum() > 2]
+    return sum(votes) > _RIGID * len(votes)
 
 
 def _hiding(slots: Slots, things: list[Thing], size: Size) -> dict[str, Any]:

@@ -19,8 +19,8 @@ _COUNT_EVERY = 16
 """Things are counted every so many frames, so that too many are refused at once."""
 _LEAST_CONTRAST, _LEAST_SIZE = 20, 1e-3
 """In levels, and as a share of the frame. What is fainter or smaller must travel to be a thing."""
-_WHOLE = 2.0, 8.0
-"""A factor that favours a whole blob: in large frames, and in small ones."""
+_WHOLE, _WHOLE_IF_SMALL = 2.0, 8.0
+"""Factors that favour a whole blob, in large frames and in small ones."""
 _SHADED, _COMPOUND = 2.0, 15.0
 """Beyond that, factors that disfavour a blob with a shadow, and one of several things."""
 
@@ -135,6 +135,7 @@ def find_seeds(
     singles = _single_masses(linked["any"], stage.floor)
     # In a grey drawing, any grey could pass for a shadow.
     rated, has_shadows = [], not is_plain or stage.shape[2] > 1
+    whole = _WHOLE_IF_SMALL if is_plain else _WHOLE
     for name, tracklets in linked.items():
         for tracklet in tracklets:
             frames, traits = list(tracklet.by_frame), _traits(tracklet, stage.floor)
@@ -144,11 +145,11 @@ def find_seeds(
                 continue
             if traits.solidity < 0.85 and any(1.4 < traits.mass / mass < 3.5 for mass in singles):
                 tracklet.is_compound = True
-            whole = _WHOLE[is_plain]
-            weight = whole ** (name == "any") / (whole * _COMPOUND) ** tracklet.is_compound
-            weight /= (whole * _SHADED) ** (
-                has_shadows and name != "lit" and _is_shaded(traits.shade)
-            )
+            weight = whole if name == "any" else 1.0
+            if tracklet.is_compound:
+                weight /= whole * _COMPOUND
+            if has_shadows and name != "lit" and _is_shaded(traits.shade):
+                weight /= whole * _SHADED
             rated.append((weight * len(frames) * traits.merit, tracklet, traits.merit))
     rated.sort(key=lambda entry: -entry[0])
     seeds = list(_without_overlap((entry[1:] for entry in rated), in_scene))

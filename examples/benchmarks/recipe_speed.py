@@ -49,7 +49,7 @@ def sequences_a_second(checkout, cores, ranks, args):
     steps, seconds = (last[key] - middle[key] for key in ("step", "seconds"))
     return {
         "whole": args.batch * last["step"] / last["seconds"],
-        "later": args.batch * steps / seconds,
+        "later": args.batch * steps / seconds if steps else None,
     }
 
 

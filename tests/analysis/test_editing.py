@@ -13,6 +13,7 @@ from clap_pyro import (
     render_laws,
     swap_laws,
 )
+from clap_pyro.laws.law import as_measured
 
 
 @pytest.fixture(scope="module", params=["np", "cnp", "anp", "gp", "np,gp,anp,cnp,gp"])
@@ -100,3 +101,10 @@ def test_a_traversal_spans_the_concepts_range(dot_model, dots):
 def test_a_wrong_edit_is_refused(dot_model, dots, donors, message):
     with pytest.raises(InputError, match=message):
         edit(dot_model, dots(3), [(dots(count), concepts) for count, concepts in donors])
+
+
+def test_a_measured_angle_is_kept_across_its_wrap():
+    x, z = torch.tensor([[[0.0], [1.0]]]), torch.tensor([[[0.99], [0.5]]])
+    law = clap_pyro.Law(0, x, z, torch.tensor([[True, False]]), deviation=torch.full_like(z, 0.02))
+    kept = as_measured(law, torch.tensor([[[-0.8], [0.1]]]), x, period=2.0)
+    assert kept.flatten().tolist() == pytest.approx([1.03, 0.1])

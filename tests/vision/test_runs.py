@@ -45,7 +45,7 @@ def test_an_edit_keeps_a_motion_as_it_was_measured(trained):
     factors[..., data.factor_names.index("x")] += np.random.default_rng(0).normal(0, 1, (6, 16))
     shaky = clap_pyro.Sequences(WORLDS["hard-blotches"].info.render(factors), data.inputs)
     smoothed = clap_pyro.render_laws(model, clap_pyro.parse_laws(model, shaky), data.inputs)
-    edited = clap_pyro.edit(model, shaky, [(shaky, "still")])
+    edited = clap_pyro.edit(model, data, [(shaky, "moving")])
     errors = [np.square(each - shaky.to_array().astype(float)).sum() for each in (edited, smoothed)]
     assert errors[0] < errors[1] / 3
 

@@ -5,7 +5,9 @@ import pytest
 import torch
 
 import clap_pyro
+from clap_pyro.data import builtin
 from clap_pyro.nets.scene import SceneAutoencoder
+from clap_pyro.runtime.measures import sample_clips
 from clap_pyro.training.search import surveyed
 from clap_pyro.vision.background import commonest
 from clap_pyro.vision.frames import Clip
@@ -55,6 +57,11 @@ def test_noise_is_no_motion(count, noise):
     frames = texture(48, 64) + np.random.default_rng(0).normal(0, noise, (count, 24, 48, 64, 3))
     found = survey(list(map(as_clip, frames)), (48, 64))
     assert (found.layout.things, found.changes, found.unexplained) == ((), False, 1)
+
+
+def test_a_rigid_thing_does_not_outvote_one_that_stretches():
+    layout = survey(sample_clips(builtin("duet", "train"), None)[:24], (64, 64)).layout
+    assert sorted(thing.sizing for thing in layout.things) == ["none", "stretch"]
 
 
 def test_things_are_numbered_by_their_looks_whichever_are_there():

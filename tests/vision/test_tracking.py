@@ -121,6 +121,15 @@ def test_frames_with_no_order_show_one_thing_whatever_its_size_and_tones():
     np.testing.assert_allclose(areas, np.pi * radii**2, rtol=0.2)
 
 
+def test_frames_with_no_order_keep_near_things_apart():
+    paths = [ACROSS[:9], ACROSS[:9] + np.array([0, 14])]
+    clip = Clip.of(draw(WALL, paths, 5, (RED, BLUE)).round().astype(np.uint8))
+    assert [len(t.frames) for t in observe(clip, Setting((64, 64), background=WALL)).things] == [
+        9,
+        9,
+    ]
+
+
 def test_a_shadow_is_no_part_of_its_thing():
     path = line((10, 12), (44, 36))
     shade = draw(np.ones((64, 64, 3)), [path + np.array([3, 7])], 5, [(0.55,) * 3])
