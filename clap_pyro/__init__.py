@@ -16,6 +16,7 @@ if TYPE_CHECKING:
         parse_laws,
         read_laws,
         render_laws,
+        sample,
         surprise,
         swap_laws,
         traverse,
@@ -24,7 +25,18 @@ if TYPE_CHECKING:
     from clap_pyro.concepts import Concept, Concepts
     from clap_pyro.data import Sequences, generate, load_data
     from clap_pyro.elbo import ClapELBO
-    from clap_pyro.laws import Law, LawSpec, ParsedLaw, Points, ProgramLaw, RandomFunction
+    from clap_pyro.laws import (
+        GaussianProcess,
+        JointLaw,
+        Law,
+        LawSpec,
+        ODELaw,
+        ParsedLaw,
+        Points,
+        ProgramLaw,
+        RandomFunction,
+        StateSpace,
+    )
     from clap_pyro.model import Clap
     from clap_pyro.reasoning import solve
     from clap_pyro.tracks import read_tracks, write_tracks
@@ -38,14 +50,18 @@ __all__ = [
     "Concept",
     "Concepts",
     "Config",
+    "GaussianProcess",
     "InputError",
+    "JointLaw",
     "Law",
     "LawSpec",
+    "ODELaw",
     "ParsedLaw",
     "Points",
     "ProgramLaw",
     "RandomFunction",
     "Sequences",
+    "StateSpace",
     "TrainedModel",
     "concept_table",
     "discover",
@@ -60,6 +76,7 @@ __all__ = [
     "read_laws",
     "read_tracks",
     "render_laws",
+    "sample",
     "solve",
     "surprise",
     "swap_laws",

@@ -25,7 +25,7 @@ from clap_pyro.laws.base import defines
 from clap_pyro.laws.group import LawGroup
 from clap_pyro.laws.law import background_of, known_concepts, stack_points
 from clap_pyro.laws.points import excess
-from clap_pyro.laws.program import law_group
+from clap_pyro.laws.shared_group import law_group
 from clap_pyro.laws.sites import Tag
 from clap_pyro.laws.values import side_by_side
 from clap_pyro.nets import Autoencoder

@@ -22,6 +22,7 @@ from clap_pyro.analysis.editing import (
 from clap_pyro.analysis.law_table import describe_laws, read_laws, save_laws
 from clap_pyro.analysis.naming import name_concepts, named_values
 from clap_pyro.analysis.posterior import law_posterior
+from clap_pyro.analysis.sampling import sample
 from clap_pyro.analysis.surprises import surprise
 from clap_pyro.analysis.tables import (
     concepts_to_pandas,
@@ -31,9 +32,16 @@ from clap_pyro.analysis.tables import (
 )
 
 if TYPE_CHECKING:
-    from clap_pyro.reports.outputs import save_edit, save_encoding, save_prediction, save_surprise
+    from clap_pyro.reports.outputs import (
+        save_edit,
+        save_encoding,
+        save_prediction,
+        save_sample,
+        save_surprise,
+    )
     from clap_pyro.reports.pictures import Strip, save_picture
     from clap_pyro.reports.report import write_report
+    from clap_pyro.scoring.comparison import compare_laws
     from clap_pyro.scoring.evaluation import evaluate, evaluate_held_out
     from clap_pyro.scoring.factors import concept_usage
     from clap_pyro.scoring.verdict import Verdict, judge
@@ -45,6 +53,7 @@ __all__ = [
     "Discovery",
     "Strip",
     "Verdict",
+    "compare_laws",
     "concept_kinds",
     "concept_names",
     "concept_table",
@@ -67,11 +76,13 @@ __all__ = [
     "parse_laws",
     "read_laws",
     "render_laws",
+    "sample",
     "save_edit",
     "save_encoding",
     "save_laws",
     "save_picture",
     "save_prediction",
+    "save_sample",
     "save_surprise",
     "score_world",
     "still_concepts",
@@ -84,8 +95,15 @@ __all__ = [
 _ELSEWHERE = {
     "workflows.discovery": ("Discovery", "discover"),
     "scoring.evaluation": ("evaluate", "evaluate_held_out"),
+    "scoring.comparison": ("compare_laws",),
     "scoring.factors": ("concept_usage",),
-    "reports.outputs": ("save_edit", "save_encoding", "save_prediction", "save_surprise"),
+    "reports.outputs": (
+        "save_edit",
+        "save_encoding",
+        "save_prediction",
+        "save_sample",
+        "save_surprise",
+    ),
     "reports.pictures": ("Strip", "save_picture"),
     "reports.report": ("write_report",),
     "scoring.verdict": ("Verdict", "judge"),

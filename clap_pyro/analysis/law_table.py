@@ -9,11 +9,13 @@ import numpy as np
 import torch
 
 from clap_pyro.analysis.concepts import clap_of, concept_names, has_name
-from clap_pyro.analysis.summaries import Summaries, under_own_laws, under_untrained_law
+from clap_pyro.analysis.summaries import Summaries, shared_laws, under_own_laws, under_untrained_law
 from clap_pyro.analysis.table_laws import Family, Source, TableLaws
 from clap_pyro.concepts import HALF_TURNS, Concepts
 from clap_pyro.files import PathLike, as_text, atomic_path, check_output
+from clap_pyro.laws import JointLaw, ProgramLaw
 from clap_pyro.laws.readable.summary import Summary
+from clap_pyro.registry import LAWS
 from clap_pyro.runtime.kinds import picture_changes
 from clap_pyro.runtime.trained import Data, TrainedModel
 
@@ -38,20 +40,28 @@ def read_laws(
 
     A concept whose trained law has named constants is read under that law, and any other under
     ``auto``. Constants are in their concept's ``unit``, and each sequence has the ``input_unit`` of
-    its periods and rates.
+    its periods and rates. Constants that all sequences share are under ``shared``: those that a
+    model inferred from its training data, or those of the table.
 
     :param model: a model, with its ``data``; or a table of :class:`~clap_pyro.Concepts` alone.
     :param law: for a table, a readable law or a Pyro program to use in place of ``auto``.
     """
-    changes = None
-    if isinstance(model, Concepts) and data is None:
+    changes, shared = None, []
+    if isinstance(model, Concepts) and data is None and _joins(law):
+        laws = TableLaws.of(model, None, law)
+        table, own, shared = laws.table, under_own_laws(laws, seed), shared_laws(laws, seed)
+        found = [
+            (own[a], c.unit, "") if a in own else _read_afresh(table.select(a), "auto", seed)
+            for a, c in enumerate(table.concepts)
+        ]
+    elif isinstance(model, Concepts) and data is None:
         table = model
         columns = [table.in_unit(a) for a in range(len(table.concepts))]
         found = [_read_afresh(one, law or "auto", seed) for one in columns]
     else:
         laws = TableLaws.of(model, data, law)
         assert isinstance(model, TrainedModel)
-        table, own = laws.table, under_own_laws(laws, seed)
+        table, own, shared = laws.table, under_own_laws(laws, seed), shared_laws(laws, seed)
         found = [_read(model, table, a, own.get(a), seed) for a in range(len(table.concepts))]
         changes = picture_changes(clap_of(model), table, model.domain.shape, model.device)
     sizes = _signal_to_noise(table) if changes is None else changes
@@ -70,7 +80,9 @@ def read_laws(
             )
         label = {} if name == str(s) else {"name": name}
         sequences.append(label | {"laws": entries, "input_unit": table.input_unit})
-    return {"sequences": sequences}
+    for entry in shared:
+        entry["names"] = [table.concepts[a].name for a in entry["concepts"]]
+    return {"sequences": sequences} | ({"shared": shared} if shared else {})
 
 
 def save_laws(table: LawTable, out: PathLike) -> None:
@@ -87,10 +99,20 @@ def save_laws(table: LawTable, out: PathLike) -> None:
                 texts = {key: as_text((sequence | law).get(key, "")) for key in _USERS_TEXT}
                 for constant, ends in (law["constants"] or {"": {}}).items():
                     writer.writerow(law | texts | {"sequence": name, "constant": constant} | ends)
+        for law in table.get("shared", []):
+            row = {
+                "sequence": "shared",
+                "name": as_text(" ".join(law["names"])),
+                "form": law["form"],
+            }
+            writer.writerows(row | {"constant": k} | ends for k, ends in law["constants"].items())
 
 
 def describe_laws(table: LawTable) -> Iterator[str]:
     """What :func:`read_laws` gave, as lines of text. Concepts that hardly move are only named."""
+    for law in table.get("shared", []):
+        yield f"shared by all sequences\n  {', '.join(law['names'])}: {law['form']}"
+        yield from _constant_lines(law)
     for s, sequence in enumerate(table["sequences"]):
         unit = sequence.get("input_unit")
         yield f"sequence {sequence.get('name', s)}" + f", with t in {unit}" * bool(unit)
@@ -100,8 +122,7 @@ def describe_laws(table: LawTable) -> Iterator[str]:
             title += f", in {law['unit']}" if law.get("unit") else ""
             yield f"  {title}: {law['form']}, probability {law['probability']:.2f}"
             yield from (f"    {law[key]}" for key in ("equation", "note") if law[key])
-            for name, c in law["constants"].items():
-                yield f"    {name:<12} {c['mean']:>11.5g}   90%: {c['low']:.5g} to {c['high']:.5g}"
+            yield from _constant_lines(law)
         rest = sorted((x for x in sequence["laws"] if not is_moving(x)), key=lambda x: x["concept"])
         if unseen := [law for law in rest if law["form"] != "constant"]:
             yield f"  too small to see: {_listed(unseen)}"
@@ -112,6 +133,18 @@ def describe_laws(table: LawTable) -> Iterator[str]:
 def is_moving(law: dict[str, Any]) -> bool:
     """Whether an entry's concept changes, and by enough to see."""
     return law["form"] != "constant" and law.get("change", 1) >= _UNSEEN
+
+
+def _constant_lines(law: dict[str, Any]) -> Iterator[str]:
+    for name, c in law["constants"].items():
+        yield f"    {name:<12} {c['mean']:>11.5g}   90%: {c['low']:.5g} to {c['high']:.5g}"
+
+
+def _joins(law: Family | None) -> bool:
+    """Whether the law's concepts or sequences cannot be read one at a time."""
+    family = LAWS.find(LAWS.name(law or "auto"), [law or "auto"])
+    has_shared = getattr(family, "shared_model", None) not in (None, ProgramLaw.shared_model)
+    return issubclass(family, JointLaw) or has_shared or bool(family.serves)
 
 
 def _listed(laws: list[dict[str, Any]]) -> str:

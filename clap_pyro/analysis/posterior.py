@@ -1,4 +1,4 @@
-"""One sequence's posterior over a law's sites, by NUTS or SVI, as ArviZ data."""
+"""The posterior of a law's sites, by NUTS or SVI, as ArviZ data."""
 
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Literal
@@ -11,15 +11,17 @@ from pyro.infer import MCMC, NUTS, SVI, Trace_ELBO
 from pyro.infer.autoguide import AutoMultivariateNormal, init_to_mean
 from torch import Tensor
 
+from clap_pyro.analysis.concepts import clap_of
 from clap_pyro.analysis.sequence_density import SequenceDensity
 from clap_pyro.analysis.table_laws import Family, Source, TableLaws
 from clap_pyro.analysis.tables import input_coordinates, optional
 from clap_pyro.concepts import Concepts
 from clap_pyro.errors import InputError
-from clap_pyro.laws.base import mistake
+from clap_pyro.laws.base import JointLaw, mistake
 from clap_pyro.laws.program import ProgramGroup
+from clap_pyro.laws.shared_group import SharedGroup
 from clap_pyro.runtime.devices import private_randomness
-from clap_pyro.runtime.trained import Data
+from clap_pyro.runtime.trained import Data, TrainedModel
 
 if TYPE_CHECKING:
     from arviz import InferenceData
@@ -46,6 +48,7 @@ def law_posterior(
 
     Both methods start from the law's guide, and do not cross to a distant mode. Discrete sites are
     summed out, then drawn exactly; a law with its own evidence and guide keeps their likeliest.
+    A law with shared sites is inferred from all the sequences at once, whatever ``sequence`` is.
     The result is an ``InferenceData`` under ArviZ 0, and a ``DataTree`` under ArviZ 1.
 
     :param model: with ``data`` and ``law``, as for :func:`read_laws`.
@@ -57,40 +60,49 @@ def law_posterior(
         raise InputError(
             "Give method 'nuts' or 'svi', with at least 4 draws, 1 warmup and 1 chain."
         )
-    if isinstance(model, Concepts) or data is None or isinstance(data, Concepts):
-        laws, row = TableLaws.of(model, data, law), sequence
-        count, hidden = len(laws.table), list(hide)
-    else:  # Only that sequence is encoded.
-        sequences, row, hidden = model.prepare(data, hide), 0, []
+    if isinstance(model, Concepts) and data is None:  # Any shared sites are fitted below.
+        laws, row, hidden = TableLaws.untrained(model, law or "auto"), sequence, list(hide)
+        count = len(laws.table)
+    elif not isinstance(model, TrainedModel) or data is None or isinstance(data, Concepts):
+        laws, row, hidden = TableLaws.of(model, data, law), sequence, list(hide)
+        count = len(laws.table)
+    else:  # Unless they share constants, only that sequence is encoded.
+        sequences, row, hidden = model.prepare(data, hide), sequence, []
         count = len(sequences)
-        laws = TableLaws.of(model, sequences[sequence % count], law)
+        if not any(isinstance(group, SharedGroup) for group in clap_of(model).law_groups()):
+            sequences, row = sequences[sequence % count], 0
+        laws = TableLaws.of(model, sequences, law)
     if not -count <= sequence < count:
         raise InputError(f"There is no sequence {sequence}. Use 0 to {count - 1}.")
-    table = laws.table[row]
     if concept is None:
-        raise InputError(f"Name the concept: one of {', '.join(table.names)}, or its number.")
-    number, length = table.index(concept), table.values.shape[1]
+        names = ", ".join(laws.table.names)
+        raise InputError(f"Name the concept: one of {names}, or its number.")
+    number, length = laws.table.index(concept), laws.table.values.shape[1]
     if not all(0 <= frame < length for frame in hidden):
         raise InputError(f"`hide` names a frame that there is not. Use 0 to {length - 1}.")
-    frames = np.setdiff1d(np.flatnonzero(table.present[0, :, number]), hidden)
-    if not len(frames):
-        raise InputError(f"Sequence {sequence} has no observed frame that shows that concept.")
     group = next(group for group in laws.groups if number in group.concepts)
+    shared = group.shared_sites if isinstance(group, SharedGroup) else {}
+    rows = np.arange(count) if shared else np.array([row])
+    table, is_joint = laws.table[rows], isinstance(group.function, JointLaw)
+    shown = table.present[..., list(group.concepts) if is_joint else [number]].any((0, 2))
+    if not len(frames := np.setdiff1d(np.flatnonzero(shown), hidden)):
+        raise InputError(f"Sequence {sequence} has no observed frame that shows that concept.")
     if not isinstance(group, ProgramGroup):
         raise mistake(group.function, "it has no priors. Use a law that has a method model(x)")
     with private_randomness(laws.x.device, seed), pyro.get_param_store().scope():
-        target = SequenceDensity(group, laws.points(group, (np.array([[row]]), frames)), number)
+        target = SequenceDensity(group, laws.points(group, (rows[:, None], frames)), number)
         sampler = _nuts if method == "nuts" and target.size else _svi
         white, statistics = sampler(target, draws, warmup, chains)
         groups = target.describe(white)
-    by_number = ["dim"] if table.values.shape[-1] > 1 and not group.function.whole_concepts else []
-    dims = dict.fromkeys(groups["posterior"], by_number)
-    dims["z"] = ["frame", "dim"][: groups["observed_data"]["z"].ndim]
+    is_by_number = table.values.shape[-1] > 1 and not (group.function.whole_concepts or is_joint)
+    by_sequence, by_number = ["sequence"] * bool(shared), ["dim"] * is_by_number
+    dims = {name: by_sequence * (name not in shared) + by_number for name in groups["posterior"]}
+    dims["z"] = [*by_sequence, "frame", "dim"][: groups["observed_data"]["z"].ndim]
     if arviz.__version__.startswith("0."):
         result = arviz.from_dict(**groups, **statistics, dims=dims, coords={"frame": frames})
     else:
         result = arviz.from_dict(groups | statistics, dims=dims, coords={"frame": frames})
-    for name in groups.keys() - {"posterior"}:
+    for name in () if shared else groups.keys() - {"posterior"}:
         result[name].coords.update(input_coordinates(table.inputs[:, frames], "frame"))
     return result
 

@@ -1,15 +1,20 @@
 """Summaries of the laws on a table. A concept's are ``[number][sequence]``."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pyro
 import torch
 from pyro import poutine
+from torch import Tensor
 
 from clap_pyro.analysis.table_laws import Family, TableLaws
 from clap_pyro.concepts import Concepts
+from clap_pyro.errors import warn
 from clap_pyro.laws import Points
+from clap_pyro.laws.joint import Unseen
+from clap_pyro.laws.ode import Circular, ODELaw
 from clap_pyro.laws.program import ProgramGroup
 from clap_pyro.laws.readable import Auto
 from clap_pyro.laws.readable.mixture import FormMixture
@@ -24,12 +29,15 @@ from clap_pyro.laws.readable.summary import (
     shares_left,
     summarise,
 )
+from clap_pyro.laws.shared_group import SharedGroup
 from clap_pyro.laws.values import centre
 from clap_pyro.runtime.devices import private_randomness
 from clap_pyro.runtime.windows import chunks
 
 Summaries = list[list[Summary]]
 
+_MOST_NUMBERS = 32
+"""A site of more is a function, and no constant to read."""
 _MOST_SCATTER = 10.0
 """In deviations. Values that jump about by more are not constant, though no curve joins them."""
 
@@ -61,7 +69,7 @@ def under_own_laws(laws: TableLaws, seed: int) -> dict[int, Summaries]:
                     rows += read([(law, 1.0)], group.own_points(points))
                 else:
                     rows += _read_program(group, points)
-        if any(summary.constants for row in rows for summary in row):
+        if isinstance(group, SharedGroup) or any(s.constants for row in rows for s in row):
             numbers = [list(summaries) for summaries in zip(*rows, strict=True)]
             found |= {a: numbers[i * size : (i + 1) * size] for i, a in enumerate(group.concepts)}
     return found
@@ -115,30 +123,53 @@ def _level(values: np.ndarray, deviations: np.ndarray) -> Summary:
     return Summary("constant", 1.0, {"level": ends}, f"z = {level:.4g}")
 
 
+def shared_laws(laws: TableLaws, seed: int) -> list[dict[str, Any]]:
+    """The constants that all sequences share: an entry for each joint law, or for each concept."""
+    found = []
+    for group in laws.groups:
+        if isinstance(group, SharedGroup):
+            with private_randomness(laws.x.device, seed):
+                draws = {k: v[:, 0, 0] for k, v in group.shared_draw(DRAWS).items() if v.dim() > 3}
+            summary = summarise(
+                {k: v for name, d in draws.items() for k, v in _numbers(name, d, 2)}
+            )
+            width = group.plate_size // len(group.concepts)
+            for k in range(group.plate_size):
+                concepts = list(group.concepts) if group.is_joint else [group.concepts[k // width]]
+                form, constants = type(group.function).__name__, intervals(summary, k)
+                found.append({"form": form, "concepts": concepts, "constants": constants})
+    return found
+
+
 def _read_program(group: ProgramGroup, points: Points) -> list[list[Summary]]:
-    """Any program's constants are those of its sites that hold one number for a sequence."""
+    """Any program's constants are those of its sites that a sequence has one value of."""
     own = group.own_points(points)
     batch, _, numbers = own.mask.shape
     no_targets = points.map(lambda value: value[:, :1])
+
     with (
         poutine.trace() as tracer,
         pyro.plate("draws", DRAWS, dim=-4),
         pyro.plate("batch", batch, dim=-3),
     ):
-        drawn = group.model(points, no_targets, None)
-    sites: dict[str, Any] = {
-        name: tracer.trace.nodes[f"{group.name}/{name}"] for name in group.structure.event_dims
-    }
-    summary = summarise(
-        {
-            name: site["value"].double().expand(DRAWS, batch, 1, numbers)[:, :, 0]
-            for name, site in sites.items()
-            if not site["fn"].event_dim and site["fn"].batch_shape[-2] == 1
-        }
-    )
-    curve = centre(drawn.values.fn).expand(DRAWS, -1, -1, -1).double().mean(0)[:, :-1].mT
+        fn = group.model(points, no_targets, None).values.fn
+    constants: dict[str, Tensor] = {}
+    for name, rank in group.structure.event_dims.items():
+        site: Any = tracer.trace.nodes[f"{group.name}/{name}"]
+        if site["fn"].batch_shape[-2] == 1:
+            value = (
+                site["value"].squeeze(-2) if site["infer"].get("each_concept") else site["value"]
+            )
+            event = () if site["infer"].get("each_concept") else value.shape[value.dim() - rank :]
+            value = value.double().expand(DRAWS, batch, 1, numbers, *event)[:, :, 0]
+            constants |= dict(_numbers(name, value, 3))
+    summary = summarise(constants)
+    curve = centre(fn).expand(DRAWS, -1, -1, -1).double().mean(0)[:, :-1]
+    if isinstance(group.function, ODELaw):
+        _check_step(group, tracer.trace, own.x)
+        curve = Circular.of(own.z[..., 0], curve, group.function.periods).nearest(curve)
     series = Series.of(own.x.transpose(1, 2), own.z[..., 0].mT, own.mask.mT)
-    misses = series.z - curve.take_along_dim(series.order, -1)
+    misses = series.z - curve.mT.take_along_dim(series.order, -1)
     left = torch.cat(shares_left(series, misses, own.mask.new_zeros(numbers)), -1)
     name = type(group.function).__name__
     return [
@@ -148,3 +179,28 @@ def _read_program(group: ProgramGroup, points: Points) -> list[list[Summary]]:
         ]
         for s in range(batch)
     ]
+
+
+def _numbers(name: str, draws: Tensor, rank: int) -> Iterator[tuple[str, Tensor]]:
+    """A site's draws, a number at a time. Those of a vector are ``name[0]`` and so on."""
+    event = draws.shape[rank:]
+    for index in np.ndindex(event) if event.numel() <= _MOST_NUMBERS else ():
+        yield name + (str(list(index)) if index else ""), draws[..., *index]
+
+
+def _check_step(group: ProgramGroup, trace: Any, x: Tensor) -> None:
+    """Warn where halving an integrator's step moves one of the traced paths beyond its noise."""
+    law: Any = group.function
+    values = {name: trace.nodes[f"{group.name}/{name}"]["value"][0] for name in group.site_names}
+    step, paths = law.step, []
+    try:
+        for law.step in (step, step / 2):
+            with Unseen(lambda site: (values[site["name"]], 0.0)):
+                paths.append(group.with_every_site(x))
+    finally:
+        law.step = step
+    if ((paths[0].mean - paths[1].mean).abs() > paths[0].stddev).any():
+        warn(
+            f"The law {type(law).__name__}: its step of {step:.3g} is too long, since halving it "
+            "moves a path by more than the noise. Set a shorter `step`."
+        )

@@ -14,11 +14,11 @@ from clap_pyro.concepts import Concepts
 from clap_pyro.data.scaling import InputScaling, unshared_clocks
 from clap_pyro.errors import InputError
 from clap_pyro.laws import LawSpec, Points, RandomFunction
-from clap_pyro.laws.base import defines, mistake
+from clap_pyro.laws.base import JointLaw, defines, mistake, served_by
 from clap_pyro.laws.group import LawGroup
 from clap_pyro.laws.points import excess
-from clap_pyro.laws.program import law_group
 from clap_pyro.laws.readable import Auto
+from clap_pyro.laws.shared_group import SharedGroup, law_group
 from clap_pyro.laws.values import side_by_side
 from clap_pyro.registry import LAWS
 from clap_pyro.runtime.devices import private_randomness
@@ -54,7 +54,7 @@ class TableLaws:
         if isinstance(source, Concepts):
             if data is not None:
                 raise InputError("A table of concepts needs no data. Name the other arguments.")
-            return cls.untrained(source, law or "auto")
+            return cls.untrained(source, law or "auto").fitted()
         if not isinstance(source, TrainedModel):
             raise InputError("Give a model or a table of concepts. read_tracks reads a CSV file.")
         if data is None or law is not None:
@@ -70,16 +70,35 @@ class TableLaws:
 
     @classmethod
     def untrained(cls, table: Concepts, law: Family) -> Self:
-        """Each concept gets its own law, in its unit. Under ``auto``, a still one is constant."""
+        """Each concept gets its own law, in its unit, unless that is joint.
+
+        Those that it does not serve get ``auto``, under which a still concept is constant.
+        """
         family = LAWS.find(name := LAWS.name(law), [law])
         scaling, from_start = _scaling(table)
         if table.values.shape[-1] == 1:
             table = table.in_units()
-        groups = []
-        for a, concept in enumerate(table.concepts):
-            own = LAWS.find("constant") if name == "auto" and concept.still else family
-            groups.append(law_group(_untrained(own, table.select(a), scaling), [a], f"law_{a}"))
+        concepts, is_joint = table.concepts, issubclass(family, JointLaw)
+        offered = [a for a, c in enumerate(concepts) if family.serves or not (is_joint and c.still)]
+        served = served_by(family, concepts, offered)
+        shares = [(family, served)] if is_joint else []
+        for a, concept in enumerate(concepts):
+            if a not in served or name == "auto":
+                shares.append((LAWS.find("constant" if concept.still else "auto"), [a]))
+            elif not is_joint:
+                shares.append((family, [a]))
+        groups = [
+            law_group(_untrained(kind, table.select(*own), scaling), own, f"law_{own[0]}")
+            for kind, own in shares
+        ]
         return cls(table, groups, _features(table, scaling, from_start).double())
+
+    def fitted(self) -> Self:
+        """With the constants that its sequences share inferred from them."""
+        for group in self.groups:
+            if isinstance(group, SharedGroup):
+                group.fit(group.own_points(self.points(group, slice(None))))
+        return self
 
     def points(self, group: LawGroup, index: Any, chosen: np.ndarray | bool = True) -> Points:
         """The table's points at an ``index`` of its sequences and frames, as ``group`` takes them.
@@ -147,18 +166,15 @@ def _moments(group: LawGroup, context: Points, x: Tensor, real: Tensor) -> Tenso
     return torch.stack([values.mean.mean(0), variance])
 
 
-def _untrained(family: type[RandomFunction], one: Concepts, scaling: InputScaling) -> Any:
-    """A law for one concept. If it takes a ``centre`` and a ``unit``, they are the concept's."""
-    (concept,), values = one.concepts, one.values[one.present]
-    deviations = np.nan_to_num(one.deviations[one.present])
-    floor = float(np.quantile(deviations, _CLEAR)) if values.size else 0.0
-    centre, unit = 0.0, concept.period / 2
-    if values.size and not concept.period:
-        values = values[deviations <= max(values.std(), np.median(deviations))]  # Not wild guesses.
-        centre, unit = values.mean(), max(2 * values.std(), _LEAST_UNIT * (floor or _jitter(one)))
-    scale = {"centre": float(centre), "unit": float(unit) or 1.0}
-    sizes, noise = (1, one.values.shape[-1], scaling.feature_size), _LEAST_NOISE * scale["unit"]
-    spec = LawSpec(*sizes, max(floor, noise), scaling, (bool(concept.period),), (concept,))
+def _untrained(family: type[RandomFunction], some: Concepts, scaling: InputScaling) -> Any:
+    """A law for these concepts. If it takes a ``centre`` and a ``unit``, they are theirs."""
+    concepts = some.concepts
+    centres, units, floors = np.array([_scale_of(some.select(a)) for a in range(len(concepts))]).T
+    reach = (units + np.abs(centres - centres.mean())).max()
+    scale = {"centre": float(centres.mean()), "unit": float(reach) or 1.0}
+    sizes = len(concepts), some.values.shape[-1], scaling.feature_size
+    noise = float(np.maximum(floors, _LEAST_NOISE * np.where(units, units, 1)).min())
+    spec = LawSpec(*sizes, noise, scaling, tuple(bool(c.period) for c in concepts), concepts)
     takes_scale = scale.keys() <= inspect.signature(family).parameters.keys()
     law = family(spec, **scale if takes_scale else {}).double().eval()
     if not defines(law, "model"):
@@ -167,6 +183,17 @@ def _untrained(family: type[RandomFunction], one: Concepts, scaling: InputScalin
         law.weights[:, -1] *= _NONE_ODDS
         law.weights /= law.weights.sum()
     return law
+
+
+def _scale_of(one: Concepts) -> tuple[float, float, float]:
+    """A concept's middle, how far it reaches from that, and the deviation of its clear frames."""
+    (concept,), values = one.concepts, one.values[one.present]
+    deviations = np.nan_to_num(one.deviations[one.present])
+    floor = float(np.quantile(deviations, _CLEAR)) if values.size else 0.0
+    if concept.period or not values.size:
+        return 0.0, concept.period / 2, floor
+    values = values[deviations <= max(values.std(), np.median(deviations))]  # Not wild guesses.
+    return values.mean(), max(2 * values.std(), _LEAST_UNIT * (floor or _jitter(one))), floor
 
 
 def _jitter(one: Concepts) -> float:

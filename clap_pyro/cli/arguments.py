@@ -71,15 +71,19 @@ def model_command(
     commands: argparse._SubParsersAction, name: str, summary: str, needs_data: bool = True
 ) -> argparse.ArgumentParser:
     parser = commands.add_parser(name, help=summary, description=summary)
-    parser.add_argument("model", metavar="MODEL", help="a run folder, or a bundled model's name")
+    add_model(parser)
     parser.add_argument("data", metavar="DATA", nargs=None if needs_data else "?", help=DATA_HELP)
+    add_data_options(parser)
+    return parser
+
+
+def add_model(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="a run folder, or a bundled model's name")
     parser.add_argument(
         "--law", metavar="L", type=Names, default="", help="an outside law to allow"
     )
     add_allow(parser, "--networks", "--encoder", "--decoder", "--likelihood")
     parser.add_argument("--device", metavar="D", default="auto", help="auto, cpu, cuda or cuda:N")
-    add_data_options(parser)
-    return parser
 
 
 def add_allow(parser: argparse.ArgumentParser, *aliases: str) -> None:

@@ -31,6 +31,7 @@ def _add_evaluate(commands: argparse._SubParsersAction) -> None:
     add("--frames", metavar="N", type=at_least(2), help="use only N random frames of a sequence")
     add("--hide", metavar="5,6", type=listed(int), help="score these frames, not random ones")
     add("--context", metavar="N", type=at_least(1), help="with --hide: show N random other frames")
+    add("--against", metavar="RUN", action="append", default=[], help="compare this run's laws")
     add("--repeats", metavar="R", type=at_least(1), default=10)
     add("--seed", metavar="N", type=at_least(0), default=0)
     add("--json", action="store_true", help="print one JSON object")
@@ -38,17 +39,23 @@ def _add_evaluate(commands: argparse._SubParsersAction) -> None:
 
 
 def _evaluate(args: argparse.Namespace) -> None:
-    from clap_pyro.analysis import evaluate, evaluate_held_out
+    from clap_pyro.analysis import compare_laws, evaluate, evaluate_held_out
 
     if (args.targets or args.frames) if args.hide else args.context:
         raise InputError("Use --hide with --context, or --targets with --frames, but not a mix.")
+    if args.against and args.hide:
+        raise InputError("--against hides frames of its own choice. Drop --hide.")
     model = load_model(args)
+    rivals = [load_model(argparse.Namespace(**vars(args) | {"model": run})) for run in args.against]
     data = load_sequences(args, args.data, model) if args.data else None
     protocol = {"repeats": args.repeats, "seed": args.seed}
     result: dict[str, Any]
     if args.hide:
         result = evaluate_held_out(model, data, args.hide, args.context, **protocol)
         lines = ["Squared error a frame", *_errors(result)]
+    elif rivals:
+        result = {"against": compare_laws(model, rivals, data, seed=args.seed)}
+        lines = [line for rival in result["against"] for line in _rival_lines(rival, args.model)]
     else:
         result = evaluate(model, data, args.targets, frames=args.frames, **protocol)
         lines = [*_error_lines(result), *_law_lines(result), *_concept_lines(result)]
@@ -83,7 +90,30 @@ def _law_lines(result: dict[str, Any]) -> Iterator[str]:
                 for key in ("log_likelihood", "lawless_log_likelihood")
             )
             yield f"  {label:<16}{own:>16.2f}{lawless:>13.2f}{row['coverage']:>13.1%}"
+        yield f"\n{'Log likelihood':<18}{'a random quarter':>20}{'the last quarter':>20}"
+        yield from _by_concept(
+            result["by_concept"], result["forecast"]["by_concept"], "log_likelihood"
+        )
     yield ""
+
+
+def _rival_lines(rival: dict[str, Any], model: str) -> Iterator[str]:
+    yield f"What {rival['run']} gains over {model}, in nats a frame"
+    yield f"{'':<18}{'a random quarter':>20}{'the last quarter':>20}"
+    yield from _by_concept(rival["gaps"], rival["forecast"], "gain")
+    yield ""
+
+
+def _by_concept(gaps: list[dict], forecast: list[dict], key: str) -> Iterator[str]:
+    """The moving concepts, each with its standard error. ``--json`` has the still ones too."""
+
+    def cell(row: dict[str, Any]) -> str:
+        error = "" if row["standard_error"] is None else f" ± {row['standard_error']:.2f}"
+        return f"{'' if row[key] is None else f'{row[key]:.2f}{error}':>20}"
+
+    for first, second in zip(gaps, forecast, strict=True):
+        if not first["still"]:
+            yield f"  {first['name']:<16}{cell(first)}{cell(second)}"
 
 
 def _concept_lines(result: dict[str, Any]) -> Iterator[str]:

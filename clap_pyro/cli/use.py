@@ -1,4 +1,4 @@
-"""``clap-pyro predict``, ``encode``, ``edit`` and ``report``: a model, some data, a file."""
+"""``clap-pyro predict``, ``sample``, ``encode``, ``edit`` and ``report``: a model, and a file."""
 
 import argparse
 import logging
@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from clap_pyro.cli.arguments import (
+    add_model,
     at_least,
     listed,
     listed_or_range,
@@ -42,6 +43,14 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
     parser.add_argument("--seed", metavar="N", type=at_least(0), default=0)
     parser.set_defaults(run=_predict)
 
+    summary = "draw new sequences from the prior"
+    parser = commands.add_parser("sample", help=summary, description=summary)
+    add_model(parser)
+    parser.add_argument("--count", metavar="S", type=at_least(1), default=4)
+    parser.add_argument("--out", metavar="FILE", required=True, help=".npz, .png or .gif")
+    parser.add_argument("--seed", metavar="N", type=at_least(0), default=0)
+    parser.set_defaults(run=_sample)
+
     parser = model_command(commands, "encode", "write each frame's concepts")
     parser.add_argument("--out", metavar="FILE", required=True, help=".npz, or .csv for tracks")
     parser.set_defaults(run=_encode)
@@ -72,6 +81,14 @@ def _predict(args: argparse.Namespace) -> None:
     data = load_sequences(args, args.data, model)
     at = args.at and _points(args.at, len(model.domain.scaling.low))
     save_prediction(model, data, args.out, args.hide, samples=args.samples, seed=args.seed, at=at)
+    print(args.out)
+
+
+def _sample(args: argparse.Namespace) -> None:
+    from clap_pyro.analysis import save_sample
+
+    check_output(args.out, _FRAME_FILES)
+    save_sample(load_model(args), args.count, args.out, seed=args.seed)
     print(args.out)
 
 

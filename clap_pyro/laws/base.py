@@ -1,9 +1,10 @@
 """The interface of a latent random function: a law that is parsed, or one that is a program."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Literal
 
+import pyro
 import torch
 from pyro.distributions import Normal
 from pyro.distributions.torch_distribution import TorchDistributionMixin
@@ -12,6 +13,7 @@ from torch import Tensor, nn
 from torch.distributions import Distribution
 from torch.nn import functional as F
 
+from clap_pyro.concepts import Concept, numbers_of
 from clap_pyro.errors import InputError
 from clap_pyro.laws.points import LawSpec, Points
 
@@ -38,6 +40,9 @@ class RandomFunction(nn.Module):
 
     latent_at_targets: ClassVar[bool] = False
     """True where the latent describes only the given inputs, so new ones need a new inference."""
+
+    serves: ClassVar[tuple[str, ...]] = ()
+    """The names or kinds of the concepts that it is for. The other moving ones get ``auto``."""
 
     # The two subclasses describe these, and the methods below.
     estimator: ClassVar[Literal["closed", "sampled"]] = "closed"
@@ -84,6 +89,9 @@ class ParsedLaw(RandomFunction):
     """False for a law without a latent whose prediction the guide takes in place of the encoder's
     means. Its concepts then carry only what the context and the input tell of a target."""
 
+    has_prior: ClassVar[bool] = False
+    """True if what it gives for an empty context is a prior, which ``sample`` may draw from."""
+
     def parse(self, points: Points, x_target: Tensor) -> TorchDistributionMixin | None:
         """The latent's distribution, with batch shape ``(..., batch, 1, concept)``, or None."""
         return None
@@ -111,6 +119,13 @@ class ProgramLaw(RandomFunction):
         and broadcasts with ``x[..., 0]``, which is ``(..., batch, point, concept)``.
         """
 
+    def shared_model(self) -> Mapping[str, Tensor]:
+        """Sample the constants that all sequences share, and return them by name.
+
+        It runs outside the batch plate. :meth:`model` takes the result as keyword arguments.
+        """
+        return {}
+
     def guide(self, points: Points) -> None:
         """Sample the sites of :meth:`model` given the points. Without it, one is computed."""
         raise NotImplementedError
@@ -133,10 +148,37 @@ class ProgramLaw(RandomFunction):
         """
 
 
+class JointLaw(ProgramLaw):
+    """A program about several concepts at once. Its sites belong to the group.
+
+    A scalar site is ``(..., batch, 1, 1)``, so it broadcasts over the concepts.
+    """
+
+    unfolds: ClassVar[bool] = False
+    """True where an error in the constants grows with time, as it does in a differential
+    equation. The first points are then fitted first, and in double precision."""
+
+    def each(self, name: str, prior: TorchDistributionMixin) -> Tensor:
+        """A site with a value for each concept. Returns ``(..., batch, 1, concept)``."""
+        infer: Any = {"each_concept": True}
+        value = pyro.sample(name, prior.expand([self.spec.numbers]).to_event(1), infer=infer)
+        return value.squeeze(-2) if value.dim() > 1 else value
+
+
 def defines(law: RandomFunction, method: str) -> bool:
     """Whether the law has its own version of this method."""
     defaults = (getattr(base, method, None) for base in (RandomFunction, ParsedLaw, ProgramLaw))
     return getattr(type(law), method, None) not in (None, *defaults)
+
+
+def served_by(
+    law: type[RandomFunction], described: Sequence[Concept], offered: Sequence[int]
+) -> list[int]:
+    """Those of the ``offered`` concepts that the law is for."""
+    wanted = numbers_of(described, law.serves) if law.serves else offered
+    if not (served := [a for a in offered if a in wanted]):
+        raise InputError(f"The law {law.__name__} serves {law.serves}, but is given none of them.")
+    return served
 
 
 def mistake(law: RandomFunction, cause: str) -> InputError:

@@ -17,6 +17,7 @@ class Course(ParsedLaw):
     """
 
     reads_targets = False
+    has_prior = True
     context_points = 2**20
 
     def __init__(self, spec: LawSpec) -> None:

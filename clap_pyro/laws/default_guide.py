@@ -1,6 +1,6 @@
 """The guide of a program that brings none: a Laplace approximation for each sequence."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -15,7 +15,6 @@ from torch import Tensor
 
 from clap_pyro.laws.joint import Joint, Program
 from clap_pyro.laws.modes import QUICK, THOROUGH, Effort, Modes, find_modes
-from clap_pyro.laws.points import Points
 from clap_pyro.laws.sites import is_latent
 
 _effort_to_predict = ContextVar("effort_to_predict", default=THOROUGH)
@@ -40,11 +39,16 @@ class DefaultGuide:
     def __init__(self) -> None:
         self._last: tuple[Effort, list[Tensor], Modes] | None = None
 
-    def __call__(self, program: Program, points: Points, predicting: bool) -> None:
-        plain = points.map(lambda value: detach_provenance(value).detach())
+    def __call__(
+        self, joint_of: Callable[[int], Joint], predicting: bool, drawn: Program | None = None
+    ) -> None:
+        """:param joint_of: the joint, with so many draws. Its shared sites are at their means.
+
+        :param drawn: its program under a draw of those sites, if it has any.
+        """
         effort = _effort_to_predict.get() if predicting else QUICK
         with pyro.validation_enabled(False):
-            joint = Joint(program, plain, draws=effort.draws)
+            joint = joint_of(effort.draws)
         if not joint.size:
             return
         infer: Any = {"is_auxiliary": True}
@@ -55,10 +59,14 @@ class DefaultGuide:
             loc, choice, scale_tril = (_at(field, mode, modes.choice.dim()) for field in modes[:3])
         else:
             loc, choice, scale_tril, _ = (field[0] for field in find_modes(joint, effort))
+        if drawn:  # One Newton step takes the mode to where it lies under that draw.
+            with pyro.validation_enabled(False):
+                slope = joint.changed(program=drawn).slope(loc, choice).nan_to_num(0, 0, 0)
+            loc = loc + (scale_tril @ scale_tril.mT @ slope.unsqueeze(-1)).squeeze(-1)
         normal = dist.MultivariateNormal(loc.unsqueeze(-3), scale_tril=scale_tril.unsqueeze(-4))
         u = pyro.sample("_unconstrained", normal, infer=infer).squeeze(-3)
-        with _AsDeltas(joint, u, choice):
-            program(points.x)
+        with AsDeltas(joint, u, choice):
+            (drawn or joint.program)(next(joint.stages()).points.x)
 
     def _remembered(self, joint: Joint, effort: Effort) -> Modes:
         """Many draws from the same points and the same law need only one search."""
@@ -69,16 +77,18 @@ class DefaultGuide:
                 return [*map(torch.clone, data), joint.log_prob(modes.u, modes.choice)]
 
         data = [value for value in vars(joint.points).values() if value is not None]
+        data += [joint.draws[0], *joint.given.values()]
         if self._last is not None and self._last[0] == effort:
             _, known, modes = self._last
-            if all(map(_same, data, known)) and _same(key(modes)[-1], known[-1]):
+            is_same = len(known) == len(data) + 1 and all(map(_same, data, known))
+            if is_same and _same(key(modes)[-1], known[-1]):
                 return modes
         modes = find_modes(joint, effort)
         self._last = effort, key(modes), modes
         return modes
 
 
-class _AsDeltas(Messenger):
+class AsDeltas(Messenger):
     """Turns a program into its guide, which so has the same plates and supports."""
 
     def __init__(self, joint: Joint, u: Tensor, choice: Tensor) -> None:

@@ -27,7 +27,7 @@ class GP(ParsedLaw):
 
     estimator = "sampled"
     latent_at_targets = True
-    widens = True
+    widens = has_prior = True
 
     # It is exact between frames and on them, so made-up or repeated targets would only mislead it.
     needs: ClassVar = {"episodes.repeat_share": (None, 0), "episodes.between_share": (None, 0)}

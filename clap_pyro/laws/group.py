@@ -1,6 +1,6 @@
 """A named group of concepts, which share a law's weights and its sample sites."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -11,8 +11,9 @@ from pyro.distributions.torch_distribution import TorchDistributionMixin
 from torch import Tensor, nn
 from torch.distributions import Distribution, Independent
 
-from clap_pyro.errors import InputError
+from clap_pyro.errors import InputError, warn
 from clap_pyro.laws.base import RandomFunction, defines, mistake
+from clap_pyro.laws.gpytorch_kernel import unused_priors
 from clap_pyro.laws.law import Law
 from clap_pyro.laws.params import Caller
 from clap_pyro.laws.points import Points
@@ -38,6 +39,11 @@ class LawGroup(nn.Module):
         self.columns = self.columns.to(points.x.device)
         with self.call.discovering(), poutine.block():
             self._check(points)
+        if names := unused_priors(function):
+            warn(
+                f"The law {type(function).__name__} ignores GPyTorch's {', '.join(names)}. For "
+                "them to count, return GaussianProcess(x, kernel, noise) from a ProgramLaw."
+            )
 
     @property
     def sampled(self) -> bool:
@@ -59,6 +65,22 @@ class LawGroup(nn.Module):
     def site_names(self) -> list[str]:
         """The names that the law gives its own latent sites."""
         return []
+
+    @property
+    def has_prior(self) -> bool:
+        """Whether functions can be drawn with no context."""
+        return getattr(self.function, "has_prior", False)
+
+    def shared_draw(self) -> dict[str, Tensor]:
+        """A draw of any sites that all sequences share, from their posterior."""
+        return {}
+
+    def from_prior(self, empty: Points, target: Points, shared: Mapping[str, Tensor]) -> Any:
+        """As :meth:`model`, for a context with no real point, and with these shared sites."""
+        return self.model(empty, target, None)
+
+    def check_trainable(self) -> None:
+        """Refuse a law that an old run may hold, but that would train wrongly."""
 
     def model(self, context: Points, target: Points, laws: Sequence[Law] | None) -> Any:
         """f given the context, for :meth:`predict`. The targets' values are not read."""

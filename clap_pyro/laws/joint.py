@@ -2,9 +2,9 @@
 
 import copy
 import math
-from collections.abc import Callable, Container, Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Container, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import torch
 from pyro.distributions.util import scale_and_mask
@@ -23,22 +23,28 @@ from torch.distributions import (
 from torch.distributions.transforms import identity_transform
 
 from clap_pyro.laws.points import Points
+from clap_pyro.laws.process import Process
 from clap_pyro.laws.sites import can_sum_out, is_latent
 
 Program = Callable[[Tensor], Distribution]
 Choose = Callable[[Any], tuple[Tensor, Tensor | float]]
 """From a site to its value, and the log Jacobian that comes with it."""
 
+_FIRST_POINTS = 6
+
 
 class Unseen(Messenger):
     """Runs a program on chosen values, hidden from outer handlers, and adds up its priors.
 
     :param free: sites that keep their priors under a mask, since they would have no density.
+    :param shares: for some sites, the share of their density that counts.
     """
 
-    def __init__(self, choose: Choose, free: Container[str] = ()) -> None:
+    def __init__(
+        self, choose: Choose, free: Container[str] = (), shares: Mapping[str, float] | None = None
+    ) -> None:
         super().__init__()
-        self.choose, self.free = choose, free
+        self.choose, self.free, self.shares = choose, free, shares or {}
         self.log_prior: Tensor | float = 0.0
         self.values: dict[str, Tensor] = {}
 
@@ -55,6 +61,8 @@ class Unseen(Messenger):
             mask = None if msg["name"] in self.free else msg["mask"]
             density = scale_and_mask(msg["fn"].log_prob(msg["value"]), msg["scale"], mask)
             density = density + log_jacobian if isinstance(log_jacobian, Tensor) else density
+            if msg["name"] in self.shares:
+                density = density * self.shares[msg["name"]]
             in_plate = density.dim() > 1 and density.shape[-2] > 1
             self.log_prior = self.log_prior + (density.sum(-2, True) if in_plate else density)
 
@@ -76,6 +84,8 @@ class Joint:
 
     :param given: sites that are neither, and their values.
     :param draws: how many values of ``u`` to draw from the priors.
+    :param together: the concepts share their sites, whose concept axis then has one entry.
+    :param unfolds: whether a search should start with the first points alone.
     """
 
     def __init__(
@@ -84,8 +94,13 @@ class Joint:
         points: Points,
         given: Mapping[str, Tensor] | None = None,
         draws: int = 1,
+        together: bool = False,
+        unfolds: bool = False,
     ) -> None:
         self.program, self.points, self.given = program, points, given or {}
+        self.together, self.unfolds = together, unfolds
+        self._shares: dict[str, float] = {}
+        self._held = points.z.new_zeros(0)
         self.slots: dict[str, _Slot] = {}
         self.strides: dict[str, int] = {}
         self.size, self.choices = 0, 1
@@ -93,7 +108,7 @@ class Joint:
 
     def draw(self, count: int) -> Tensor:
         """``u`` from the priors: the same at every call, and for every sequence."""
-        mask, parts = self.points.mask, []
+        mask, parts = self.points.mask[..., : 1 if self.together else None], []
         shape = (count, *[1] * (mask.dim() - 1), mask.shape[-1])
 
         def choose(site: Any) -> tuple[Tensor, float]:
@@ -112,10 +127,38 @@ class Joint:
             torch.default_generator.manual_seed(0)
             if mask.is_cuda:
                 torch.cuda.default_generators[mask.device.index].manual_seed(0)
-            self.program(self.points.x)
+            self.program(next(self.stages()).points.x)
         parts.append(self.points.z.new_zeros(*shape[:-2], shape[-1], 0))
         whole = (count, *mask.shape[:-2], mask.shape[-1], -1)
-        return torch.cat([part.expand(whole) for part in parts], -1).to(self.points.z)
+        draws = torch.cat([part.expand(whole) for part in parts], -1).to(self.points.z)
+        return draws[..., self._held.shape[-1] :]
+
+    def stages(self) -> Iterator[Self]:
+        """The same problem on ever more of the earliest points, if it unfolds, and then on all."""
+        x, mask, count = self.points.x, self.points.mask, _FIRST_POINTS
+        ranks = x[..., 0].where(mask, torch.inf).argsort(-2).argsort(-2) if self.unfolds else None
+        while ranks is not None and (mask & (ranks >= count)).any():
+            kept = mask & (ranks < count)
+            # A masked point at the earliest input costs no integration.
+            early = replace(self.points, x=x.where(kept.unsqueeze(-1), x.min()), mask=kept)
+            yield self.changed(points=early)
+            count *= 2
+        yield self
+
+    def changed(self, **attributes: Any) -> Self:
+        other = copy.copy(self)
+        vars(other).update(attributes)
+        return other
+
+    def holding(self, first: Tensor) -> Self:
+        """With its first coordinates fixed at ``(concept, size)``, and left out of ``u``."""
+        size = first.shape[-1]
+        return self.changed(_held=first, size=self.size - size, draws=self.draws[..., size:])
+
+    def sharing(self, size: int, sequences: int) -> Self:
+        """With the prior of its first coordinates shared out among so many sequences."""
+        names = [name for name, slot in self.slots.items() if slot.at.stop <= size]
+        return self.changed(_shares=dict.fromkeys(names, 1 / sequences))
 
     def locate(self, values: Mapping[str, Tensor]) -> Tensor:
         """The ``u`` of each draw in ``values``, which have the draws on their first axis."""
@@ -154,8 +197,13 @@ class Joint:
         return value, log_jacobian.reshape(*u.shape[:-2], slot.plate, u.shape[-2], -1).sum(-1)
 
     def run(self, u: Tensor, choice: Tensor) -> tuple[Distribution, Unseen]:
-        with Unseen(lambda site: self.value(site, u, choice), self.slots) as seen:
-            return _widened(self.program(self.points.x), self.points.deviation), seen
+        if self._held.shape[-1]:
+            u = torch.cat([self._held.expand(*u.shape[:-1], -1), u], -1)
+        with Unseen(lambda site: self.value(site, u, choice), self.slots, self._shares) as seen:
+            fn = self.program(self.points.x)
+        if isinstance(fn, Process):
+            return fn.observing(self.points).innovations(self.observed(fn)), seen
+        return _widened(fn, self.points.deviation), seen
 
     def observed(self, fn: Distribution) -> Tensor:
         return self.points.z if fn.event_shape else self.points.z.squeeze(-1)
@@ -163,7 +211,15 @@ class Joint:
     def score(self, fn: Distribution, seen: Unseen) -> Tensor:
         """The log density of a run, ``(..., batch, concept)``."""
         likelihood = torch.where(self.points.mask, fn.log_prob(self.observed(fn)), 0)
-        return (likelihood.sum(-2, keepdim=True) + seen.log_prior).squeeze(-2)
+        likelihood = likelihood.sum((-2, -1) if self.together else -2, keepdim=True)
+        return (likelihood + seen.log_prior).squeeze(-2)
+
+    def slope(self, u: Tensor, choice: Tensor) -> Tensor:
+        """The log density's gradient."""
+        with torch.inference_mode(False), torch.enable_grad():
+            u = u.detach().clone().requires_grad_()
+            height = self.log_prob(u, choice).sum()
+            return torch.autograd.grad(height, u)[0] if u.numel() else torch.zeros_like(u)
 
     def log_prob(self, u: Tensor, choice: Tensor) -> Tensor:
         return self.score(*self.run(u, choice))

@@ -14,9 +14,12 @@ from torch import Tensor
 from torch.distributions import Distribution, Independent, Normal
 
 from clap_pyro.laws.joint import Joint
+from clap_pyro.laws.ode import Circular
 from clap_pyro.laws.values import centre
 
-_STEP = 1e-3
+_STEP, _DOUBLE_STEP = 1e-3, 1e-6
+"""Of a finite difference, in single and in double precision."""
+_STEPS_A_STAGE = 6
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,7 @@ class Modes(NamedTuple):
     log_mass: Tensor
 
 
-class _Climbers(NamedTuple):
+class Climbers(NamedTuple):
     u: Tensor
     choice: Tensor
     height: Tensor
@@ -53,30 +56,45 @@ class _Climbers(NamedTuple):
     curvature: Tensor
     damping: Tensor
 
-    def best(self, count: int) -> "_Climbers":
+    def best(self, count: int) -> "Climbers":
         top = self.height.topk(min(count, len(self.u)), 0).indices
-        return _Climbers(*(field.take_along_dim(_like(top, field), 0) for field in self))
+        return Climbers(*(field.take_along_dim(_like(top, field), 0) for field in self))
 
-    def where(self, kept: Tensor, other: "_Climbers") -> "_Climbers":
+    def where(self, kept: Tensor, other: "Climbers") -> "Climbers":
         pairs = zip(self, other, strict=True)
-        return _Climbers(*(torch.where(_like(kept, a), a, b) for a, b in pairs))
+        return Climbers(*(torch.where(_like(kept, a), a, b) for a, b in pairs))
 
 
 @torch.no_grad()
 def find_modes(joint: Joint, effort: Effort) -> Modes:
     """Laplace approximations at the highest modes. With linear Gaussian sites, they are exact."""
+    with pyro.validation_enabled(False):
+        return _laplace(joint, search(joint, effort))
+
+
+def search(joint: Joint, effort: Effort) -> Climbers:
+    """The climbers that got highest, best first."""
     share = min(6 / (joint.size + 1), 1.0)  # A step's cost grows with the number of constants.
     counts = [max(round(count * share), 1) for count, _ in effort.rounds]
-    with pyro.validation_enabled(False):
-        ordered = joint.draws.sort(0).values
-        spread = (ordered[len(ordered) * 5 // 6] - ordered[len(ordered) // 6]).clamp(1e-6, 1e6) / 2
-        u, choice = _starts(joint, counts[0])
-        climbers = _linearised(joint, u, choice, spread, torch.full_like(u[..., 0], 0.03))
-        for (_, steps), kept in zip(effort.rounds, [*counts[1:], effort.modes], strict=True):
-            for _ in range(steps):
-                climbers = _climb(joint, climbers, spread)
-            climbers = climbers.best(kept)
-        return _laplace(joint, climbers)
+    spread, (first, *later) = spread_of(joint.draws), joint.stages()
+    u, choice = _starts(first, counts[0])
+    climbers = linearised(first, u, choice, spread, u.new_full(u.shape[:-1], 0.03))
+    for (_, steps), kept in zip(effort.rounds, [*counts[1:], effort.modes], strict=True):
+        for _ in range(steps):
+            climbers = _climb(first, climbers, spread)
+        climbers = climbers.best(kept)
+    for stage in later:
+        damping = torch.full_like(climbers.damping, 1e-3)
+        climbers = linearised(stage, climbers.u, climbers.choice, spread, damping)
+        for _ in range(_STEPS_A_STAGE):
+            climbers = _climb(stage, climbers, spread)
+    return climbers.best(effort.modes) if later else climbers
+
+
+def spread_of(draws: Tensor) -> Tensor:
+    """About a deviation, which a heavy tail does not inflate."""
+    ordered = draws.sort(0).values
+    return (ordered[len(ordered) * 5 // 6] - ordered[len(ordered) // 6]).clamp(1e-6, 1e6) / 2
 
 
 def _starts(joint: Joint, count: int) -> tuple[Tensor, Tensor]:
@@ -90,18 +108,19 @@ def _starts(joint: Joint, count: int) -> tuple[Tensor, Tensor]:
     return u.take_along_dim(best.unsqueeze(-1), 0)[0], choice
 
 
-def _climb(joint: Joint, now: _Climbers, spread: Tensor) -> _Climbers:
+def _climb(joint: Joint, now: Climbers, spread: Tensor) -> Climbers:
     damped = now.curvature * (1 + now.damping[..., None, None] * _eye(now.u))
     step = torch.linalg.solve_ex(damped, now.slope).result.nan_to_num(0, 0, 0)
-    tried = _linearised(joint, now.u + step, now.choice, spread, now.damping / 5)
+    tried = linearised(joint, now.u + step, now.choice, spread, now.damping / 5)
     return tried.where(tried.height > now.height, now._replace(damping=now.damping * 10 + 0.01))
 
 
-def _linearised(
+def linearised(
     joint: Joint, u: Tensor, choice: Tensor, spread: Tensor, damping: Tensor
-) -> _Climbers:
+) -> Climbers:
     """Height, slope and Gauss-Newton curvature, by finite differences in one run of the program."""
-    size, step = joint.size, _STEP * spread.clamp(max=1).maximum(0.1 * u.abs())
+    size, share = joint.size, _DOUBLE_STEP if u.dtype == torch.float64 else _STEP
+    step = share * spread.clamp(max=1).maximum(0.1 * u.abs())
     offsets = torch.cat([u.new_zeros(1, size), _eye(u)]).view(size + 1, *[1] * (u.dim() - 1), size)
     fn, seen = joint.run(u + offsets * step, choice)
     heights = joint.score(fn, seen).expand(size + 1, *u.shape[:-1])
@@ -109,7 +128,7 @@ def _linearised(
     curvature = curvature.nan_to_num(0, 0, 0) + _eye(u) / spread.square().unsqueeze(-1)
     slope = (heights[1:] - heights[0]).movedim(0, -1) / step
     slope = slope + step / 2 * curvature.diagonal(0, -2, -1)  # A forward difference's own bias.
-    return _Climbers(u, choice, _finite(heights[0]), slope.to(u), curvature.to(u), damping)
+    return Climbers(u, choice, _finite(heights[0]), slope.to(u), curvature.to(u), damping)
 
 
 def _gauss_newton(joint: Joint, fn: Any, shape: torch.Size) -> Tensor:
@@ -119,7 +138,7 @@ def _gauss_newton(joint: Joint, fn: Any, shape: torch.Size) -> Tensor:
     fn = fn.base_dist if isinstance(fn, Independent) else fn
     whole = (*shape[:-1], *z.shape[joint.points.mask.dim() - 2 :])
     loc, scale = centre(fn).expand(whole), _scale(fn).expand(whole)
-    gap = (z - loc[0]) / scale[0]
+    gap = ((fn.nearest(z).expand(whole)[0] if isinstance(fn, Circular) else z) - loc[0]) / scale[0]
     weight = torch.where(mask, _robust_weight(fn, loc[0], scale[0], gap), 0)
     changes = [(loc[1:] - loc[0]) * (weight.sqrt() / scale[0])]
     if scale.stride(0):
@@ -129,7 +148,7 @@ def _gauss_newton(joint: Joint, fn: Any, shape: torch.Size) -> Tensor:
         change = change if z.dim() > joint.points.mask.dim() else change.unsqueeze(-1)
         rows = change.transpose(-2, -3).flatten(-2).movedim(0, -2)
         total = total + rows @ rows.mT
-    return total
+    return total.sum(-3, keepdim=True) if joint.together else total
 
 
 def _scale(fn: Any) -> Tensor:
@@ -151,15 +170,23 @@ def _robust_weight(fn: Distribution, loc: Tensor, scale: Tensor, gap: Tensor) ->
     return (drop / (0.105 * gap.square())).nan_to_num(1, 1, 1).clamp(min=1e-6)
 
 
-def _laplace(joint: Joint, found: _Climbers) -> Modes:
-    """One Newton step, and the exact curvature, wherever that is positive definite."""
-    size, u = joint.size, found.u
+def hessian(joint: Joint, u: Tensor, choice: Tensor) -> tuple[Tensor, Tensor]:
+    """The log density's gradient, and its negative Hessian."""
     with torch.inference_mode(False), torch.enable_grad():
-        copies = u.expand(size, *u.shape).clone().requires_grad_()
-        heights = joint.log_prob(copies, found.choice)
+        copies = u.expand(joint.size, *u.shape).clone().requires_grad_()
+        heights = joint.log_prob(copies, choice)
         (slopes,) = torch.autograd.grad(heights.sum(), copies, create_graph=True)
         (rows,) = torch.autograd.grad(slopes.diagonal(0, 0, -1).sum(), copies)
-    exact = -rows.movedim(0, -2).double()
+    return slopes[0].detach().double(), -rows.movedim(0, -2).double()
+
+
+def _laplace(joint: Joint, found: Climbers) -> Modes:
+    """One Newton step, and the exact curvature, wherever that is positive definite."""
+    size, u = joint.size, found.u
+    if joint.unfolds:  # Its own search has converged, and a Hessian would cost more than that did.
+        slope, exact = found.slope.double(), found.curvature.double()
+    else:
+        slope, exact = hessian(joint, u, found.choice)
     rough = found.curvature.double() * (1 + 1e-6 * _eye(u).double())
     usable = torch.linalg.cholesky_ex(exact).info == 0
     # Far flatter than Gauss-Newton's means a shoulder, not a peak.
@@ -169,7 +196,7 @@ def _laplace(joint: Joint, found: _Climbers) -> Modes:
     diagonal = rough.diagonal(0, -2, -1).flip(-1).sqrt().diag_embed()
     root = torch.where(failed[..., None, None] > 0, diagonal, factor).flip(-1, -2).mT
     scale_tril = torch.linalg.solve_triangular(root, _eye(root).expand_as(root), upper=False)
-    step = scale_tril @ scale_tril.mT @ slopes[0].detach().double().unsqueeze(-1)
+    step = scale_tril @ scale_tril.mT @ slope.unsqueeze(-1)
     moved = u + step.squeeze(-1).to(u)
     height = _finite(joint.log_prob(moved, found.choice))
     u = torch.where((height > found.height - 1e-3)[..., None], moved, u)

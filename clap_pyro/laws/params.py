@@ -37,7 +37,7 @@ def _key(name: str) -> str:
 
 
 def _device_of(arguments: tuple[Any, ...]) -> torch.device:
-    given = next(value for value in arguments if isinstance(value, Points | Tensor))
+    given = next((v for v in arguments if isinstance(v, Points | Tensor)), torch.empty(0))
     return (given.x if isinstance(given, Points) else given).device
 
 
@@ -67,15 +67,15 @@ class Caller:
                 self._uses_store = True
                 module._pyro_name = path  # Two layers must not both have a site called "weight".
 
-    def __call__(self, method: str, *arguments: Any) -> Any:
+    def __call__(self, method: str, /, *arguments: Any, **named: Any) -> Any:
         if not (self._uses_store or self._discovering):
-            return getattr(self.law, method)(*arguments)
+            return getattr(self.law, method)(*arguments, **named)
         with self._own_store(), poutine.block(hide_types=["param"]), ExitStack() as stack:
             for module in list(self.law.modules()):
                 if isinstance(module, PyroModule):
                     stack.enter_context(module._pyro_context)
                     _move_priors(module, _device_of(arguments))
-            return getattr(self.law, method)(*arguments)
+            return getattr(self.law, method)(*arguments, **named)
 
     @contextmanager
     def discovering(self) -> Iterator[None]:

@@ -3,7 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from pyro.poutine.messenger import Messenger
+import torch
+from pyro.poutine import Trace
+from pyro.poutine.condition_messenger import ConditionMessenger
+from pyro.poutine.messenger import Messenger, block_messengers
 from pyro.poutine.util import site_is_subsample
 from torch import Tensor
 
@@ -16,6 +19,22 @@ def can_sum_out(site: Mapping[str, Any]) -> bool:
     """Whether a program's site has few values, and is in none of the program's own plates."""
     shape = site["fn"].batch_shape
     return site["fn"].has_enumerate_support and (len(shape) < 2 or shape[-2] == 1)
+
+
+def conditions(prefix: str) -> dict[str, Tensor]:
+    """The values that enclosing ``poutine.condition`` handlers give to sites under ``prefix/``."""
+    with block_messengers(lambda handler: isinstance(handler, ConditionMessenger)) as handlers:
+        tables = [handler.data for handler in reversed(handlers)]  # type: ignore[attr-defined]
+    found: dict[str, Tensor] = {}
+    for data in tables:
+        if isinstance(data, Trace):
+            data = {name: site["value"] for name, site in data.nodes.items() if "value" in site}
+        found |= {
+            name.removeprefix(f"{prefix}/"): torch.as_tensor(value)
+            for name, value in data.items()
+            if name.startswith(f"{prefix}/") and value is not None
+        }
+    return found
 
 
 class Tag(Messenger):

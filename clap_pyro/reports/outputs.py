@@ -15,6 +15,7 @@ from clap_pyro.analysis.concepts import (
     still_concepts,
 )
 from clap_pyro.analysis.editing import edit
+from clap_pyro.analysis.sampling import sample
 from clap_pyro.analysis.surprises import surprise
 from clap_pyro.data import Sequences
 from clap_pyro.errors import InputError
@@ -70,6 +71,17 @@ def save_prediction(
         return
     blocks = [[Strip(name, row[s], True) for name, row in rows.items()] for s in range(len(shown))]
     save_picture(out, blocks, input_titles(at[0]) if len(at) == 1 else None)
+
+
+def save_sample(model: TrainedModel, count: int, out: PathLike, *, seed: int = 0) -> None:
+    """Write :func:`sample` as ``.npz``, or its first sequences as a ``.png`` or ``.gif``."""
+    out = check_output(out, FRAME_FILES)
+    drawn = sample(model, count if _is_archive(out) else min(count, MOST_SEQUENCES), seed=seed)
+    if _is_archive(out):
+        _save_frames(out, drawn, drawn.to_array())
+        return
+    strips = [Strip(f"draw {k}", frames, True) for k, frames in enumerate(drawn.to_array(), 1)]
+    save_picture(out, [strips], input_titles(model.domain.inputs_for(drawn)[0]))
 
 
 def save_edit(

@@ -14,6 +14,8 @@ from clap_pyro.conditional import ConditionalModel
 from clap_pyro.data.scaling import InputScaling
 from clap_pyro.errors import ClapWarning, InputError
 from clap_pyro.laws import LawSpec
+from clap_pyro.laws.base import served_by
+from clap_pyro.laws.readable import Auto
 from clap_pyro.model import Clap
 from clap_pyro.nets import Autoencoder
 from clap_pyro.nets.residual_check import ResidualCheck
@@ -61,13 +63,20 @@ def build(
     else:
         autoencoder, groups = networks(config.code_size), config.law_groups
         described, functions = autoencoder.described(len(config.concept_laws)), []
-        for name, concepts in groups.items():
-            spec = _spec(config, name, input_size, scaling)
-            spec = replace(spec, descriptions=tuple(described[a] for a in concepts))
+        served = {
+            name: served_by(LAWS.find(name, allowed), described, concepts)
+            for name, concepts in groups.items()
+        }
+        rest = sorted(set(range(len(described))).difference(*served.values()))
+        shares = [*served.items(), *[(None, rest)] * bool(rest)]
+        for name, concepts in shares:
+            own = tuple(described[a] for a in concepts)
+            sizes = len(own), config.concept_size, input_size
+            spec = LawSpec(*sizes, config.sigma_z, scaling, descriptions=own)
             if any(concept.period for concept in described):
                 spec = replace(spec, angles=tuple(described[a].period > 0 for a in concepts))
-            functions.append(_make(config, allowed, LAWS, name, spec))
-        network = Clap(autoencoder, functions, list(groups.values()), config.sigma_x)
+            functions.append(_make(config, allowed, LAWS, name, spec) if name else Auto(spec))
+        network = Clap(autoencoder, functions, [own for _, own in shares], config.sigma_x)
         if config.check_residuals and network.measuring_encoder is None:
             network.residual_check = ResidualCheck()
     network.likelihood = _make(config, allowed, LIKELIHOODS, config.likelihood, shape)

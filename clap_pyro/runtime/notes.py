@@ -1,4 +1,4 @@
-"""What a run knows of its concepts beyond its weights: their kinds, and the user's names."""
+"""What a run knows of its concepts beyond its weights: their kinds, names and usual values."""
 
 import warnings
 from pathlib import Path
@@ -15,6 +15,7 @@ from clap_pyro.runtime.abilities import HasLaws
 from clap_pyro.runtime.config import Section
 from clap_pyro.runtime.feed import Feed
 from clap_pyro.runtime.kinds import ConceptKind, measure_kinds
+from clap_pyro.runtime.population import Population
 
 NOTES_FILE = "concepts.json"
 
@@ -38,9 +39,11 @@ class ConceptName(Section):
 
 
 class Notes(Section):
-    format_version: int = Field(default=1, le=1)
+    format_version: int = Field(default=2, le=2)
+    """Version 1 has no ``population``."""
     kinds: list[ConceptKind] = Field(default_factory=list)
     names: list[ConceptName] = Field(default_factory=list)
+    population: Population | None = None
 
     @classmethod
     def read(cls, folder: Path, concepts: int) -> Self:
@@ -68,7 +71,8 @@ def record_kinds(
     if not isinstance(network, HasLaws):
         return
     names = Notes.read(folder, network.concepts).names
-    Notes(kinds=measure_kinds(network, feed, usable), names=names).write(folder)
+    kinds, population = measure_kinds(network, feed, usable), Population.of(network, feed, usable)
+    Notes(kinds=kinds, names=names, population=population).write(folder)
     if not (is_frozen or all(name.is_place for name in names)):
         message = (
             "The concepts were named before this training. Name them again, in case they moved."

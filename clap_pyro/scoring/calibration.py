@@ -7,6 +7,7 @@ import numpy as np
 import pyro
 import torch
 from pyro import poutine
+from scipy.stats import norm
 from torch import Tensor
 
 from clap_pyro.conditional import ConditionalModel, UseMeans
@@ -29,23 +30,59 @@ def law_scores(
     network: ConditionalModel, feed: Feed, codes: Evidence, shown: np.ndarray, seed: int
 ) -> dict[str, Any]:
     """Hide a random quarter of the ``shown`` frames, and then the last quarter by input."""
-    shown = shown & (shown.sum(1, keepdims=True) > 1)
-    counts = shown.sum(1, keepdims=True)
-    hidden = np.maximum(counts // 4, 1)
-    order = ranks(shown, feed.inputs[..., 0])
-    future = shown & (order >= counts - hidden)
-    past = shown & ~future
-    last = (order == counts - hidden - 1).argmax(1)
-    gaps = choose(shown, hidden, np.random.default_rng(seed))
+    gaps, (past, future) = splits(shown, feed.inputs, seed)
+    last = (ranks(past, feed.inputs[..., 0]) == past.sum(1, keepdims=True) - 1).argmax(1)
     forecast = {
         "mean": feed.error(network, past, future),
         "mean_image": feed.error(mean_image(network.mean_image), past, future),
         "last_frame": _error_of_repeating(feed, last, future),
     }
     return {
-        **_calibration(network, feed, codes, shown & ~gaps, gaps),
+        **_calibration(network, feed, codes, *gaps),
         "forecast": forecast | _calibration(network, feed, codes, past, future),
     }
+
+
+def splits(shown: np.ndarray, inputs: np.ndarray, seed: int) -> list[tuple[np.ndarray, np.ndarray]]:
+    """The context and targets for a random quarter of the frames, and for the last quarter."""
+    shown = shown & (shown.sum(1, keepdims=True) > 1)
+    counts = shown.sum(1, keepdims=True)
+    hidden = np.maximum(counts // 4, 1)
+    gaps = choose(shown, hidden, np.random.default_rng(seed))
+    future = shown & (ranks(shown, inputs[..., 0]) >= counts - hidden)
+    return [(shown & ~target, target) for target in (gaps, future)]
+
+
+def concept_densities(
+    network: HasLaws, feed: Feed, codes: Evidence, context: np.ndarray, target: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The targets' log densities, ``(sequence, frame, concept)``, and which numbers are covered.
+
+    Both are NaN where a concept is absent, or its frame is not among those that are scored.
+    """
+    sizes = (context | target).sum(1, keepdims=True)
+    target = target & (sizes.cumsum(0) - sizes < _MOST_FRAMES)
+    pieces = list(feed.pieces(context, target, network, concepts=codes, images=False))  # type: ignore[arg-type]
+    absent = codes.where_present().isnan().cpu().numpy()
+    densities, covered = np.full(absent.shape[:3], np.nan), np.full(absent.shape, np.nan)
+    for piece in pieces[:: math.ceil(len(pieces) / _MOST_WINDOWS)]:
+        found = _score(network, piece, codes[piece.at])
+        densities[piece.at], covered[piece.at] = (part.cpu().numpy() for part in found)
+    densities[absent.any(-1)] = covered[absent] = np.nan
+    return densities, covered
+
+
+def mean_and_error(values: np.ndarray) -> tuple[float | None, float | None]:
+    """Of ``(sequence, frame)``, without NaN. A sequence's frames may err together.
+
+    A lone sequence gives no standard error.
+    """
+    counts, totals = (~np.isnan(values)).sum(1), np.nansum(values, 1)
+    if not counts.any() or not np.isfinite(mean := totals.sum() / counts.sum()):
+        return None, None
+    sequences, squares = np.count_nonzero(counts), np.square(totals - mean * counts).sum()
+    error = math.sqrt(squares * sequences / (sequences - 1)) if sequences > 1 else None
+    return float(mean), error and error / int(counts.sum())
 
 
 def _error_of_repeating(feed: Feed, repeated: np.ndarray, target: np.ndarray) -> float:
@@ -59,33 +96,34 @@ def _error_of_repeating(feed: Feed, repeated: np.ndarray, target: np.ndarray) ->
 
 def _calibration(
     network: ConditionalModel, feed: Feed, codes: Evidence, context: np.ndarray, target: np.ndarray
-) -> dict[str, float | None]:
+) -> dict[str, Any]:
     if not isinstance(network, HasLaws):
         return {}
-    sizes = (context | target).sum(1, keepdims=True)
-    target = target & (sizes.cumsum(0) - sizes < _MOST_FRAMES)
-    pieces = list(feed.pieces(context, target, network, concepts=codes, images=False))
-    pieces = pieces[:: math.ceil(len(pieces) / _MOST_WINDOWS)]
-    scored = (_score(network, piece, codes[piece.at]) for piece in pieces)
-    log_density, covered = map(torch.cat, zip(*scored, strict=True))
-    values = codes.where_present()
-    truth, seen = (
-        torch.cat([values[piece.at] for piece in pieces]),
-        values[torch.from_numpy(context)],
-    )
-    spread = (seen - seen.nanmean(0)).square().nanmean(0).sqrt().clamp(min=1e-6)
-    lawless = torch.distributions.Normal(seen.nanmean(0), spread, validate_args=False)
-    present = truth.isfinite()
-    covered = covered.float().where(present, torch.nan)
-    still = torch.tensor([concept.still for concept in network.descriptions], device=truth.device)
+    densities, covered = concept_densities(network, feed, codes, context, target)
+    values = np.ma.masked_invalid(codes.where_present().cpu().numpy())
+    seen, scored = values[context], ~np.isnan(densities)
+    lawless = norm.logpdf(values.filled(np.nan), seen.mean(0), seen.std(0).clip(1e-6)).sum(-1)
+    lawless = np.where(scored, lawless, np.nan)
+    still, frames = np.array([c.still for c in network.descriptions]), max(scored.any(2).sum(), 1)
+    shares = np.ma.masked_invalid(covered)
     scores = {
-        "log_likelihood": log_density.where(present.all(-1), 0).sum(-1).mean(),
-        "lawless_log_likelihood": lawless.log_prob(truth).nansum((1, 2)).mean(),
-        "coverage": covered.nanmean(),
-        "coverage_moving": covered[:, ~still].nanmean(),
-        "coverage_still": covered[:, still].nanmean(),
+        "log_likelihood": np.nansum(densities) / frames,
+        "lawless_log_likelihood": np.nansum(lawless) / frames,
+        "coverage": shares.mean(),
+        "coverage_moving": shares[:, :, ~still].mean(),
+        "coverage_still": shares[:, :, still].mean(),
     }
-    return {name: value.item() if value.isfinite() else None for name, value in scores.items()}
+    by_concept = []
+    for a, concept in enumerate(network.descriptions):
+        mean, error = mean_and_error(densities[..., a])
+        row = {"concept": a, "name": concept.name, "still": concept.still, "log_likelihood": mean}
+        row |= {"standard_error": error, "lawless": mean_and_error(lawless[..., a])[0]}
+        by_concept.append(row | {"coverage": _number(shares[:, :, a].mean())})
+    return {name: _number(value) for name, value in scores.items()} | {"by_concept": by_concept}
+
+
+def _number(value: Any) -> float | None:
+    return None if value is np.ma.masked or not np.isfinite(value) else float(value)
 
 
 def _score(network: HasLaws, piece: Piece, hidden: Evidence) -> tuple[Tensor, Tensor]:

@@ -50,7 +50,7 @@ def evaluate(
     :param frames: first keep only this many random frames of each sequence.
     :param concepts: where the data have factors, also score the concepts and the edits.
     :param laws: also give the hidden concepts' ``log_likelihood``, the ``coverage`` of their 90%
-        intervals, and the ``forecast`` of each sequence's last quarter.
+        intervals, the same ``by_concept``, and the ``forecast`` of each sequence's last quarter.
     """
     sequences = default_data(model, data)
     most = min(int(sequences.observed.sum(1).max()), frames or sequences.shape[1])

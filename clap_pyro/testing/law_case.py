@@ -13,8 +13,9 @@ from clap_pyro.elbo import ClapELBO
 from clap_pyro.laws import Points, RandomFunction
 from clap_pyro.laws.base import defines
 from clap_pyro.laws.group import LawGroup
-from clap_pyro.laws.joint import Joint
-from clap_pyro.laws.program import ProgramGroup, law_group
+from clap_pyro.laws.process import Process
+from clap_pyro.laws.program import ProgramGroup
+from clap_pyro.laws.shared_group import law_group
 from clap_pyro.laws.values import centre, side_by_side
 
 BATCH, POINTS, TARGETS = 4, 6, 5
@@ -78,7 +79,12 @@ class Case:
                 latent = None if parsed is None else centre(parsed)
                 summary = torch.zeros(()) if parsed is None else parsed.log_prob(latent)
         targets = self._targets(latent)
-        density = targets.log_prob(self.target.z).unsqueeze(-1)
+        density = targets.log_prob(self.target.z)
+        if isinstance(self.group, ProgramGroup) and isinstance(latent.values.fn, Process):
+            density = density.mean(-2, keepdim=True).expand_as(
+                density
+            )  # Its terms follow an order.
+        density = density.unsqueeze(-1)
         summary = summary.to(density).unsqueeze(-1).expand_as(density)
         result = torch.cat([targets.mean, density, summary], -1)
         require(bool(result.isfinite().all()), "the result is not finite")
@@ -121,15 +127,18 @@ class Case:
         else:
             # Our search is not the law's to answer for, and rounding may sway it between modes.
             with group.plate():
-                joint = Joint(group.program, group.own_points(self.points.join(self.target)))
+                own = group.own_points(self.points.join(self.target))
+                joint = group.joint(own, program=group.with_every_site)
                 u = torch.zeros_like(joint.draws[0])
                 for number, slot in enumerate(joint.slots.values()):
                     u[..., slot.at] = 0.3 + 0.1 * (number % 5)
                 choice = torch.full(u.shape[:-1], joint.choices - 1)
                 values = joint.run(u, choice)[1].values
+                for name, rank in getattr(group, "shared_sites", {}).items():
+                    values[name] = values[name].flatten(0, -2 - rank)[0]
             latent = group.given(self.points, self.target, values, group.plate())
             count, fn = points.mask.shape[-2], latent.values.fn
-            density = fn.log_prob(joint.observed(fn))[..., :count, :]
+            density = fn.log_prob(joint.observed(fn).to(points.z))[..., :count, :]
             summary = torch.where(points.mask, density, 0).sum(-2, keepdim=True)
         if defines(self.law, "evidence"):
             with group.plate():

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from clap_pyro.data.scaling import InputScaling
 from clap_pyro.errors import InputError
-from clap_pyro.laws import LawSpec, Points, RandomFunction
+from clap_pyro.laws import JointLaw, LawSpec, Points, RandomFunction
 from clap_pyro.testing.law_case import POINTS, Case, require
 
 __all__ = ["CHECKS", "ContractError", "check_law"]
@@ -32,12 +32,15 @@ def check_law(law: type[RandomFunction], *checks: str, **options: Any) -> None:
 
     :param checks: names from :data:`CHECKS`; by default, all. One more, "widening", runs only if
         named: intervals must widen away from the data.
+    :param options: the law's. ``spec=`` is the one :class:`LawSpec` to check it with, for a law
+        that needs so many concepts or inputs.
     """
+    given = options.pop("spec", None)
     for name in checks or CHECKS:
         if name not in _CHECKS:
             raise InputError(f"There is no check {name!r}. Use {', '.join(_CHECKS)}.")
         check = _CHECKS[name]
-        for spec in _specs(law, options):
+        for spec in [given] if given else _specs(law, options):
             with torch.random.fork_rng([]):
                 torch.default_generator.manual_seed(0)
                 try:
@@ -78,11 +81,12 @@ def _order(case: Case) -> None:
 
 
 def _masking(case: Case) -> None:
-    kept = [0, 2, 5]
+    kept, concepts = [0, 2, 5], slice(None if isinstance(case.law, JointLaw) else 1)
     mask = case.points.mask.clone()
-    mask[0, :, 0] = torch.isin(torch.arange(POINTS), torch.tensor(kept))
+    mask[0, :, concepts] = torch.isin(torch.arange(POINTS), torch.tensor(kept))[:, None]
     masked, deleted = case.with_mask(mask).run(), case.with_points(lambda v: v[:, kept]).run()
-    _same(masked[0, :, 0], deleted[0, :, 0], "masking a point differs from deleting it")
+    complaint = "masking a point differs from deleting it"
+    _same(masked[0, :, concepts], deleted[0, :, concepts], complaint)
     _same(masked[1:], case.run()[1:], "one sequence's mask changes another's result")
 
 
@@ -102,6 +106,9 @@ def _duplicates(case: Case) -> None:
 
 
 def _independence(case: Case) -> None:
+    case.group.check_trainable()
+    if isinstance(case.law, JointLaw):
+        return
     others = torch.arange(case.law.spec.concepts) > 0
     points = case.points
     moved = Points(points.x + others[:, None], points.z + others[:, None], points.mask.clone())

@@ -49,6 +49,8 @@ def new_task(start: Start, corpus: Corpus, device: torch.device) -> SequenceTask
     # Trained weights replace all that calibration sets but the mean image, so a few frames do.
     frames = _CALIBRATION_FRAMES // (4 if start.origin else 1)
     network = new_network(config, feed, holdout.usable, request.allowed, frames)
+    for group in network.law_groups() if isinstance(network, HasLaws) else []:
+        group.check_trainable()
     if start.pretrained:
         _transfer_weights(start.pretrained, network, start, domain)
     elif start.resumed and start.origin:  # Even if it starts over, its networks must not be fresh.
@@ -57,7 +59,11 @@ def new_task(start: Start, corpus: Corpus, device: torch.device) -> SequenceTask
         logger.info("These laws have no parameters, so they are only scored.")
         config = config.updated({"training": {"steps": 1}})
     validator = Validator(Feed(holdout.data, domain, device), holdout)
-    return SequenceTask(network, config, feed, holdout.usable, validator)
+    task = SequenceTask(network, config, feed, holdout.usable, validator)
+    # A fresh encoder's concepts mean nothing yet, so constants that were fitted to them would not.
+    if not start.resumed and (start.pretrained or network.measuring_encoder):
+        task.fit_shared()
+    return task
 
 
 def new_network(
@@ -103,6 +109,8 @@ def _transfer_weights(
     same_inputs = domain.scaling.feature_size == before.scaling.feature_size
     # Where each part's weights were, if it still has them.
     homes: dict[str, str | None] = {}
+    if start.kept_laws != tuple(old.law_groups):  # That of the concepts which no law serves.
+        homes[f"groups.{len(new.law_groups)}."] = None
     for number, name in enumerate(new.law_groups):
         stays = name in start.kept_laws and same_inputs
         was = f"groups.{list(old.law_groups).index(name)}." if stays else None

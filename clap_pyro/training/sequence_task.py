@@ -13,7 +13,9 @@ from clap_pyro.contrast import Contrast, holding_out
 from clap_pyro.data.episodes import Episode, Evidence, blurred, draw_split, in_between
 from clap_pyro.elbo import ClapELBO
 from clap_pyro.laws.default_guide import quick_search
+from clap_pyro.laws.points import Points, excess
 from clap_pyro.laws.readable.mixture import stand_ins
+from clap_pyro.laws.shared_group import SharedGroup
 from clap_pyro.runtime.abilities import HasLaws
 from clap_pyro.runtime.config import Config, scheduled
 from clap_pyro.runtime.feed import Feed
@@ -29,6 +31,7 @@ _FEW_PARAMETERS = 100
 _CACHED_PIXELS_A_MINUTE = 2e9
 _CACHED_PIXELS_AT_MOST = 4e9
 _CHECKED_FRAMES = 200
+_POOLED_SEQUENCES = 1000
 
 
 class SequenceTask(Task):
@@ -54,6 +57,9 @@ class SequenceTask(Task):
         objective = config.objective
         self.elbo = ClapELBO(closed_form=objective.closed_form, tc_width=objective.tc_width)
         groups = network.law_groups() if isinstance(network, HasLaws) else []
+        self._sharing = [group for group in groups if isinstance(group, SharedGroup)]
+        for group in self._sharing:
+            group.shared.sequences.fill_(min(len(usable), _POOLED_SEQUENCES))
         can_learn = any(group.can_learn for group in groups)
         self.laws_from = 1 - self.settings.laws_share if can_learn else 1.0
         if objective.beta_contrast and any(holding_out(groups)):
@@ -122,9 +128,29 @@ class SequenceTask(Task):
     def validate(self) -> dict[str, float]:
         assert self.validator is not None
         self._set_usual_residual()
+        self.fit_shared()
         with quick_search():
             score = self.validator.score(self.network)
         return {"validation": score, "nearest_frame": self.validator.nearest_frame}
+
+    @torch.no_grad()
+    def fit_shared(self) -> None:
+        """Fit the constants that sequences share to all their frames at once.
+
+        Steps see a few frames of a few sequences, so they leave that posterior wide and jittery.
+        """
+        for group in self._sharing:
+            chosen = self.usable & (self.usable.cumsum(1) <= group.function.context_points)
+            chosen[_POOLED_SEQUENCES:] = False
+            at = np.ix_(chosen.any(1).nonzero()[0], chosen.any(0).nonzero()[0])
+            was_training = self.network.training
+            found = self.feed.evidence(self.network.eval(), chosen)[at]
+            self.network.train(was_training)
+            z, inputs = found.where_present(), self.feed.inputs[at]
+            x = torch.from_numpy(self.feed.domain.scaling.features(inputs)).to(z).nan_to_num(0)
+            extra = excess(found.deviation, group.function.spec.sigma_z)
+            points = Points(x.unsqueeze(-2), z.nan_to_num(0), z.isfinite().all(-1), extra)
+            group.fit(group.own_points(points))
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         betas = self.settings.adam_betas

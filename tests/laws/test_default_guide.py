@@ -72,10 +72,9 @@ def test_the_period_is_found_in_seconds(make, points):
     torch.testing.assert_close(sites["law_0/period"]["value"][:, 0], periods, rtol=0.02, atol=0)
 
 
-@pytest.mark.parametrize("handler", [poutine.condition, poutine.do])
-def test_setting_the_period_keeps_the_other_constants(make, handler):
+def test_setting_the_period_keeps_the_other_constants(make):
     network, x = make(user_laws.Oscillator), torch.linspace(-1, 1, 40)
-    slower = handler(network.sample_concepts, data={"law_0/period": torch.tensor(4.0)})
+    slower = poutine.do(network.sample_concepts, data={"law_0/period": torch.tensor(4.0)})
     drawn = at_the_mode(slower, *arguments(x, swing(x, 2.0)[None]))["_RETURN"]["value"]
     torch.testing.assert_close(drawn.flatten(), swing(x, 4.0), rtol=0, atol=0.06)
 

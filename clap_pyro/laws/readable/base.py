@@ -56,7 +56,7 @@ class Readable(FormMixture):
         self.span = self.clock.spans[0]
         with WrittenPriors() as priors:
             self.prior()
-        self._names = tuple(priors.found)
+        self._names, self._pinned = tuple(priors.found), dict[str, Tensor]()
         self._positive = tuple(isinstance(p, LogNormal) for p in priors.found.values())
         written = [[float(p.loc), float(p.scale)] for p in priors.found.values()]
         kinds = self.residual_kinds(self.residuals.ratio).nonzero().flatten()
@@ -108,7 +108,18 @@ class Readable(FormMixture):
     def tuned(self, concepts: Tensor | slice = slice(None)) -> Curve:
         """The curve, under the priors as training has left them."""
         loc, scale = self.priors[:, :, concepts].double()[:, :, None, :, None]
-        return Curve(self.curve, self._names, self._positive, loc, scale)
+        curve = Curve(self.curve, self._names, self._positive, loc, scale)
+        known = {name: value[:, concepts] for name, value in self._pinned.items()}
+        return curve.pinning(known) if known else curve
+
+    def pin(self, values: Constants) -> None:
+        """Take these sites' values as known, if they are constants, until it is called again."""
+        shape = (1, 1, self.spec.numbers)
+        self._pinned = {
+            name: (values[name].double() + self.priors.new_zeros(shape)).flatten(0, -3).mT
+            for name in self._names
+            if name in values
+        }
 
     def kind_logits(self) -> Tensor:
         return never_zero(self.kind_weights).log()
@@ -165,7 +176,7 @@ class Readable(FormMixture):
         mean, covariance = given_kind(found.mean), given_kind(found.covariance)
         widening, curve, constants = noise / fitted, found.curve, {}
         for i, name in enumerate(curve.names):
-            loc, scale = curve.loc[i].flatten(), curve.scale[i].flatten()
+            loc, scale = curve.loc[i].mT, curve.scale[i].mT
             variance = covariance[..., i, i].clamp(1e-14, 1)
             spread = (widening * variance.sqrt()).clamp(max=1)
             family = LogNormal if curve.positive[i] else Normal

@@ -1,7 +1,7 @@
 """A form's curve as a function of standard normal coordinates, and the search for its mode."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
@@ -28,6 +28,17 @@ class Curve:
     positive: tuple[bool, ...]
     loc: Tensor
     scale: Tensor
+    pinned: tuple[str, ...] = ()
+    """Constants whose priors are all but points."""
+
+    def pinning(self, values: Mapping[str, Tensor]) -> "Curve":
+        """With these constants, each ``(batch or 1, concept, 1)``, known."""
+        locs, scales = list(self.loc), list(self.scale)
+        for name, value in values.items():
+            i = self.names.index(name)
+            locs[i], scales[i] = value.log() if self.positive[i] else value, _STEP * scales[i]
+        loc = torch.stack(torch.broadcast_tensors(*locs))
+        return replace(self, loc=loc, scale=torch.stack(scales), pinned=tuple(values))
 
     def constants(self, u: Tensor) -> dict[str, Tensor]:
         values = zip(self.names, self.positive, self.loc + self.scale * u, strict=True)

@@ -90,6 +90,8 @@ class Form(Protocol):
     kinds: Tensor
     curve: Callable[..., Tensor]
 
+    def pin(self, values: Constants) -> None: ...
+
     def tuned(self, concepts: Tensor | slice = ...) -> Curve: ...
 
     def kind_logits(self) -> Tensor: ...
@@ -137,7 +139,9 @@ def fit(
 
     with torch.no_grad():
         start = series.z.new_zeros(len(curve.names), *series.z.shape[:2], 1)
-        if starts := form.starts(series, curve.constants(start[:, :1])):
+        usual = curve.constants(start[:, :1])
+        if starts := form.starts(series, usual):
+            starts = {k: usual[k] if k in curve.pinned else v for k, v in starts.items()}
             start = curve.scan(series, starts, floor, 1 if quick else _CANDIDATES)
             if not quick:
                 start = curve.descend(series, start, floor)

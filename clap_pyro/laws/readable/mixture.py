@@ -1,7 +1,7 @@
 """The model, guide and evidence that every readable law shares. A lone form is a mixture of one."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import replace
@@ -127,6 +127,21 @@ class FormMixture(ProgramLaw):
         )
         mean = (reach * misses).sum(-2)
         pyro.sample("residual", gaussian(mean, covariance - reach.mT @ reach, noise))
+
+    @contextmanager
+    def conditioned(self, values: Mapping[str, Tensor]) -> Iterator[None]:
+        """Fit the other constants given these sites' values."""
+        try:
+            for form in self.forms():
+                prefix = "" if form is self else f"{type(form).__name__.lower()}/"
+                own = {name: value for name, value in values.items() if name.startswith(prefix)}
+                form.pin({name.removeprefix(prefix): value for name, value in own.items()})
+            self._latest = None
+            yield
+        finally:
+            self._latest = None
+            for form in self.forms():
+                form.pin({})
 
     def evidence(self, points: Points) -> Tensor:
         """log p(z), with Laplace's approximation for the noise and the nonlinear constants."""

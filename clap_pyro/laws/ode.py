@@ -1,0 +1,157 @@
+"""A law that is a differential equation."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar
+
+import pyro
+import torch
+from pydantic import PositiveFloat
+from pyro.distributions import LogNormal, Normal
+from torch import Tensor
+
+from clap_pyro.laws.base import JointLaw, mistake
+from clap_pyro.laws.points import LawSpec
+
+_DEFAULT_STEPS, _MOST_STEPS = 64, 20_000
+_FAR = 1e6
+"""In units. A path that has left for infinity is held here, so that it only scores badly."""
+
+
+class ODELaw(JointLaw):
+    """Write :meth:`derivative`, and its constants' priors in :meth:`prior` or ``shared_model``.
+
+    The state holds the group's concepts, and starts where the trained range of time does.
+
+    :param centre: the middle of the concepts' values.
+    :param unit: how far they reach from it. Both serve the default priors alone.
+    """
+
+    order: ClassVar[int] = 1
+    """2 where :meth:`derivative` gives accelerations."""
+
+    step: float | None = None
+    """That of the integrator, in the inputs' unit; by default, a 64th of the trained range."""
+
+    widens = True
+    unfolds = True
+    context_points = 2048
+
+    periods: Tensor
+
+    def __init__(self, spec: LawSpec, *, centre: float = 0.0, unit: PositiveFloat = 1.0) -> None:
+        super().__init__(spec)
+        if spec.input_size > 1 or self.order not in (1, 2):
+            raise mistake(self, "it needs one input that does not repeat, and an order of 1 or 2")
+        self.first, last = spec.user_inputs(torch.tensor([[-1.0], [1.0]]).double())[:, 0].tolist()
+        self.span, self.centre, self.unit = last - self.first, centre, unit
+        self.step = self.step or self.span / _DEFAULT_STEPS
+        periods = [[c.period] * spec.concept_size for c in spec.descriptions] or [[0.0]]
+        self.register_buffer("periods", torch.tensor(periods).flatten().float(), persistent=False)
+
+    def prior(self, **shared: Tensor) -> Mapping[str, Tensor]:
+        """Sample each sequence's own constants, and return them by name.
+
+        The names ``start``, ``velocity`` and ``noise`` replace those default sites. Where ``start``
+        has more entries than there are concepts, the last parts of the state are hidden.
+        """
+        return {}
+
+    @abstractmethod
+    def derivative(self, t: float, *state: Tensor, **constants: Tensor) -> Any:
+        """The rate of ``z``. With ``order = 2`` it takes the velocity too, and gives its rate.
+
+        ``z`` is ``(..., batch, 1, concept)``, so a site broadcasts with it and with the parts of
+        ``z.split(1, -1)``. Return a tensor of that shape, or a list of its parts.
+        """
+
+    def model(self, x: Tensor, **shared: Tensor) -> Normal:
+        constants = shared | dict(self.prior(**shared))
+        priors = {"start": Normal(self.centre, self.unit)}
+        if self.order == 2:
+            priors["velocity"] = Normal(0.0, 20 * self.unit / self.span)
+        parts = [constants.pop(n) if n in constants else self.each(n, p) for n, p in priors.items()]
+        noise = constants.pop("noise", None)
+        if noise is None:
+            noise = pyro.sample("noise", LogNormal(math.log(0.01 * self.unit), 1.5))
+        t = self.spec.user_inputs(x)[..., 0] - self.first
+        *parts, _ = torch.broadcast_tensors(*parts, t[..., :1, :1])
+
+        def rates(since: float, state: Tensor) -> Tensor:
+            own = state.chunk(self.order, -1)
+            found = self.derivative(self.first + since, *own, **constants)
+            if not isinstance(found, Tensor):
+                found = torch.cat(torch.broadcast_tensors(*found, own[0][..., :1])[:-1], -1)
+            if found.shape[-2:] != own[0].shape[-2:] and found.shape != own[0].shape[-1:]:
+                raise mistake(
+                    self,
+                    f"derivative gave {tuple(found.shape)} for a state of {tuple(own[0].shape)}. "
+                    "Take its parts with z.split(1, -1), which keeps their last axis",
+                )
+            return torch.cat(torch.broadcast_tensors(*own[1:], found), -1) if own[1:] else found
+
+        assert self.step
+        if (reach := t.abs().max().item()) > _MOST_STEPS * self.step:
+            raise mistake(self, f"to reach {reach:.3g} would take over {_MOST_STEPS} of its steps")
+        path = integrate(rates, torch.cat(parts, -1), t, self.step)
+        path = path.nan_to_num(_FAR * self.unit).clamp(-_FAR * self.unit, _FAR * self.unit)
+        scale = noise.clamp(min=self.spec.sigma_z)
+        return Circular.of(path.to(x.dtype), scale.to(x.dtype), self.periods)
+
+
+def integrate(
+    rates: Callable[[float, Tensor], Tensor], start: Tensor, t: Tensor, step: float
+) -> Tensor:
+    """The solution's first parts, each at its own times ``t``: ``(..., batch, point, part)``.
+
+    Runge-Kutta steps follow one grid from 0, and a cubic joins its nodes. So a value does not
+    depend on the other times, and is smooth in the constants, as an adaptive solver's would not be.
+    """
+    first, last = (
+        min(math.floor(t.min().item() / step), 0),
+        max(math.ceil(t.max().item() / step), 1),
+    )
+    slope = rates(0.0, start)
+    nodes = {0: torch.broadcast_tensors(start, slope)}
+    for way, count in ((1, last), (-1, -first)):
+        h = way * step
+        for n in range(0, way * count, way):
+            now, (state, k1) = n * step, nodes[n]
+            k2 = rates(now + h / 2, state.add(k1, alpha=h / 2))
+            k3 = rates(now + h / 2, state.add(k2, alpha=h / 2))
+            k4 = rates(now + h, state.add(k3, alpha=h))
+            state = state.add((k1 + k4).add(k2 + k3, alpha=2), alpha=h / 6)
+            nodes[n + way] = torch.broadcast_tensors(state, rates(now + h, state))
+    states, slopes = (
+        torch.cat(each, -2)[..., : t.shape[-1]]
+        for each in zip(*(nodes[n] for n in range(first, last + 1)), strict=True)
+    )
+    cell = (t / step).floor().clamp(first, last - 1)
+    s, left = t / step - cell, (cell - first).long().expand(*states.shape[:-2], -1, -1)
+    (a, da), (b, db) = ((states.gather(-2, at), slopes.gather(-2, at)) for at in (left, left + 1))
+    bend = (1 - 2 * s) * (b - a) + step * ((s - 1) * da + s * db)
+    return a + s * (b - a) + s * (s - 1) * bend
+
+
+class Circular(Normal):
+    """A normal whose values are compared on a circle, where their ``period`` is not zero."""
+
+    period: Tensor
+
+    @classmethod
+    def of(cls, loc: Tensor, scale: Tensor, period: Tensor) -> Normal:
+        fn = cls(loc, scale, validate_args=False)
+        fn.period = period
+        return fn
+
+    def expand(self, batch_shape: Any, _instance: Any = None) -> Normal:
+        return self.of(self.loc.expand(batch_shape), self.scale, self.period)
+
+    def nearest(self, value: Tensor) -> Tensor:
+        """``value``, moved by whole turns to where it is nearest the mean."""
+        turns = ((self.loc - value) / self.period.where(self.period > 0, torch.inf)).round()
+        return value + self.period * turns.detach()
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        return super().log_prob(self.nearest(value))

@@ -1,0 +1,147 @@
+"""Running a program whose constants all sequences share, and choosing the group for any law."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from functools import partial
+from typing import Any
+
+import pyro
+import torch
+from pyro import poutine
+from pyro.distributions import Normal
+from pyro.poutine.plate_messenger import block_plate
+from torch import Tensor
+from torch.distributions import Distribution, biject_to
+
+from clap_pyro.laws.base import RandomFunction, defines
+from clap_pyro.laws.default_guide import AsDeltas
+from clap_pyro.laws.group import LawGroup
+from clap_pyro.laws.joint import Joint, Unseen
+from clap_pyro.laws.modes import THOROUGH
+from clap_pyro.laws.points import Points
+from clap_pyro.laws.program import ProgramGroup
+from clap_pyro.laws.shared import Pooled, Shared, pool
+from clap_pyro.laws.structure import shared_sites
+
+Constants = Mapping[str, Tensor]
+
+
+def law_group(function: RandomFunction, concepts: Sequence[int], name: str = "law") -> LawGroup:
+    kind = SharedGroup if defines(function, "shared_model") else ProgramGroup
+    return (kind if defines(function, "model") else LawGroup)(function, concepts, name)
+
+
+class SharedGroup(ProgramGroup):
+    """Shared sites stand outside the batch plate, and count by the batch's share of the data."""
+
+    @property
+    def site_names(self) -> list[str]:
+        return [*self.shared_sites, *super().site_names]
+
+    def program(self, x: Tensor, shared: Constants | None = None) -> Distribution:
+        """By default, with the shared sites at the middle of their posterior."""
+        if shared is None:
+            shared = self.constants_at(self.shared.posterior().mean[..., 0, :, :].to(x))[0]
+        return super().program(x, shared)
+
+    def fit(self, points: Points) -> Pooled:
+        """Set the shared sites' posterior to Laplace's approximation, given all of the sequences.
+
+        :param points: as :meth:`own_points` gives them.
+        """
+
+        def joint_of(rows: slice) -> Joint:
+            some = points.map(lambda value: value[rows])
+            return self.joint(some, draws=THOROUGH.draws, program=self.with_every_site)
+
+        size = self.shared.centre.shape[-1]
+        with poutine.block(), pyro.plate("batch", 1, dim=-3), self.plate():
+            pooled = pool(joint_of, size)
+        loc, factor = pooled.u[0, :, :size].double(), pooled.root[0, :, :size, :size].double()
+        if not (loc.isfinite().all() and factor.isfinite().all()):
+            raise self._mistake("no values of its shared sites give these data a finite density")
+        self.shared.set(loc, factor)
+        self.shared.sequences.fill_(len(points.z))
+        return pooled
+
+    def shared_draw(self, *shape: int) -> dict[str, Tensor]:
+        """Each is ``(*shape, 1, 1, concept, ...)``. Deterministic sites are among them."""
+        u = self.shared.posterior().sample(torch.Size(shape))[..., 0, :, :]
+        return dict(self.constants_at(u.to(self.shared.shift))[1])
+
+    def constants_at(self, u: Tensor) -> tuple[Constants, Constants]:
+        """What ``shared_model`` returns at ``(..., 1, concept, size)``, and its sites' values."""
+        joint = self._shared_joint(u)
+        with Unseen(lambda site: joint.value(site, u, u)) as seen:
+            return self._shared_model(), seen.values
+
+    def _shared_model(self) -> Constants:
+        device = self.columns.device
+        with nullcontext() if device.type == "cpu" else device:
+            return self.call("shared_model")
+
+    def with_every_site(self, x: Tensor) -> Distribution:
+        return self.program(x, self._shared_model())
+
+    def _sampled(self, x: Tensor) -> Distribution:
+        with self._outside_the_batch(x):
+            shared = self._shared_model()
+        return self.program(x, shared)
+
+    def _guide(self, points: Points, predicting: bool, held: Constants) -> None:
+        like = self.joint_points(points).z
+        joint = self._shared_joint(like)
+        infer: Any = {"is_auxiliary": True}
+        posterior = self.shared.posterior(self._coordinates(joint, held))
+        with self._outside_the_batch(points.x):
+            u = pyro.sample("_shared", posterior, infer=infer)[..., 0, :, :].to(like)
+            with AsDeltas(joint, u, u):
+                drawn = self._shared_model()
+        usual = self.constants_at(posterior.mean[..., 0, :, :].detach().to(like))[0]
+        own = {name: value for name, value in held.items() if name not in self.shared_sites}
+        joint_of = partial(self.joint, points, own, program=partial(self.program, shared=usual))
+        self._default_guide(joint_of, predicting, partial(self.program, shared=drawn))
+
+    def _coordinates(self, joint: Joint, held: Constants) -> dict[int, Tensor]:
+        """The unconstrained coordinates of the shared sites that have these values."""
+        found, u = dict[int, Tensor](), self.shared.centre[None]
+
+        def choose(site: Any) -> tuple[Tensor, Any]:
+            if (name := site["name"]) not in held:
+                return joint.value(site, u, u)
+            slot, free = joint.slots[name], biject_to(site["fn"].support).inv(held[name].to(u))
+            free = free.reshape(*free.shape[: free.dim() - len(slot.event)], -1)
+            found.update(zip(range(slot.at.start, slot.at.stop), free.unbind(-1), strict=True))
+            return held[name], 0.0
+
+        with Unseen(choose):
+            self._shared_model()
+        return found
+
+    def _shared_joint(self, like: Tensor, draws: int = 1) -> Joint:
+        """The shared sites alone, with no point."""
+
+        def program(x: Tensor) -> Distribution:
+            self._shared_model()
+            return Normal(x[..., 0], 1.0)
+
+        nothing = like.new_zeros(1, 1, self.plate_size, 1)
+        return Joint(program, Points(nothing, nothing, nothing[..., 0] > 0), draws=draws)
+
+    @contextmanager
+    def _outside_the_batch(self, x: Tensor) -> Iterator[None]:
+        share = x.shape[-4] / max(int(self.shared.sequences), x.shape[-4])
+        with block_plate(dim=-3, strict=False), poutine.scale(scale=share):
+            yield
+
+    def _check(self, points: Points) -> None:
+        if any(defines(self.function, name) for name in ("guide", "evidence", "log_predictive")):
+            raise self._mistake("with a shared_model, it can have no guide or evidence of its own")
+        self.shared_sites = shared_sites(self.function, self._shared_model, self.plate_size)
+        self.shared = Shared(self._shared_joint(points.z, THOROUGH.draws).draws[:, 0])
+        super()._check(points)
+        for name in self.shared_sites.keys() & self.structure.event_dims.keys():
+            raise self._mistake(f"two sites are called {name!r}")
+
+    def _site_ranks(self) -> dict[str, int]:
+        return self.shared_sites | super()._site_ranks()
