@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 
 import numpy as np
 import torch
@@ -10,7 +11,7 @@ from numpy.typing import ArrayLike
 from clap_pyro.analysis.concepts import Selection, check_concepts, clap_of, find_concepts
 from clap_pyro.data.episodes import gather
 from clap_pyro.errors import InputError
-from clap_pyro.laws import Law
+from clap_pyro.laws import JointLaw, Law
 from clap_pyro.laws.law import stack_points
 from clap_pyro.laws.points import excess
 from clap_pyro.laws.values import centre
@@ -141,6 +142,13 @@ def edit(model: TrainedModel, data: Data, donors: Sequence[tuple[Data, Selection
     taken = [concept for _, concepts in gifts for concept in concepts]
     if len(set(taken)) < len(taken):
         raise InputError("--concepts gives one concept to two donors. Name each concept once.")
+    for group, (_, concepts) in product(clap_of(model).law_groups(), gifts):
+        own = set(group.concepts)
+        if isinstance(group.function, JointLaw) and own & set(concepts) and own - set(concepts):
+            raise InputError(
+                f"--concepts: {sorted(own)} follow one joint law, which would blend the two "
+                "sequences. Take all of them from one donor, or none."
+            )
     laws = parse_laws(model, sequences)
     for donor, concepts in gifts:
         given = model.prepare(donor)

@@ -13,7 +13,8 @@ from clap_pyro.analysis.summaries import Summaries, shared_laws, under_own_laws,
 from clap_pyro.analysis.table_laws import Family, Source, TableLaws
 from clap_pyro.concepts import HALF_TURNS, Concepts
 from clap_pyro.files import PathLike, as_text, atomic_path, check_output
-from clap_pyro.laws import JointLaw, ProgramLaw
+from clap_pyro.laws import JointLaw
+from clap_pyro.laws.base import defines
 from clap_pyro.laws.readable.summary import Summary
 from clap_pyro.registry import LAWS
 from clap_pyro.runtime.kinds import picture_changes
@@ -49,7 +50,7 @@ def read_laws(
     changes, shared = None, []
     if isinstance(model, Concepts) and data is None and _joins(law):
         laws = TableLaws.of(model, None, law)
-        table, own, shared = laws.table, under_own_laws(laws, seed), shared_laws(laws, seed)
+        table, own, shared = laws.table, under_own_laws(laws, seed, True), shared_laws(laws, seed)
         found = [
             (own[a], c.unit, "") if a in own else _read_afresh(table.select(a), "auto", seed)
             for a, c in enumerate(table.concepts)
@@ -112,6 +113,7 @@ def describe_laws(table: LawTable) -> Iterator[str]:
     """What :func:`read_laws` gave, as lines of text. Concepts that hardly move are only named."""
     for law in table.get("shared", []):
         yield f"shared by all sequences\n  {', '.join(law['names'])}: {law['form']}"
+        yield from [f"    {law['note']}"] if law["note"] else []
         yield from _constant_lines(law)
     for s, sequence in enumerate(table["sequences"]):
         unit = sequence.get("input_unit")
@@ -143,8 +145,7 @@ def _constant_lines(law: dict[str, Any]) -> Iterator[str]:
 def _joins(law: Family | None) -> bool:
     """Whether the law's concepts or sequences cannot be read one at a time."""
     family = LAWS.find(LAWS.name(law or "auto"), [law or "auto"])
-    has_shared = getattr(family, "shared_model", None) not in (None, ProgramLaw.shared_model)
-    return issubclass(family, JointLaw) or has_shared or bool(family.serves)
+    return issubclass(family, JointLaw) or defines(family, "shared_model") or bool(family.serves)
 
 
 def _listed(laws: list[dict[str, Any]]) -> str:

@@ -39,9 +39,8 @@ class SequenceDensity:
         """Where the concept's sites lie in the group's plate."""
         self.shared = 0
         if isinstance(group, SharedGroup):
-            joint, self.mode, root = group.fit(points)
+            self.joint, self.mode, root = group.fit(points)
             self.shared = group.shared.centre.shape[-1]
-            self.joint = joint.sharing(self.shared, len(points.z))
         else:
             root = self._fit_alone(points)
         self.root = root[:, self.sites]

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import pyro
 import torch
-from pyro import poutine
 from torch import Tensor
 
 from clap_pyro.analysis.table_laws import Family, TableLaws
 from clap_pyro.concepts import Concepts
 from clap_pyro.errors import warn
 from clap_pyro.laws import Points
+from clap_pyro.laws.base import mistake
 from clap_pyro.laws.joint import Unseen
 from clap_pyro.laws.ode import Circular, ODELaw
 from clap_pyro.laws.program import ProgramGroup
@@ -36,6 +36,8 @@ from clap_pyro.runtime.windows import chunks
 
 Summaries = list[list[Summary]]
 
+_FEW_SEQUENCES = 5
+_FEW_NOTE = "With so few sequences, these intervals may be too narrow. law_posterior samples them."
 _MOST_NUMBERS = 32
 """A site of more is a function, and no constant to read."""
 _MOST_SCATTER = 10.0
@@ -52,27 +54,37 @@ def under_untrained_law(one: Concepts, family: Family, seed: int) -> Summaries:
     return found
 
 
-def under_own_laws(laws: TableLaws, seed: int) -> dict[int, Summaries]:
-    """The concepts whose trained laws have named constants. ``auto`` is left to be tuned afresh."""
+def under_own_laws(laws: TableLaws, seed: int, is_asked: bool = False) -> dict[int, Summaries]:
+    """The concepts whose laws have named constants. ``auto`` is left to be tuned afresh.
+
+    :param is_asked: the user named these laws for this reading, so none is passed over.
+    """
     found: dict[int, Summaries] = {}
     count, length, _, size = laws.table.values.shape
     for group in laws.groups:
         law = group.function
+        if is_asked and law.whole_concepts:
+            raise mistake(law, "a law of whole concepts cannot be read. Use law_posterior")
         skipped = isinstance(law, Auto) or law.whole_concepts or law.pooled
         if skipped or not isinstance(group, ProgramGroup):
             continue
         rows: list[list[Summary]] = []
         with private_randomness(laws.x.device, seed):
-            for part in chunks(count, length):
+            for part in _chunks(group, count, length):
                 points = laws.points(group, part)
                 if isinstance(law, FormMixture):
                     rows += read([(law, 1.0)], group.own_points(points))
                 else:
                     rows += _read_program(group, points)
-        if isinstance(group, SharedGroup) or any(s.constants for row in rows for s in row):
+        has_constants = any(summary.constants for row in rows for summary in row)
+        if has_constants or is_asked or isinstance(group, SharedGroup):
             numbers = [list(summaries) for summaries in zip(*rows, strict=True)]
             found |= {a: numbers[i * size : (i + 1) * size] for i, a in enumerate(group.concepts)}
     return found
+
+
+def _chunks(group: ProgramGroup, count: int, length: int) -> Any:
+    return chunks(count, length * max(length // 8, 1) if group.structure.is_process else length)
 
 
 def _read_number(number: Concepts, family: Family) -> list[Summary]:
@@ -91,7 +103,7 @@ def _read_number(number: Concepts, family: Family) -> list[Summary]:
         erratic = [_jumps_about(values[row], deviations[row], period) for row in rows]
         summaries = read_tuned(group.function, laws.points(group, rows), torch.tensor(erratic))
     else:
-        parts = (laws.points(group, rows[part]) for part in chunks(len(rows), values.shape[1]))
+        parts = (laws.points(group, rows[part]) for part in _chunks(group, *values[rows].shape))
         summaries = [row[0] for points in parts for row in _read_program(group, points)]
     for row, summary in zip(rows, summaries, strict=True):
         found[row] = summary
@@ -137,7 +149,10 @@ def shared_laws(laws: TableLaws, seed: int) -> list[dict[str, Any]]:
             for k in range(group.plate_size):
                 concepts = list(group.concepts) if group.is_joint else [group.concepts[k // width]]
                 form, constants = type(group.function).__name__, intervals(summary, k)
-                found.append({"form": form, "concepts": concepts, "constants": constants})
+                note = _FEW_NOTE * bool(group.shared.sequences < _FEW_SEQUENCES)
+                found.append(
+                    {"form": form, "concepts": concepts, "constants": constants, "note": note}
+                )
     return found
 
 
@@ -147,26 +162,23 @@ def _read_program(group: ProgramGroup, points: Points) -> list[list[Summary]]:
     batch, _, numbers = own.mask.shape
     no_targets = points.map(lambda value: value[:, :1])
 
-    with (
-        poutine.trace() as tracer,
-        pyro.plate("draws", DRAWS, dim=-4),
-        pyro.plate("batch", batch, dim=-3),
-    ):
-        fn = group.model(points, no_targets, None).values.fn
+    with pyro.plate("batch", batch, dim=-3):
+        with pyro.plate("draws", DRAWS, dim=-4), group.plate():
+            drawn = group.posterior(group.own_points(group.for_inference(points, no_targets)))
+        # A process is dear to build, and one draw of its kernel gives much the same curve.
+        some = {k: v[:1] if group.structure.is_process else v for k, v in drawn.items()}
+        fn = group.given(points, no_targets, some, group.plate()).values.fn
     constants: dict[str, Tensor] = {}
     for name, rank in group.structure.event_dims.items():
-        site: Any = tracer.trace.nodes[f"{group.name}/{name}"]
-        if site["fn"].batch_shape[-2] == 1:
-            value = (
-                site["value"].squeeze(-2) if site["infer"].get("each_concept") else site["value"]
-            )
-            event = () if site["infer"].get("each_concept") else value.shape[value.dim() - rank :]
-            value = value.double().expand(DRAWS, batch, 1, numbers, *event)[:, :, 0]
-            constants |= dict(_numbers(name, value, 3))
+        if name not in group.structure.in_plates:
+            value, is_each = drawn[name], name in group.structure.per_concept
+            event = () if is_each else value.shape[value.dim() - rank :]
+            value = (value.squeeze(-2) if is_each else value).double()
+            constants |= _numbers(name, value.expand(DRAWS, batch, 1, numbers, *event)[:, :, 0], 3)
     summary = summarise(constants)
-    curve = centre(fn).expand(DRAWS, -1, -1, -1).double().mean(0)[:, :-1]
+    curve = centre(fn).double().reshape(-1, *fn.batch_shape[-3:]).mean(0)[:, :-1]
     if isinstance(group.function, ODELaw):
-        _check_step(group, tracer.trace, own.x)
+        _check_step(group, drawn, own.x)
         curve = Circular.of(own.z[..., 0], curve, group.function.periods).nearest(curve)
     series = Series.of(own.x.transpose(1, 2), own.z[..., 0].mT, own.mask.mT)
     misses = series.z - curve.mT.take_along_dim(series.order, -1)
@@ -188,14 +200,13 @@ def _numbers(name: str, draws: Tensor, rank: int) -> Iterator[tuple[str, Tensor]
         yield name + (str(list(index)) if index else ""), draws[..., *index]
 
 
-def _check_step(group: ProgramGroup, trace: Any, x: Tensor) -> None:
-    """Warn where halving an integrator's step moves one of the traced paths beyond its noise."""
+def _check_step(group: ProgramGroup, drawn: dict[str, Tensor], x: Tensor) -> None:
+    """Warn where halving an integrator's step moves a drawn path beyond its noise."""
     law: Any = group.function
-    values = {name: trace.nodes[f"{group.name}/{name}"]["value"][0] for name in group.site_names}
     step, paths = law.step, []
     try:
         for law.step in (step, step / 2):
-            with Unseen(lambda site: (values[site["name"]], 0.0)):
+            with Unseen(lambda site: (drawn[site["name"]][0], 0.0)):
                 paths.append(group.with_every_site(x))
     finally:
         law.step = step

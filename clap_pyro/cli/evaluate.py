@@ -43,8 +43,8 @@ def _evaluate(args: argparse.Namespace) -> None:
 
     if (args.targets or args.frames) if args.hide else args.context:
         raise InputError("Use --hide with --context, or --targets with --frames, but not a mix.")
-    if args.against and args.hide:
-        raise InputError("--against hides frames of its own choice. Drop --hide.")
+    if args.against and (args.hide or args.targets or args.frames):
+        raise InputError("--against chooses its own frames. Drop --hide, --targets and --frames.")
     model = load_model(args)
     rivals = [load_model(argparse.Namespace(**vars(args) | {"model": run})) for run in args.against]
     data = load_sequences(args, args.data, model) if args.data else None

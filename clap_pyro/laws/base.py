@@ -165,10 +165,13 @@ class JointLaw(ProgramLaw):
         return value.squeeze(-2) if value.dim() > 1 else value
 
 
-def defines(law: RandomFunction, method: str) -> bool:
+def defines(law: RandomFunction | type, method: str) -> bool:
     """Whether the law has its own version of this method."""
     defaults = (getattr(base, method, None) for base in (RandomFunction, ParsedLaw, ProgramLaw))
-    return getattr(type(law), method, None) not in (None, *defaults)
+    return getattr(law if isinstance(law, type) else type(law), method, None) not in (
+        None,
+        *defaults,
+    )
 
 
 def served_by(

@@ -14,7 +14,7 @@ from pyro.poutine.util import site_is_subsample
 from torch import Tensor
 
 from clap_pyro.laws.joint import Joint, Program
-from clap_pyro.laws.modes import QUICK, THOROUGH, Effort, Modes, find_modes
+from clap_pyro.laws.modes import QUICK, THOROUGH, Effort, Modes, find_modes, refit
 from clap_pyro.laws.sites import is_latent
 
 _effort_to_predict = ContextVar("effort_to_predict", default=THOROUGH)
@@ -59,14 +59,12 @@ class DefaultGuide:
             loc, choice, scale_tril = (_at(field, mode, modes.choice.dim()) for field in modes[:3])
         else:
             loc, choice, scale_tril, _ = (field[0] for field in find_modes(joint, effort))
-        if drawn:  # One Newton step takes the mode to where it lies under that draw.
-            with pyro.validation_enabled(False):
-                slope = joint.changed(program=drawn).slope(loc, choice).nan_to_num(0, 0, 0)
-            loc = loc + (scale_tril @ scale_tril.mT @ slope.unsqueeze(-1)).squeeze(-1)
+        if drawn:
+            loc, _, scale_tril, _ = (v[0] for v in refit(joint.changed(program=drawn), loc, choice))
         normal = dist.MultivariateNormal(loc.unsqueeze(-3), scale_tril=scale_tril.unsqueeze(-4))
         u = pyro.sample("_unconstrained", normal, infer=infer).squeeze(-3)
         with AsDeltas(joint, u, choice):
-            (drawn or joint.program)(next(joint.stages()).points.x)
+            (drawn or joint.program)(joint.few_inputs())
 
     def _remembered(self, joint: Joint, effort: Effort) -> Modes:
         """Many draws from the same points and the same law need only one search."""

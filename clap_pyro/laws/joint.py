@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Container, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -86,6 +86,7 @@ class Joint:
     :param draws: how many values of ``u`` to draw from the priors.
     :param together: the concepts share their sites, whose concept axis then has one entry.
     :param unfolds: whether a search should start with the first points alone.
+    :param is_costly: its sites do not depend on the points, which are dear to evaluate.
     """
 
     def __init__(
@@ -96,9 +97,10 @@ class Joint:
         draws: int = 1,
         together: bool = False,
         unfolds: bool = False,
+        is_costly: bool = False,
     ) -> None:
         self.program, self.points, self.given = program, points, given or {}
-        self.together, self.unfolds = together, unfolds
+        self.together, self.unfolds, self.is_costly = together, unfolds, is_costly
         self._shares: dict[str, float] = {}
         self._held = points.z.new_zeros(0)
         self.slots: dict[str, _Slot] = {}
@@ -127,11 +129,16 @@ class Joint:
             torch.default_generator.manual_seed(0)
             if mask.is_cuda:
                 torch.cuda.default_generators[mask.device.index].manual_seed(0)
-            self.program(next(self.stages()).points.x)
+            self.program(self.few_inputs())
         parts.append(self.points.z.new_zeros(*shape[:-2], shape[-1], 0))
         whole = (count, *mask.shape[:-2], mask.shape[-1], -1)
         draws = torch.cat([part.expand(whole) for part in parts], -1).to(self.points.z)
         return draws[..., self._held.shape[-1] :]
+
+    def few_inputs(self) -> Tensor:
+        """Inputs at which the program has all its sites, and is cheap to run."""
+        x = self.points.x
+        return x.amin(-3, keepdim=True) if self.is_costly else x
 
     def stages(self) -> Iterator[Self]:
         """The same problem on ever more of the earliest points, if it unfolds, and then on all."""
@@ -155,10 +162,9 @@ class Joint:
         size = first.shape[-1]
         return self.changed(_held=first, size=self.size - size, draws=self.draws[..., size:])
 
-    def sharing(self, size: int, sequences: int) -> Self:
-        """With the prior of its first coordinates shared out among so many sequences."""
-        names = [name for name, slot in self.slots.items() if slot.at.stop <= size]
-        return self.changed(_shares=dict.fromkeys(names, 1 / sequences))
+    def sharing(self, names: Iterable[str]) -> Self:
+        """With the density of these sites shared out among the sequences."""
+        return self.changed(_shares=dict.fromkeys(names, 1 / len(self.points.z)))
 
     def locate(self, values: Mapping[str, Tensor]) -> Tensor:
         """The ``u`` of each draw in ``values``, which have the draws on their first axis."""

@@ -72,6 +72,14 @@ def find_modes(joint: Joint, effort: Effort) -> Modes:
         return _laplace(joint, search(joint, effort))
 
 
+@torch.no_grad()
+def refit(joint: Joint, u: Tensor, choice: Tensor) -> Modes:
+    """Laplace's approximation again, from the mode ``u`` of a joint that is much like this one."""
+    u, choice = u.unsqueeze(0), choice.unsqueeze(0)
+    with pyro.validation_enabled(False):
+        return _laplace(joint, linearised(joint, u, choice, spread_of(joint.draws), 0 * choice))
+
+
 def search(joint: Joint, effort: Effort) -> Climbers:
     """The climbers that got highest, best first."""
     share = min(6 / (joint.size + 1), 1.0)  # A step's cost grows with the number of constants.

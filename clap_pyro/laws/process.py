@@ -4,6 +4,7 @@ The density is split into each point's innovation, given the points before it. S
 each point, as any other distribution that a program returns does, and the terms sum to the joint.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
@@ -53,7 +54,7 @@ class Process(TorchDistribution):
     @property
     def variance(self) -> Tensor:
         own = self.covariance.diagonal(0, -2, -1).mT
-        return (own + self.noise.square()).to(self.loc).expand_as(self.loc)
+        return (own.clamp(min=0) + self.noise.square()).to(self.loc).expand_as(self.loc)
 
     def rsample(self, sample_shape: Any = ()) -> Tensor:
         white = self.covariance.new_empty(self._extended_shape(sample_shape)).normal_()
@@ -172,7 +173,8 @@ def _discretised(drift: Tensor, diffusion: Tensor, steps: Tensor) -> tuple[Tenso
 
     That overflows over a long step, so it is taken over a short one, which is then doubled.
     """
-    size, doublings = drift.shape[-1], 6
+    reach = (drift.abs().sum((-2, -1)) * steps).nan_to_num(0, 0).max().item()
+    size, doublings = drift.shape[-1], math.ceil(math.log2(max(reach, 1)))
     top = torch.cat([-drift, diffusion.square().diag_embed()], -1)
     block = torch.cat([top, torch.cat([0 * drift, drift.mT], -1)], -2)
     whole = torch.linalg.matrix_exp(block * steps[..., None, None] / 2**doublings)

@@ -27,6 +27,7 @@ from clap_pyro.laws.sites import Scope, Tag, conditions
 from clap_pyro.laws.structure import couples_concepts, structure_of
 from clap_pyro.laws.values import Values
 
+_MOST_PROCESS_POINTS = 512
 _COUPLES = (
     "one concept's values depend on another's sites, but each concept is inferred alone, so its "
     "posterior would be wrong. Subclass JointLaw"
@@ -80,14 +81,17 @@ class ProgramGroup(LawGroup):
 
     def model(self, context: Points, target: Points, laws: Sequence[Law] | None) -> _Drawn:
         """Each site takes its value from the context's posterior, unless a handler gives one."""
-        points = context
-        # A site may have a value for each point, targets included.
-        if self.structure.has_plates or self.function.latent_at_targets:
-            points = context.join(replace(target, mask=torch.zeros_like(target.mask)))
+        points = self.for_inference(context, target)
         plate = self.plate()
         with plate:
             values = self.posterior(self.own_points(points))
         return self.given(context, target, values, plate)
+
+    def for_inference(self, context: Points, target: Points) -> Points:
+        """The context and, where a site has a value for each point, the targets under a mask."""
+        if self.structure.in_plates or self.function.latent_at_targets:
+            return context.join(replace(target, mask=torch.zeros_like(target.mask)))
+        return context
 
     def given(
         self,
@@ -195,7 +199,14 @@ class ProgramGroup(LawGroup):
         program: Program | None = None,
     ) -> Joint:
         """The density of the sites that are not ``given``, at the group's own points."""
-        how = self.is_joint, self._unfolds
+        structure = self.structure
+        if structure.is_process and (count := points.mask.shape[-2]) > _MOST_PROCESS_POINTS:
+            raise self._mistake(
+                f"an exact process takes at most {_MOST_PROCESS_POINTS} points, not {count}. Trim "
+                "or thin the sequence"
+            )
+        is_costly = (structure.is_process or self._unfolds) and not structure.in_plates
+        how = self.is_joint, self._unfolds, is_costly
         return Joint(program or self.program, self.joint_points(points), given, draws, *how)
 
     def joint_points(self, points: Points) -> Points:
@@ -222,6 +233,8 @@ class ProgramGroup(LawGroup):
         if not defines(law, "guide") or (held and not adapts and self.structure.is_searchable):
             self._default_guide(partial(self.joint, points, held), predicting)
             return
+        if held and not adapts:
+            warn(str(self._mistake("only its own guide can serve it, so a condition acts as `do`")))
         device = nullcontext() if points.x.is_cpu else points.x.device
         with law.conditioned(held) if adapts else nullcontext(), device:  # type: ignore[operator]
             self.call("guide", points)

@@ -4,7 +4,7 @@ Each sequence is given its own copy of them, with its share of their prior. The 
 equal, so the Hessian is an arrowhead, and a Schur complement removes each sequence's own sites.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 import pyro
@@ -89,12 +89,15 @@ class Pooled(NamedTuple):
 
 
 @torch.no_grad()
-def pool(joint_of: Callable[[slice], Joint], size: int) -> Pooled:
-    """:param joint_of: for some sequences, a joint whose first ``size`` coordinates are shared."""
+def pool(joint_of: Callable[[slice], Joint], size: int, terms: Iterable[str]) -> Pooled:
+    """:param joint_of: for some sequences, a joint whose first ``size`` coordinates are shared.
+
+    :param terms: the sites, observed ones too, whose density counts once for all the sequences.
+    """
     with pyro.validation_enabled(False):
         found = search(joint_of(slice(_SCOUTS)), THOROUGH)
         theta, joint = found.u[0, ..., :size].median(0).values, joint_of(slice(None))
-        whole, best = joint.sharing(size, len(joint.points.z)), None
+        whole, best = joint.sharing(terms), None
         for _ in range(2):  # Under better shared constants, a sequence may find a better mode.
             u, choice = _own_modes(joint, theta)
             if best is not None:

@@ -56,7 +56,8 @@ class SharedGroup(ProgramGroup):
 
         size = self.shared.centre.shape[-1]
         with poutine.block(), pyro.plate("batch", 1, dim=-3), self.plate():
-            pooled = pool(joint_of, size)
+            terms = poutine.trace(self._shared_model).get_trace().nodes
+            pooled = pool(joint_of, size, list(terms))
         loc, factor = pooled.u[0, :, :size].double(), pooled.root[0, :, :size, :size].double()
         if not (loc.isfinite().all() and factor.isfinite().all()):
             raise self._mistake("no values of its shared sites give these data a finite density")

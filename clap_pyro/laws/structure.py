@@ -17,6 +17,7 @@ from clap_pyro.laws.base import JointLaw, RandomFunction, defines, mistake
 from clap_pyro.laws.joint import Program, Unseen
 from clap_pyro.laws.params import Caller
 from clap_pyro.laws.points import Points
+from clap_pyro.laws.process import Process
 from clap_pyro.laws.sites import can_sum_out, is_latent
 from clap_pyro.laws.values import centre
 
@@ -28,13 +29,17 @@ class Structure:
     """A program's latent sites.
 
     :param discrete: those that can be summed out.
-    :param has_plates: whether any is in a plate of the program's own.
+    :param per_concept: those that ``JointLaw.each`` made.
+    :param in_plates: those in a plate of the program's own.
+    :param is_process: whether its values are joint over the points.
     :param is_searchable: whether the default guide could serve it.
     """
 
     event_dims: dict[str, int]
     discrete: frozenset[str]
-    has_plates: bool
+    per_concept: frozenset[str]
+    in_plates: frozenset[str]
+    is_process: bool
     is_searchable: bool
 
 
@@ -42,7 +47,7 @@ def structure_of(call: Caller, program: Program, points: Points) -> Structure:
     """Call it inside the batch and concept plates."""
     law = call.law
     with _Latents(law, points) as model:
-        program(points.x)
+        is_process = isinstance(program(points.x), Process)
     discrete = frozenset(name for name, site in model.sites.items() if can_sum_out(site))
     if defines(law, "evidence"):
         shape, wanted = call("evidence", points).shape, (len(points.z), 1, model.shape[-1])
@@ -71,8 +76,8 @@ def structure_of(call: Caller, program: Program, points: Points) -> Structure:
                 f"the site {name!r} can neither be summed out nor optimised. Write a "
                 "guide(points) for it. For a choice at each point, return a MixtureSameFamily",
             )
-    choices = math.prod(len(model.sites[name]["fn"].enumerate_support(False)) for name in summed)
-    if choices > _MOST_CHOICES:
+    counts = {name: len(model.sites[name]["fn"].enumerate_support(False)) for name in discrete}
+    if (choices := math.prod(counts[name] for name in summed)) > _MOST_CHOICES:
         raise mistake(
             law,
             f"its discrete sites have {choices} combinations, and at most {_MOST_CHOICES} can be "
@@ -81,8 +86,10 @@ def structure_of(call: Caller, program: Program, points: Points) -> Structure:
     return Structure(
         {name: site["fn"].event_dim for name, site in model.sites.items()},
         discrete,
-        any(site["has_plate"] for site in model.sites.values()),
-        not unsearchable,
+        frozenset(name for name, site in model.sites.items() if "each_concept" in site["infer"]),
+        frozenset(name for name, site in model.sites.items() if site["has_plate"]),
+        is_process,
+        not unsearchable and math.prod(counts.values()) <= _MOST_CHOICES,
     )
 
 

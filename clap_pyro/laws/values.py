@@ -1,7 +1,7 @@
 """The distribution of ``z_target``, when its concepts follow laws of different kinds."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import pyro.distributions as dist
@@ -10,6 +10,8 @@ from pyro.distributions.torch_distribution import TorchDistributionMixin
 from pyro.distributions.util import broadcast_shape
 from torch import Tensor, distributions
 from torch.distributions import Distribution, Independent, Normal, constraints
+
+from clap_pyro.laws.process import Process
 
 
 def centre(fn: Any) -> Tensor:
@@ -130,6 +132,17 @@ def _divergence(q: Independent, p: SideBySide) -> Tensor:
         else:
             raise NotImplementedError
     return p.joined(shares, -1)
+
+
+def marginals(fn: Any) -> Any:
+    """``z_target``'s distribution, with each target taken alone where a law joins them."""
+    if not isinstance(fn, SideBySide):
+        return fn
+    parts = [
+        replace(p, fn=Normal(p.fn.mean, p.fn.stddev)) if isinstance(p.fn, Process) else p
+        for p in fn.parts
+    ]
+    return SideBySide(parts, fn.order, fn.batch_shape)
 
 
 def side_by_side(parts: Sequence[Distribution | Values], order: Tensor) -> TorchDistributionMixin:

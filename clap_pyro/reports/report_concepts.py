@@ -66,7 +66,9 @@ def _shown(model: TrainedModel, kinds: Sequence[ConceptKind]) -> list[int]:
 
 
 def _rows(model: TrainedModel, kinds: Sequence[ConceptKind], shown: list[int]) -> list[dict]:
-    laws = model.config.model.concept_laws
+    laws = list(model.config.model.concept_laws)
+    for unserved in clap_of(model).law_groups()[len(set(laws)) :]:
+        laws = ["auto" if a in unserved.concepts else law for a, law in enumerate(laws)]
     rest = [a for a in range(len(kinds)) if a not in shown]
     groups = [[a for a in rest if kinds[a].kind == k] for k in ("moving", "still", "unused")]
     return [

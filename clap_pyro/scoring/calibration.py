@@ -13,6 +13,7 @@ from torch import Tensor
 from clap_pyro.conditional import ConditionalModel, UseMeans
 from clap_pyro.data.episodes import Evidence, choose, ranks
 from clap_pyro.laws.points import excess
+from clap_pyro.laws.values import marginals
 from clap_pyro.runtime.abilities import HasLaws
 from clap_pyro.runtime.feed import Feed
 from clap_pyro.runtime.pieces import Piece
@@ -65,7 +66,7 @@ def concept_densities(
     pieces = list(feed.pieces(context, target, network, concepts=codes, images=False))  # type: ignore[arg-type]
     absent = codes.where_present().isnan().cpu().numpy()
     densities, covered = np.full(absent.shape[:3], np.nan), np.full(absent.shape, np.nan)
-    for piece in pieces[:: math.ceil(len(pieces) / _MOST_WINDOWS)]:
+    for piece in pieces[:: math.ceil(len(pieces) / _MOST_WINDOWS) or 1]:
         found = _score(network, piece, codes[piece.at])
         densities[piece.at], covered[piece.at] = (part.cpu().numpy() for part in found)
     densities[absent.any(-1)] = covered[absent] = np.nan
@@ -136,7 +137,7 @@ def _score(network: HasLaws, piece: Piece, hidden: Evidence) -> tuple[Tensor, Te
         with pyro.validation_enabled(False):
             with poutine.trace() as tracer, UseMeans(lambda name: name == "z_context"):
                 draw = target.pack(network.sample_concepts(piece.episode), 2)
-            given_law: Any = tracer.trace.nodes["z_target"]["fn"]
+            given_law = marginals(tracer.trace.nodes["z_target"]["fn"])
             nearest = truth + turns * ((draw - truth) / turns.clamp(min=1)).round()
             log_density = target.pack(given_law.log_prob(target.pad(nearest, 2)), 1)
             draws.append((draw - nearest, draw - target.pack(given_law.sample(), 2), log_density))

@@ -75,4 +75,4 @@ def _same_concepts(one: PredictionScorer, other: PredictionScorer) -> dict[int, 
 def _is_same(one: np.ndarray, other: np.ndarray) -> bool:
     if one.shape != other.shape or not (both := np.isfinite(one + other)).any():
         return False
-    return bool(np.median(np.abs(one - other)[both]) <= _SAME * one[both].std())
+    return bool(np.quantile(np.abs(one - other)[both], 0.99) <= _SAME * one[both].std())

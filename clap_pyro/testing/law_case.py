@@ -13,10 +13,9 @@ from clap_pyro.elbo import ClapELBO
 from clap_pyro.laws import Points, RandomFunction
 from clap_pyro.laws.base import defines
 from clap_pyro.laws.group import LawGroup
-from clap_pyro.laws.process import Process
 from clap_pyro.laws.program import ProgramGroup
 from clap_pyro.laws.shared_group import law_group
-from clap_pyro.laws.values import centre, side_by_side
+from clap_pyro.laws.values import centre, marginals, side_by_side
 
 BATCH, POINTS, TARGETS = 4, 6, 5
 
@@ -79,12 +78,7 @@ class Case:
                 latent = None if parsed is None else centre(parsed)
                 summary = torch.zeros(()) if parsed is None else parsed.log_prob(latent)
         targets = self._targets(latent)
-        density = targets.log_prob(self.target.z)
-        if isinstance(self.group, ProgramGroup) and isinstance(latent.values.fn, Process):
-            density = density.mean(-2, keepdim=True).expand_as(
-                density
-            )  # Its terms follow an order.
-        density = density.unsqueeze(-1)
+        density = marginals(targets).log_prob(self.target.z).unsqueeze(-1)
         summary = summary.to(density).unsqueeze(-1).expand_as(density)
         result = torch.cat([targets.mean, density, summary], -1)
         require(bool(result.isfinite().all()), "the result is not finite")

@@ -8,6 +8,7 @@ from typing import Any, Self
 from clap_pyro.errors import InputError, warn
 from clap_pyro.files import PathLike
 from clap_pyro.laws import RandomFunction
+from clap_pyro.laws.base import mistake
 from clap_pyro.registry import DECODERS, ENCODERS, KINDS, LAWS, Allowed, Part, joined, listed
 from clap_pyro.runtime.build import parts, resolved
 from clap_pyro.runtime.config import Config, ModelConfig, dotted, read_toml
@@ -57,6 +58,8 @@ class Request:
                 objects += [part for part in named if not isinstance(part, str)]
         for law in objects:
             if isinstance(law, RandomFunction):
+                if law.serves:
+                    raise mistake(law, "the model decides what it serves, so pass the class")
                 sizes = ("concepts", "concept_size", "sigma_z")
                 given |= {f"model.{size}": getattr(law.spec, size) for size in sizes}
         layers = [_layer(config), ("The arguments", dotted(given))]

@@ -135,7 +135,7 @@ class SequenceTask(Task):
 
     @torch.no_grad()
     def fit_shared(self) -> None:
-        """Fit the constants that sequences share to all their frames at once.
+        """Fit the constants that sequences share to many whole sequences at once.
 
         Steps see a few frames of a few sequences, so they leave that posterior wide and jittery.
         """

@@ -227,6 +227,37 @@ def test_a_posterior_over_many_sequences_is_the_exact_one(method):
     np.testing.assert_allclose(draws.std(0), covariance.diag().sqrt(), rtol=0.3)
 
 
+class AlsoWeighed(SharedSlope):
+    def shared_model(self):
+        shared = super().shared_model()
+        pyro.sample("weighed", dist.Normal(shared["slope"], 0.2), obs=torch.tensor(-1.0))
+        return shared
+
+
+def test_an_observation_of_a_shared_site_counts_once():
+    group, points = group_of(AlsoWeighed), lines(8, 1)
+    mean, covariance = exact(points.x[..., 0, 0], points.z[..., 0, 0], points.mask[..., 0])
+    group.fit(points)
+    wanted = (mean[0] / covariance[0, 0] - 25) / (1 / covariance[0, 0] + 25)
+    assert group.shared.posterior().mean.item() == pytest.approx(wanted.item(), abs=1e-3)
+
+
+def test_own_sites_follow_each_draw_of_a_shared_noise():
+    group, points = group_of(Fall), lines(1, 1)
+    sites = {
+        name: value.flatten()
+        for name, value in traced(group, points, 2000).items()
+        if "law/" in name
+    }
+    x, z = (values[points.mask][:, 0] for values in (points.x, points.z))
+    design, noise = torch.stack([1 + 0 * x, x], 1), sites["law/noise"][:, None, None]
+    covariance = (design.T @ design / noise**2 + torch.eye(2) / 25).inverse()
+    rest = z - sites["law/g"][:, None] * x**2 / 2
+    mean = (covariance @ (rest @ design).unsqueeze(-1) / noise**2)[:, 0, 0]
+    errors = (sites["law/start"] - mean) / covariance[:, 0, 0].sqrt()
+    assert errors.abs().median().item() == pytest.approx(0.674, abs=0.06)
+
+
 class Coupled(ProgramLaw):
     def model(self, x):
         slope = pyro.sample("slope", dist.Normal(0.0, 1.0))
@@ -273,8 +304,19 @@ def test_a_run_infers_shared_constants_from_frames_and_keeps_them(tmp_path):
     laws = clap_pyro.read_laws(model, data[:1])
     assert laws["shared"][0]["constants"]["g"]["mean"] == pytest.approx(0.6, abs=0.002)
     assert {law["name"]: law["form"] for law in laws["sequences"][0]["laws"]}["x"] == "line"
+    drawn = clap_pyro.concept_table(model, clap_pyro.sample(model, 6)).select("y")
+    row = drawn.present.sum((1, 2)).argmax()
+    t, y = (part[row, drawn.present[row, :, 0]].ravel() for part in (drawn.inputs, drawn.values))
+    assert 2 * np.polyfit(t, y, 2)[0] == pytest.approx(0.6, abs=0.05)
     parsed = clap_pyro.parse_laws(model, data[:1])
     with poutine.do(data={"law_0/g": torch.tensor(1.2)}):
         heavier = clap_pyro.law_curves(model, parsed, [1.0], samples=1).mean[0, 0, 1, 0]
     usual = clap_pyro.law_curves(model, parsed, [1.0], samples=1).mean[0, 0, 1, 0]
     assert heavier - usual == pytest.approx(0.3, abs=0.002)
+
+
+@pytest.mark.filterwarnings("ignore:The model does not beat")
+def test_a_joint_laws_concepts_are_not_parted_in_a_swap(tmp_path, quick_train, dots):
+    model = quick_train(dots(), tmp_path, law=OneSlope)
+    with pytest.raises(InputError, match="follow one joint law"):
+        clap_pyro.edit(model, dots(2), [(dots(2), [0])])

@@ -25,6 +25,7 @@ from clap_pyro import (
 from clap_pyro.data.scaling import InputScaling
 from clap_pyro.laws.ode import integrate
 from clap_pyro.laws.shared_group import law_group
+from clap_pyro.laws.values import Values, marginals, side_by_side
 from clap_pyro.testing import check_law
 from examples.laws.double_pendulum import DoublePendulum
 from examples.laws.gaussian_process import Smooth, SmoothInGPyTorch
@@ -108,6 +109,20 @@ def test_a_state_space_model_has_its_known_covariance():
     drifting = StateSpace(t, [[0, 1], [0, 0]], [0, 1], [0, 0], 0.1).covariance[0, 0]
     least, most = a.minimum(b), a.maximum(b)
     torch.testing.assert_close(drifting, least**2 * (3 * most - least) / 6)
+
+
+def test_a_state_space_model_settles_over_a_long_wait():
+    t = torch.tensor([3000.0, 3001.0]).view(1, 2, 1)
+    found = StateSpace(t, [[0, 1], [-1, -2.5]], [0, 1], [1, 1], 0.01).covariance
+    assert found.diagonal(0, -2, -1).flatten().tolist() == pytest.approx([0.2, 0.2])
+
+
+def test_a_hidden_frame_is_scored_without_the_other_hidden_ones():
+    context, target = some_points(6), some_points(2)
+    found = GaussianProcess(context.join(target).x, rbf, 0.1).given(context, target)
+    fn = marginals(side_by_side([Values(found, target.z.shape, context.z)], torch.arange(2)))
+    alone = dist.Normal(found.mean[:, 6:], found.stddev[:, 6:]).log_prob(target.z[..., 0])
+    torch.testing.assert_close(fn.log_prob(target.z), alone)
 
 
 class Shaken(ProgramLaw):
