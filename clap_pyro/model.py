@@ -6,6 +6,7 @@ Plates: batch at dim -3, context or target at -2, concept at -1.
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import zip_longest
 from typing import Any
 
 import pyro
@@ -20,7 +21,7 @@ from clap_pyro.concepts import Concept, default_name, numbers_of
 from clap_pyro.conditional import ConditionalModel, real_frames, shared_out
 from clap_pyro.data.episodes import Backgrounds, Episode, Evidence, FrameSet
 from clap_pyro.errors import InputError
-from clap_pyro.laws import Law, Points, RandomFunction
+from clap_pyro.laws import JointLaw, Law, Points, RandomFunction
 from clap_pyro.laws.base import defines
 from clap_pyro.laws.group import LawGroup
 from clap_pyro.laws.law import background_of, known_concepts, stack_points
@@ -71,7 +72,14 @@ class Clap(ConditionalModel):
         self.sigma_z = specs[0].sigma_z
         described = autoencoder.described(self.concepts)
         in_order = [part.tolist() for part in torch.arange(self.concepts).split(sizes)]
-        served = [numbers_of(described, group) for group in concepts or in_order]
+        served = [
+            [a for item in group for a in numbers_of(described, [item])]
+            if isinstance(function, JointLaw)  # It tells its concepts apart by their order.
+            else numbers_of(described, group)
+            for group, function in zip_longest(
+                concepts or in_order, functions.values(), fillvalue=()
+            )
+        ]
         columns = [concept for group in served for concept in group]
         if sorted(columns) != list(range(self.concepts)) or list(map(len, served)) != sizes:
             raise InputError("Each concept needs one law, and each law its number of concepts.")

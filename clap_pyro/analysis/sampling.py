@@ -20,6 +20,7 @@ from clap_pyro.runtime.windows import chunks, in_chunks
 from clap_pyro.vision.frames import to_uint8
 
 _TRIES = 48
+_FEW_STRAYS = 0.25
 _MARGIN = 0.05
 """The share of its trained range by which a concept may go beyond it."""
 
@@ -96,6 +97,11 @@ def _within_range(
     beyond = beyond.nan_to_num(torch.inf).amax((2, 4), keepdim=True).masked_fill(wraps[:, None], 0)
     if isinstance(group.function, JointLaw):
         beyond = beyond.amax(3, keepdim=True)
+    if (beyond.amin(0) > 0).float().mean() > _FEW_STRAYS:
+        warn(
+            f"Many draws of {type(group.function).__name__} leave the range that training showed, "
+            "so they may be drawn poorly. Its priors are too wide for these data."
+        )
     return draws.take_along_dim(beyond.argmin(0, keepdim=True), 0)[0].to(x)
 
 

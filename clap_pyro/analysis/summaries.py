@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pyro
 import torch
+from pyro import poutine
 from torch import Tensor
 
 from clap_pyro.analysis.table_laws import Family, TableLaws
@@ -162,7 +163,7 @@ def _read_program(group: ProgramGroup, points: Points) -> list[list[Summary]]:
     batch, _, numbers = own.mask.shape
     no_targets = points.map(lambda value: value[:, :1])
 
-    with pyro.plate("batch", batch, dim=-3):
+    with poutine.block(), pyro.plate("batch", batch, dim=-3):
         with pyro.plate("draws", DRAWS, dim=-4), group.plate():
             drawn = group.posterior(group.own_points(group.for_inference(points, no_targets)))
         # A process is dear to build, and one draw of its kernel gives much the same curve.
@@ -178,7 +179,7 @@ def _read_program(group: ProgramGroup, points: Points) -> list[list[Summary]]:
     summary = summarise(constants)
     curve = centre(fn).double().reshape(-1, *fn.batch_shape[-3:]).mean(0)[:, :-1]
     if isinstance(group.function, ODELaw):
-        _check_step(group, drawn, own.x)
+        _check_step(group, drawn, own)
         curve = Circular.of(own.z[..., 0], curve, group.function.periods).nearest(curve)
     series = Series.of(own.x.transpose(1, 2), own.z[..., 0].mT, own.mask.mT)
     misses = series.z - curve.mT.take_along_dim(series.order, -1)
@@ -200,17 +201,17 @@ def _numbers(name: str, draws: Tensor, rank: int) -> Iterator[tuple[str, Tensor]
         yield name + (str(list(index)) if index else ""), draws[..., *index]
 
 
-def _check_step(group: ProgramGroup, drawn: dict[str, Tensor], x: Tensor) -> None:
+def _check_step(group: ProgramGroup, drawn: dict[str, Tensor], points: Points) -> None:
     """Warn where halving an integrator's step moves a drawn path beyond its noise."""
     law: Any = group.function
     step, paths = law.step, []
     try:
         for law.step in (step, step / 2):
             with Unseen(lambda site: (drawn[site["name"]][0], 0.0)):
-                paths.append(group.with_every_site(x))
+                paths.append(group.with_every_site(points.x))
     finally:
         law.step = step
-    if ((paths[0].mean - paths[1].mean).abs() > paths[0].stddev).any():
+    if (points.mask & ((paths[0].mean - paths[1].mean).abs() > paths[0].stddev)).any():
         warn(
             f"The law {type(law).__name__}: its step of {step:.3g} is too long, since halving it "
             "moves a path by more than the noise. Set a shorter `step`."

@@ -98,7 +98,7 @@ def _law_lines(result: dict[str, Any]) -> Iterator[str]:
 
 
 def _rival_lines(rival: dict[str, Any], model: str) -> Iterator[str]:
-    yield f"What {rival['run']} gains over {model}, in nats a frame"
+    yield f"{rival['run']} over {model}: gain in nats a frame, on {rival['sequences']} sequences"
     yield f"{'':<18}{'a random quarter':>20}{'the last quarter':>20}"
     yield from _by_concept(rival["gaps"], rival["forecast"], "gain")
     yield ""

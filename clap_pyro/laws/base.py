@@ -159,9 +159,15 @@ class JointLaw(ProgramLaw):
     equation. The first points are then fitted first, and in double precision."""
 
     def each(self, name: str, prior: TorchDistributionMixin) -> Tensor:
-        """A site with a value for each concept. Returns ``(..., batch, 1, concept)``."""
-        infer: Any = {"each_concept": True}
-        value = pyro.sample(name, prior.expand([self.spec.numbers]).to_event(1), infer=infer)
+        """A site with a value for each concept, or for each entry of a vector ``prior``.
+
+        Returns ``(..., batch, 1, concept or entry)``.
+        """
+        if prior.event_shape or len(prior.batch_shape) > 1:
+            raise mistake(self, f"the prior of {name!r} must be fixed. Scale what `each` returns")
+        fn = prior if prior.batch_shape else prior.expand([self.spec.numbers])
+        infer: Any = {"each_concept": True} if fn.batch_shape[0] == self.spec.numbers else {}
+        value = pyro.sample(name, fn.to_event(1), infer=infer)
         return value.squeeze(-2) if value.dim() > 1 else value
 
 
@@ -177,11 +183,14 @@ def defines(law: RandomFunction | type, method: str) -> bool:
 def served_by(
     law: type[RandomFunction], described: Sequence[Concept], offered: Sequence[int]
 ) -> list[int]:
-    """Those of the ``offered`` concepts that the law is for."""
-    wanted = numbers_of(described, law.serves) if law.serves else offered
-    if not (served := [a for a in offered if a in wanted]):
+    """Those of the ``offered`` concepts that the law is for, in the order of its ``serves``."""
+    try:
+        wanted = [a for item in law.serves for a in numbers_of(described, [item])] or offered
+    except InputError as error:
+        raise InputError(f"The law {law.__name__} serves {law.serves}. {error}") from None
+    if not (served := [a for a in dict.fromkeys(wanted) if a in offered]):
         raise InputError(f"The law {law.__name__} serves {law.serves}, but is given none of them.")
-    return served
+    return served if issubclass(law, JointLaw) else sorted(served)
 
 
 def mistake(law: RandomFunction, cause: str) -> InputError:

@@ -158,7 +158,7 @@ class Joint:
         return other
 
     def holding(self, first: Tensor) -> Self:
-        """With its first coordinates fixed at ``(concept, size)``, and left out of ``u``."""
+        """With its first coordinates fixed at ``(..., concept, size)``, and left out of ``u``."""
         size = first.shape[-1]
         return self.changed(_held=first, size=self.size - size, draws=self.draws[..., size:])
 
@@ -219,13 +219,6 @@ class Joint:
         likelihood = torch.where(self.points.mask, fn.log_prob(self.observed(fn)), 0)
         likelihood = likelihood.sum((-2, -1) if self.together else -2, keepdim=True)
         return (likelihood + seen.log_prior).squeeze(-2)
-
-    def slope(self, u: Tensor, choice: Tensor) -> Tensor:
-        """The log density's gradient."""
-        with torch.inference_mode(False), torch.enable_grad():
-            u = u.detach().clone().requires_grad_()
-            height = self.log_prob(u, choice).sum()
-            return torch.autograd.grad(height, u)[0] if u.numel() else torch.zeros_like(u)
 
     def log_prob(self, u: Tensor, choice: Tensor) -> Tensor:
         return self.score(*self.run(u, choice))

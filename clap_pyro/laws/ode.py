@@ -1,5 +1,6 @@
 """A law that is a differential equation."""
 
+import inspect
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
@@ -49,6 +50,7 @@ class ODELaw(JointLaw):
         self.step = self.step or self.span / _DEFAULT_STEPS
         periods = [[c.period] * spec.concept_size for c in spec.descriptions] or [[0.0]]
         self.register_buffer("periods", torch.tensor(periods).flatten().float(), persistent=False)
+        self._is_new = True
 
     def prior(self, **shared: Tensor) -> Mapping[str, Tensor]:
         """Sample each sequence's own constants, and return them by name.
@@ -76,6 +78,8 @@ class ODELaw(JointLaw):
         if noise is None:
             noise = pyro.sample("noise", LogNormal(math.log(0.01 * self.unit), 1.5))
         t = self.spec.user_inputs(x)[..., 0] - self.first
+        if self._is_new:  # Its first run has no leading dims, which could pass for an event's.
+            self._check(parts, constants)
         *parts, _ = torch.broadcast_tensors(*parts, t[..., :1, :1])
 
         def rates(since: float, state: Tensor) -> Tensor:
@@ -98,6 +102,21 @@ class ODELaw(JointLaw):
         path = path.nan_to_num(_FAR * self.unit).clamp(-_FAR * self.unit, _FAR * self.unit)
         scale = noise.clamp(min=self.spec.sigma_z)
         return Circular.of(path.to(x.dtype), scale.to(x.dtype), self.periods)
+
+    def _check(self, parts: list[Tensor], constants: Mapping[str, Tensor]) -> None:
+        self._is_new = False
+        if any(part.dim() > 3 or part.shape[-1:] < (self.spec.numbers,) for part in parts):
+            raise mistake(
+                self,
+                f"start and velocity must be (batch, 1, part), with at least {self.spec.numbers} "
+                "parts. Use self.each(name, prior), or torch.cat([site, other], -1)",
+            )
+        try:
+            inspect.signature(self.derivative).bind(0.0, *parts, **constants)
+        except TypeError as error:
+            state = "z, velocity" if self.order == 2 else "z"
+            cause = f"with order = {self.order}, derivative must take t, {state} and the constants"
+            raise mistake(self, f"{cause} ({error})") from None
 
 
 def integrate(

@@ -115,6 +115,8 @@ class GaussianProcess(Process):
     def __init__(
         self, x: Tensor, kernel: Callable[..., Any], noise: Number, mean: Number = 0.0
     ) -> None:
+        if x.dim() < 4:
+            raise InputError("GaussianProcess takes x with its last axis, not x[..., 0].")
         if is_gpytorch(kernel):
             covariance = sampled_covariance(kernel, x.double())
         else:
@@ -127,7 +129,7 @@ class StateSpace(Process):
 
     It is exact at any times, in any order. Each entry of an argument is a number or a site.
 
-    :param t: times, ``(..., batch, point, concept)``. Before 0, the state stays as it starts.
+    :param t: times, ``(..., batch, point, concept)``. None may be negative.
     :param drift: a matrix, as a list of rows.
     :param diffusion: for each part of the state, the deviation that it gains in a unit of time.
     :param start: the deviation of each part at time 0, about zero.
@@ -145,6 +147,11 @@ class StateSpace(Process):
         mean: Number = 0.0,
     ) -> None:
         size = len(drift)
+        if t.min() < -1e-4 * t.abs().max():
+            raise InputError(
+                f"StateSpace: the state starts at time 0, but a time is {t.min().item():.3g}. Add "
+                "a constant to the times, as in x[..., 0] + 1."
+            )
         if {len(diffusion), len(start), *map(len, drift)} != {size}:
             raise InputError(f"StateSpace: drift has {size} row(s), so each list needs as many.")
         entries = [*(entry for row in drift for entry in row), *diffusion, *start]

@@ -253,6 +253,8 @@ class ProgramGroup(LawGroup):
             return points.expand(torch.broadcast_shapes(points.z.shape[:-3], *shapes))
 
         held = {k: v.to(points.z.device) for k, v in conditions(self.name).items() if k in ranks}
+        for name in self.structure.per_concept & held.keys():
+            held[name] = held[name] + held[name].new_zeros(self.function.spec.numbers)
         if held and held.keys() == ranks.keys():
             return held
         with Scope(f"{self.name}/guide", held) as scope:

@@ -19,8 +19,9 @@ from clap_pyro.laws.group import LawGroup
 from clap_pyro.laws.joint import Joint, Unseen
 from clap_pyro.laws.modes import THOROUGH
 from clap_pyro.laws.points import Points
+from clap_pyro.laws.pooling import Pooled, pool
 from clap_pyro.laws.program import ProgramGroup
-from clap_pyro.laws.shared import Pooled, Shared, pool
+from clap_pyro.laws.shared import Shared
 from clap_pyro.laws.structure import shared_sites
 
 Constants = Mapping[str, Tensor]
@@ -45,7 +46,7 @@ class SharedGroup(ProgramGroup):
         return super().program(x, shared)
 
     def fit(self, points: Points) -> Pooled:
-        """Set the shared sites' posterior to Laplace's approximation, given all of the sequences.
+        """Set the shared sites' posterior to a Gaussian fit, given all of the sequences.
 
         :param points: as :meth:`own_points` gives them.
         """

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from pyro.poutine import Trace
+from pyro.poutine.block_messenger import BlockMessenger
 from pyro.poutine.condition_messenger import ConditionMessenger
 from pyro.poutine.messenger import Messenger, block_messengers
 from pyro.poutine.util import site_is_subsample
@@ -23,18 +24,22 @@ def can_sum_out(site: Mapping[str, Any]) -> bool:
 
 def conditions(prefix: str) -> dict[str, Tensor]:
     """The values that enclosing ``poutine.condition`` handlers give to sites under ``prefix/``."""
-    with block_messengers(lambda handler: isinstance(handler, ConditionMessenger)) as handlers:
-        tables = [handler.data for handler in reversed(handlers)]  # type: ignore[attr-defined]
-    found: dict[str, Tensor] = {}
-    for data in tables:
-        if isinstance(data, Trace):
-            data = {name: site["value"] for name, site in data.nodes.items() if "value" in site}
-        found |= {
-            name.removeprefix(f"{prefix}/"): torch.as_tensor(value)
-            for name, value in data.items()
-            if name.startswith(f"{prefix}/") and value is not None
-        }
-    return found
+    kinds = ConditionMessenger, BlockMessenger
+    with block_messengers(lambda handler: isinstance(handler, kinds)) as handlers:
+        found: dict[str, Any] = {}
+    for handler in handlers:  # From the outermost, which has the last word.
+        if isinstance(handler, BlockMessenger):
+            site: Any = {"type": "sample", "is_observed": False, "infer": {}}
+            found = {k: v for k, v in found.items() if not handler.hide_fn(site | {"name": k})}
+        elif isinstance(data := handler.data, Trace):  # type: ignore[attr-defined]
+            found = {k: node.get("value") for k, node in data.nodes.items()} | found
+        else:
+            found = dict(data) | found
+    return {
+        name.removeprefix(f"{prefix}/"): torch.as_tensor(value)
+        for name, value in found.items()
+        if name.startswith(f"{prefix}/") and value is not None
+    }
 
 
 class Tag(Messenger):

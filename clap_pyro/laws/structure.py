@@ -110,9 +110,7 @@ def shared_sites(law: RandomFunction, shared_model: Callable[[], Any], size: int
     try:
         inspect.signature(law.model).bind(None, **returned)
     except TypeError as error:
-        raise mistake(
-            law, f"model must take what shared_model returns, but it is {error}"
-        ) from None
+        raise mistake(law, f"model must take what shared_model returns ({error})") from None
     return {name: site["fn"].event_dim for name, site in sites.items()}
 
 

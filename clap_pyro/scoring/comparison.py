@@ -45,6 +45,7 @@ def compare_laws(
     own, concepts = densities(first), descriptions(model)
     for other, same in zip(others, pairs, strict=True):
         result: dict[str, Any] = {"run": str(other.model.path), "gaps": [], "forecast": []}
+        result["sequences"] = int((~np.isnan(own[0])).any((1, 2)).sum())
         for label, mine, theirs in zip(("gaps", "forecast"), own, densities(other), strict=True):
             for a, b in same.items():
                 gain, error = mean_and_error(theirs[..., b] - mine[..., a])

@@ -22,6 +22,8 @@ _SPECS = (
     LawSpec(1, 1, 1, 0.1, InputScaling(low=[0], high=[4], period=[0])),
 )
 
+_HINT = " If the law needs a certain number of concepts, pass spec=LawSpec(...)."
+
 
 class ContractError(AssertionError):
     """A law broke the contract. The message starts with the check's name."""
@@ -46,11 +48,15 @@ def check_law(law: type[RandomFunction], *checks: str, **options: Any) -> None:
                 try:
                     check(Case.of(lambda spec=spec: law(spec, **options)))  # type: ignore[misc]
                 except Exception as error:
-                    raise ContractError(f"{name}: {law.__name__} with {spec}: {error}") from error
+                    hint = _HINT * (issubclass(law, JointLaw) and not given)
+                    message = f"{name}: {law.__name__} with {spec}: {error}{hint}"
+                    raise ContractError(message) from error
 
 
 def _specs(law: type[RandomFunction], options: dict[str, Any]) -> tuple[LawSpec, ...]:
     """A law may refuse several inputs, by raising an InputError when it is made."""
+    if issubclass(law, JointLaw) and len(law.serves) > 1:
+        return (replace(_SPECS[1], concepts=len(law.serves)),)
     with torch.random.fork_rng([]), suppress(Exception):  # The checks report any other failure.
         try:
             law(_SPECS[0], **options)

@@ -189,12 +189,12 @@ def test_a_condition_on_the_period_picks_its_own_wave(law, prefix):
 def test_x_and_y_share_a_period():
     z = np.stack([0.5 * np.cos(2 * np.pi * T / 3 + 1), 0.3 * np.sin(2 * np.pi * T / 3), T], -1)
     table = Concepts(
-        z + np.random.default_rng(0).normal(0, 0.01, (1, 16, 3)), T, ["x", "y", "size"]
+        z + np.random.default_rng(0).normal(0, 0.01, (1, 16, 3)), T, ["y", "x", "size"]
     )
     laws = {x["name"]: x for x in clap_pyro.read_laws(table, law=Orbit)["sequences"][0]["laws"]}
     x, y = laws["x"]["constants"], laws["y"]["constants"]
     assert x["period"] == y["period"] and x["period"]["mean"] == pytest.approx(3, rel=0.02)
-    assert y["sin"]["mean"] == pytest.approx(0.3, abs=0.02) and laws["size"]["form"] == "line"
+    assert x["sin"]["mean"] == pytest.approx(0.3, abs=0.02) and laws["size"]["form"] == "line"
 
 
 def throws(seed, count):
@@ -258,6 +258,44 @@ def test_own_sites_follow_each_draw_of_a_shared_noise():
     assert errors.abs().median().item() == pytest.approx(0.674, abs=0.06)
 
 
+class Centred(ProgramLaw):
+    def shared_model(self):
+        mean = pyro.sample("mean", dist.Normal(0.0, 5.0))
+        return {"mean": mean, "spread": pyro.sample("spread", dist.HalfNormal(2.0))}
+
+    def model(self, x, mean, spread):
+        return dist.Normal(pyro.sample("level", dist.Normal(mean, spread)), 0.5)
+
+
+class NonCentred(Centred):
+    def model(self, x, mean, spread):
+        return dist.Normal(mean + spread * pyro.sample("level", dist.Normal(0.0, 1.0)), 0.5)
+
+
+@pytest.mark.parametrize("law", [Centred, NonCentred])
+@pytest.mark.parametrize("truth", [0.05, 0.3])
+def test_a_shared_spread_has_the_marginal_posterior(law, truth):
+    rng = np.random.default_rng(1)
+    z = rng.normal(2, truth, (20, 1)) + rng.normal(0, 0.5, (20, 4))
+    grid = torch.linspace(0.001, 2, 2000).double()
+    covariance = 25 + (grid**2 + 0.25 / 4)[:, None, None] * torch.eye(20)
+    density = dist.MultivariateNormal(0 * covariance[0, 0], covariance).log_prob(
+        torch.tensor(z.mean(1))
+    )
+    shares = (density - grid**2 / 8).softmax(0).cumsum(0)
+    low, middle, high = grid[torch.searchsorted(shares, torch.tensor([0.05, 0.5, 0.95]))].tolist()
+    table = Concepts(z[..., None], T[:4], ["y"])
+    found = clap_pyro.read_laws(table, law=law)["shared"][0]["constants"]["spread"]
+    assert found["low"] < middle < found["high"] < 1.8 * high and low < found["mean"] < high
+
+
+def test_a_blocked_condition_is_not_seen():
+    group, points = group_of(Line), lines(1, 1)
+    with poutine.condition(data={"law/slope": torch.tensor(-9.0)}), poutine.block():
+        inside = traced(group, points)["law/start"]
+    assert torch.equal(inside, traced(group, points)["law/start"])
+
+
 class Coupled(ProgramLaw):
     def model(self, x):
         slope = pyro.sample("slope", dist.Normal(0.0, 1.0))
@@ -291,6 +329,7 @@ def test_the_examples_are_short_and_stand_in_the_manual():
 
 
 @pytest.mark.filterwarnings("ignore:The model does not beat", "ignore:Some inputs lie outside")
+@pytest.mark.filterwarnings("ignore:Many draws of Fall")
 def test_a_run_infers_shared_constants_from_frames_and_keeps_them(tmp_path):
     world = clap_pyro.data.WORLDS["thrown"]
     data = world.sequences("fresh", 12)
