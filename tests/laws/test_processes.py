@@ -196,12 +196,11 @@ def test_too_long_a_step_is_pointed_out():
 
 
 @pytest.mark.skipif("CLAP_PYRO_TEST_DATA" not in os.environ, reason="needs CLAP_PYRO_TEST_DATA")
-def test_the_real_double_pendulum_has_its_makers_constants(monkeypatch):
+def test_the_real_double_pendulum_has_its_makers_constants():
     tracks = clap_pyro.read_tracks(
         f"{os.environ['CLAP_PYRO_TEST_DATA']}/tracks/double-pendulum.csv"
     )
-    tracks = tracks[:3].replace(observed=np.arange(134) < 30)
-    monkeypatch.setattr(DoublePendulum, "step", 0.02)
+    tracks = Concepts(tracks.values[:3, :30], tracks.inputs[:3, :30], tracks.concepts)
     found = clap_pyro.read_laws(tracks, law=DoublePendulum)["shared"][0]["constants"]
     truth = {"a": 0.4914, "b": 58.96, "c": 0.8824, "e": 50.11}
     assert {name: found[name]["mean"] for name in truth} == pytest.approx(truth, rel=0.02)
