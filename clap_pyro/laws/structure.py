@@ -125,6 +125,7 @@ def couples_concepts(program: Program, points: Points) -> bool:
             one, other = drawn.setdefault(site["name"], [fn.sample(), fn.sample()])
             return other.where(changed.view(-1, *[1] * fn.event_dim), one), 0.0
 
+        torch.default_generator.manual_seed(0)  # For a program that draws outside its sites.
         with Unseen(choose) as seen, pyro.validation_enabled(False):
             fn = program(points.x)
             z = centre(fn) if z is None else z

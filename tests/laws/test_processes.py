@@ -133,7 +133,10 @@ class Shaken(ProgramLaw):
 
 class Spring(ODELaw):
     order = 2
-    step = 0.25
+
+    def __init__(self, spec, *, centre=0.0, unit=1.0):
+        super().__init__(spec, centre=centre, unit=unit)
+        self.step = self.span / 12
 
     def prior(self):
         return {"stiffness": pyro.sample("stiffness", dist.LogNormal(0.0, 0.5))}
@@ -187,12 +190,9 @@ def test_an_equations_constants_are_inferred_through_an_angles_wrap():
 
 
 def test_too_long_a_step_is_pointed_out():
-    class Coarse(Spring):
-        step = 1.0
-
     t = np.linspace(0, 12, 13)
     with pytest.warns(clap_pyro.ClapWarning, match="Set a shorter `step`"):
-        clap_pyro.read_laws(Concepts(np.cos(t)[None, :, None], t, ["x"]), law=Coarse)
+        clap_pyro.read_laws(Concepts(np.cos(t)[None, :, None], t, ["x"]), law=Spring)
 
 
 @pytest.mark.skipif("CLAP_PYRO_TEST_DATA" not in os.environ, reason="needs CLAP_PYRO_TEST_DATA")

@@ -27,6 +27,11 @@ OSCILLATOR = "examples.oscillator:Oscillator"
 SWITCH = "examples.switching_law:LineOrParabola"
 SMOOTHER = "examples.custom_law:KernelSmoother"
 PYRO_MODULE = "tests.laws.user_laws:Module"
+JOINING = (
+    "tests.laws.test_joint:SharedSlope,tests.laws.test_processes:Shaken",
+    "tests.laws.test_processes:Spring",
+    "gp,examples.laws.gaussian_process:Smooth",
+)
 
 BRIEF = """
 episodes.validation_episodes = 2
@@ -77,6 +82,10 @@ FEWER = {
 
 # In these lines, $ is the folder of inputs. A line's commands are separated by semicolons.
 TRAIN = "train $/dots.npz --out run --steps 2 --config $/small.toml"
+AFTERWARDS = (
+    "sample run --allow-import --count 1 --out out.npz; laws run $/dots.npz --allow-import; "
+    "evaluate run $/dots.npz --against run --allow-import"
+)
 RECIPE = "--out run --steps 3 --config $/brief.toml"
 # These are too slow to run twice.
 ON_THE_CARD = [
@@ -87,6 +96,7 @@ ON_THE_CARD = [
     f"{TRAIN} --law {OSCILLATOR},{SWITCH}",
     f"{TRAIN} --law {SMOOTHER},still",
     f"{TRAIN} --law {PYRO_MODULE}",
+    *(f"{TRAIN} --law {law}; {AFTERWARDS}" for law in JOINING),
     *(f"{TRAIN} --networks {name}" for name in ("sprite", "dial")),
     *(f"{TRAIN} --model {name}" for name in ("np", "gqn")),
     f"{TRAIN} --hide 2; {TRAIN} --hide 2 --steps 4 --resume",
@@ -185,10 +195,11 @@ def test_no_command_with_a_device_is_left_out():
         for name, parser in commands.choices.items()
         if any("--device" in action.option_strings for action in parser._actions)
     }
-    assert {line.split()[0] for line in ON_THE_CARD + ON_BOTH} == with_device
+    run = ";".join(ON_THE_CARD + ON_BOTH).split(";")
+    assert {command.split()[0] for command in run} == with_device
 
 
-@pytest.mark.parametrize("line", ON_THE_CARD, ids=lambda line: line.replace(TRAIN, "train"))
+@pytest.mark.parametrize("line", ON_THE_CARD, ids=lambda line: line.replace(TRAIN, "train")[:120])
 def test_a_command_runs_on_the_card(line, card, answers):
     with card:
         answers(line, "cuda")
