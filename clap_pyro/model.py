@@ -193,6 +193,8 @@ class Clap(ConditionalModel):
         found = self._by_concept(self.autoencoder.evidence(images))
         if self.residual_check is None or self.training or found.deviation is not None:
             return found
+        if not all(group.function.reads_targets for group in self.law_groups()):
+            return found  # Its input sets some concepts, so a frame cannot be redrawn alone.
         with torch.no_grad():
             redrawn = self.decode(found.value)
         return self.residual_check(found, images, redrawn, self.mean_image, self.sigma_z)

@@ -137,3 +137,10 @@ def test_a_frame_that_is_redrawn_badly_is_doubted(tmp_path, quick_train, dots):
     assert_doubted_and_harmless(model, data, noise)
     with pytest.warns(clap_pyro.ClapWarning, match="the priors alone"):
         assert np.isnan(model.encode(255 - data.to_array())).all()
+
+
+def test_frames_are_not_doubted_for_concepts_that_their_input_sets(make_network):
+    network = make_network("course,np,np,np", check_residuals=True).eval()
+    network.residual_check.usual.fill_(1e-6)
+    found = network.evidence(torch.rand(3, 16, 16, 1))
+    assert found.present is None and found.deviation is None
