@@ -53,7 +53,8 @@ def draws(name, strips):
         model = clap_pyro.train(name, folder, steps=300, progress_bar=False)
         drawn = clap_pyro.sample(model, 100).to_array()
     strips.append([Strip(f"{name} {k + 1}", drawn[k], True) for k in range(2)])
-    sets = drawn, world.sequences("fresh", 100).to_array(), world.sequences("train").to_array()
+    real = world.sequences("fresh", 100), world.sequences("train")
+    sets = drawn, *(world.info.render(data.factors) for data in real)  # Without camera noise.
     ours, fresh, trained = (frames[:, :, ::2, ::2].astype(np.float32) for frames in sets)
 
     def nearest(frames):

@@ -223,6 +223,18 @@ def clips() -> Rows:
         yield [label, reference, *figures, one_step, tracker, forecast, row["core_seconds"]]
 
 
+def pendulum() -> Rows:
+    yield ["Constant", "Its makers'", "Ours", "90% interval"]
+    for name, row in read("joint-laws")["pendulum"]["constants"].items():
+        yield [name, row["makers"], f"{row['mean']:.4g}", "{low:.4g} to {high:.4g}".format(**row)]
+
+
+def draws() -> Rows:
+    yield ["World", "Variance", "Motion", "Nearest training sequence"]
+    for name, row in read("joint-laws")["draws"].items():
+        yield [name, *(f"{figure:.2f}" for figure in row.values())]
+
+
 def i_raven() -> Rows:
     published = "Published CLAP", "Best of that paper without labels"
     yield ["Layout", "Core-seconds", "I-RAVEN", "Untrained", "Context blanked", *published]
