@@ -1,10 +1,12 @@
 """What a run's training sequences are like, as far as a prior over new ones needs to know."""
 
+import warnings
 from typing import Self
 
 import numpy as np
 import torch
 
+from clap_pyro.errors import ClapWarning
 from clap_pyro.runtime.abilities import HasLaws
 from clap_pyro.runtime.config import Section
 from clap_pyro.runtime.feed import Feed
@@ -26,7 +28,8 @@ class Population(Section):
         rows = np.flatnonzero(usable.any(1))[:_SEQUENCES]
         rows = np.resize(rows, max(len(rows), _SEQUENCES // 4))  # Few sequences give several each.
         chosen[rows, (rng.random(usable[rows].shape) + usable[rows]).argmax(1)] = True
-        values = feed.evidence(network, chosen).where_present()[torch.from_numpy(chosen)]
+        with warnings.catch_warnings(action="ignore", category=ClapWarning):  # One may be empty.
+            values = feed.evidence(network, chosen).where_present()[torch.from_numpy(chosen)]
         numbers = values.flatten(1).double().cpu().numpy().round(5)
         inputs = feed.inputs[rows[0], feed.data.observed[rows[0]]][:_INPUTS]
         frames = np.where(np.isfinite(numbers), numbers, None)  # type: ignore[call-overload]
