@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from clap_pyro.data import Sequences, generate, load_data
     from clap_pyro.elbo import ClapELBO
     from clap_pyro.laws import (
+        Forces,
         GaussianProcess,
         JointLaw,
         Law,
@@ -50,6 +51,7 @@ __all__ = [
     "Concept",
     "Concepts",
     "Config",
+    "Forces",
     "GaussianProcess",
     "InputError",
     "JointLaw",

@@ -237,8 +237,10 @@ def owned_name(name: str, thing: int | str) -> str:
     return f"{name}_{thing}" if runs_together else f"{name}{thing}"
 
 
-def numbers_of(concepts: Sequence[Concept], wanted: Iterable[int | str]) -> list[int]:
-    """The numbers, in order, of the concepts that have these numbers, names or kinds."""
+def numbers_of(
+    concepts: Sequence[Concept], wanted: Iterable[int | str], keeps_order: bool = False
+) -> list[int]:
+    """The numbers of the concepts that have these numbers, names or kinds."""
     found: list[int] = []
     for item in wanted:
         named = [a for a, concept in enumerate(concepts) if item == concept.name]
@@ -247,4 +249,4 @@ def numbers_of(concepts: Sequence[Concept], wanted: Iterable[int | str]) -> list
             known = dict.fromkeys([c.kind for c in concepts] + [c.name for c in concepts[:12]])
             raise InputError(f"No concept is called {item!r}. Use a number, or {', '.join(known)}.")
         found += (named or of_kind) if isinstance(item, str) else [int(item)]
-    return sorted(found)
+    return found if keeps_order else sorted(found)

@@ -73,9 +73,7 @@ class Clap(ConditionalModel):
         described = autoencoder.described(self.concepts)
         in_order = [part.tolist() for part in torch.arange(self.concepts).split(sizes)]
         served = [
-            [a for item in group for a in numbers_of(described, [item])]
-            if isinstance(function, JointLaw)  # It tells its concepts apart by their order.
-            else numbers_of(described, group)
+            numbers_of(described, group, keeps_order=isinstance(function, JointLaw))
             for group, function in zip_longest(
                 concepts or in_order, functions.values(), fillvalue=()
             )
@@ -114,29 +112,44 @@ class Clap(ConditionalModel):
         self._register(episode)
         episode = self.encoded(episode) if laws is None else episode
         target, plates = episode.target, self._plates(episode)
-        z_context, z_target = self._sample_concepts(episode, laws, plates)
+        shown = removed = None
+        if target.loc is None:
+            known = known_concepts(episode, laws).expand(*target.mask.shape, self.concepts)
+            with plates["batch"], plates["target"]:
+                shown = self.shown(known)
+            removed = known & ~shown
+        z_context, z_target = self._sample_concepts(episode, laws, plates, removed)
         if target.y is None and target.loc is not None:
             return z_target  # Cached concepts train the laws alone, so no frame is drawn.
         background = background_of(laws) if laws else episode.context.background
         with plates["batch"], self._keeping_statistics():
             if laws is None and self._explains_context(episode):
                 self._draw("context", episode.context, z_context, None, background, plates)
-            known = known_concepts(episode, laws) if target.loc is None else None
-            return self._draw("target", target, z_target, known, background, plates)
+            return self._draw("target", target, z_target, shown, background, plates)
 
-    def sample_concepts(self, episode: Episode, laws: Sequence[Law] | None = None) -> Tensor:
-        """The model as far as ``z_target``, which it returns."""
+    def sample_concepts(
+        self, episode: Episode, laws: Sequence[Law] | None = None, removed: Tensor | None = None
+    ) -> Tensor:
+        """The model as far as ``z_target``, which it returns.
+
+        :param removed: ``(batch, target, concept)``: true for a thing that is taken out of play.
+        """
         episode = self.encoded(episode) if laws is None else episode
-        return self._sample_concepts(episode, laws, self._plates(episode))[1]
+        return self._sample_concepts(episode, laws, self._plates(episode), removed)[1]
 
     def _sample_concepts(
-        self, episode: Episode, laws: Sequence[Law] | None, plates: Mapping[str, pyro.plate]
+        self,
+        episode: Episode,
+        laws: Sequence[Law] | None,
+        plates: Mapping[str, pyro.plate],
+        removed: Tensor | None,
     ) -> tuple[Tensor, Tensor]:
         target, groups = episode.target, self.law_groups()
         is_scored = laws is None and target.loc is not None
         with plates["batch"]:
             context = stack_points(laws) if laws else self._sample_context(episode, plates)
             asked = _points(target, self._known_concepts(target))
+            asked = asked if removed is None else replace(asked, mask=asked.mask & ~removed)
             if is_scored:
                 latents = [group.prior(context, asked) for group in groups]
             else:
@@ -285,16 +298,16 @@ class Clap(ConditionalModel):
         name: str,
         frames: FrameSet,
         z: Tensor,
-        known: Tensor | None,
+        shown: Tensor | None,
         background: Tensor | None,
         plates: Mapping[str, Any],
     ) -> Tensor:
-        """:param known: the concepts that a prediction has evidence of."""
+        """:param shown: the concepts that a prediction shows; by default, those of the frames."""
         partly = self.autoencoder.leaves_out_absent
         with plates[name], real_frames(frames, partly):
             if partly:
-                present = frames.concept_mask if known is None else known
-                shown = self.shown(present.expand(*frames.mask.shape, self.concepts), name)
+                if shown is None:
+                    shown = self.shown(frames.concept_mask.expand(-1, -1, self.concepts), name)
                 z = self.in_view(z, shown.unsqueeze(-1))
             z, own = frames.pack(z, 2), Backgrounds.of(background, frames.rows)
             drawn = self.decode(z, own) if own else self.decode(z)  # A subclass's may take z alone.

@@ -122,6 +122,7 @@ LAWS = Kind(
         "oscillator": "clap_pyro.laws.readable.cycles:Oscillator",
         "rotation": "clap_pyro.laws.readable.auto:Rotation",
         "bounce": "clap_pyro.laws.readable.auto:Bounce",
+        "forces": "clap_pyro.laws.forces.law:Forces",
         "still": "clap_pyro.laws.still:Still",
         "course": "clap_pyro.laws.course:Course",
     },

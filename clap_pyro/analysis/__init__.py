@@ -32,6 +32,7 @@ from clap_pyro.analysis.tables import (
 )
 
 if TYPE_CHECKING:
+    from clap_pyro.reports.force_chart import save_force_chart
     from clap_pyro.reports.outputs import (
         save_edit,
         save_encoding,
@@ -79,6 +80,7 @@ __all__ = [
     "sample",
     "save_edit",
     "save_encoding",
+    "save_force_chart",
     "save_laws",
     "save_picture",
     "save_prediction",
@@ -104,6 +106,7 @@ _ELSEWHERE = {
         "save_sample",
         "save_surprise",
     ),
+    "reports.force_chart": ("save_force_chart",),
     "reports.pictures": ("Strip", "save_picture"),
     "reports.report": ("write_report",),
     "scoring.verdict": ("Verdict", "judge"),

@@ -82,19 +82,28 @@ def render_laws(
     :param samples: make this many draws, on a new first axis. Each samples its latents afresh
         from the laws' points.
     """
-    laws, x = _aligned(model, laws, inputs)
-    images = canvas((*x.shape[:2], *model.domain.shape), samples)
-    pieces = law_pieces(clap_of(model), laws, x)
-    return paint(images, model.network, pieces, samples is not None, seed)
+    return _painted(model, laws, inputs, False, samples, seed)
 
 
-@torch.no_grad()
 def redraw(model: TrainedModel, laws: Sequence[Law], inputs: ArrayLike) -> np.ndarray:
     """As :func:`render_laws`, but a pose that was measured at one of the inputs is not smoothed."""
-    network, (laws, x) = clap_of(model), _aligned(model, laws, inputs)
-    measures = getattr(network, "measuring_encoder", None) is not None
-    pieces = (replace(piece, keeps_measures=measures) for piece in law_pieces(network, laws, x))
-    return paint(canvas((*x.shape[:2], *model.domain.shape), None), model.network, pieces, False, 0)
+    return _painted(model, laws, inputs, model.network.measuring_encoder is not None, None, 0)
+
+
+def _painted(
+    model: TrainedModel,
+    laws: Sequence[Law],
+    inputs: ArrayLike | None,
+    keeps_measures: bool,
+    samples: int | None,
+    seed: int,
+) -> np.ndarray:
+    laws, x = _aligned(model, laws, inputs)
+    images = canvas((*x.shape[:2], *model.domain.shape), samples)
+    pieces = (
+        replace(p, keeps_measures=keeps_measures) for p in law_pieces(clap_of(model), laws, x)
+    )
+    return paint(images, model.network, pieces, samples is not None, seed)
 
 
 @dataclass(frozen=True)
@@ -143,8 +152,13 @@ def edit(model: TrainedModel, data: Data, donors: Sequence[tuple[Data, Selection
     if len(set(taken)) < len(taken):
         raise InputError("--concepts gives one concept to two donors. Name each concept once.")
     for group, (_, concepts) in product(clap_of(model).law_groups(), gifts):
-        own = set(group.concepts)
-        if isinstance(group.function, JointLaw) and own & set(concepts) and own - set(concepts):
+        own, law = set(group.concepts), group.function
+        if (
+            isinstance(law, JointLaw)
+            and not law.follows_points
+            and own & set(concepts)
+            and own - set(concepts)
+        ):
             raise InputError(
                 f"--concepts: {sorted(own)} follow one joint law, which would blend the two "
                 "sequences. Take all of them from one donor, or none."

@@ -23,6 +23,7 @@ from clap_pyro.runtime.trained import Data, TrainedModel
 LawTable = dict[str, list[dict[str, Any]]]
 
 _ANGLE = "It is an angle, in half turns (1 is 180°), times the shape's symmetry if it has one."
+_FORCED = "No form of its own fits it. It moves under the shared forces."
 _UNSEEN = 0.002
 """The share of its thing's change below which text and pages only name a concept."""
 _COLUMNS = ("concept", "name", "form", "probability", "poor_fit", "unexplained", "equation")
@@ -66,7 +67,7 @@ def read_laws(
         found = [_read(model, table, a, own.get(a), seed) for a in range(len(table.concepts))]
         changes = picture_changes(clap_of(model), table, model.domain.shape, model.device)
     sizes = _signal_to_noise(table) if changes is None else changes
-    sequences = []
+    sequences: list[dict[str, Any]] = []
     for s, name in enumerate(table.sequences):
         entries = [_entry(table, s, a, read, sizes[s, a]) for a, read in enumerate(found)]
         if changes is None:
@@ -81,6 +82,10 @@ def read_laws(
             )
         label = {} if name == str(s) else {"name": name}
         sequences.append(label | {"laws": entries, "input_unit": table.input_unit})
+    forced = {a for entry in shared if entry["form"] == "unexplained" for a in entry["concepts"]}
+    for entry in (entry for sequence in sequences for entry in sequence["laws"]):
+        if entry["concept"] in forced and entry["form"] == "none":
+            entry["note"] = _FORCED
     for entry in shared:
         entry["names"] = [table.concepts[a].name for a in entry["concepts"]]
     return {"sequences": sequences} | ({"shared": shared} if shared else {})
@@ -111,9 +116,13 @@ def save_laws(table: LawTable, out: PathLike) -> None:
 
 def describe_laws(table: LawTable) -> Iterator[str]:
     """What :func:`read_laws` gave, as lines of text. Concepts that hardly move are only named."""
+    yield from ["shared by all sequences"] if table.get("shared") else []
     for law in table.get("shared", []):
-        yield f"shared by all sequences\n  {', '.join(law['names'])}: {law['form']}"
+        yield f"  {', '.join(law['names'])}: {law['form']}"
         yield from [f"    {law['note']}"] if law["note"] else []
+        if "distances" in law:
+            near, *_, far = law["distances"]
+            yield f"    The data had distances of {near:.3g} to {far:.3g}."
         yield from _constant_lines(law)
     for s, sequence in enumerate(table["sequences"]):
         unit = sequence.get("input_unit")

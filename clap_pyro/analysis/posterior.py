@@ -16,7 +16,8 @@ from clap_pyro.analysis.sequence_density import SequenceDensity
 from clap_pyro.analysis.table_laws import Family, Source, TableLaws
 from clap_pyro.analysis.tables import input_coordinates, optional
 from clap_pyro.concepts import Concepts
-from clap_pyro.errors import InputError
+from clap_pyro.errors import InputError, warn
+from clap_pyro.laws import Forces
 from clap_pyro.laws.base import JointLaw, mistake
 from clap_pyro.laws.program import ProgramGroup
 from clap_pyro.laws.shared_group import SharedGroup
@@ -60,18 +61,16 @@ def law_posterior(
         raise InputError(
             "Give method 'nuts' or 'svi', with at least 4 draws, 1 warmup and 1 chain."
         )
-    if isinstance(model, Concepts) and data is None:  # Any shared sites are fitted below.
-        laws, row, hidden = TableLaws.untrained(model, law or "auto"), sequence, list(hide)
-        count = len(laws.table)
-    elif not isinstance(model, TrainedModel) or data is None or isinstance(data, Concepts):
-        laws, row, hidden = TableLaws.of(model, data, law), sequence, list(hide)
-        count = len(laws.table)
-    else:  # Unless they share constants, only that sequence is encoded.
-        sequences, row, hidden = model.prepare(data, hide), sequence, []
-        count = len(sequences)
+    row, hidden, count = sequence, list(hide), None
+    if isinstance(model, TrainedModel) and not (data is None or isinstance(data, Concepts)):
+        data, hidden = model.prepare(data, hidden), []
         if not any(isinstance(group, SharedGroup) for group in clap_of(model).law_groups()):
-            sequences, row = sequences[sequence % count], 0
-        laws = TableLaws.of(model, sequences, law)
+            count, data, row = len(data), data[sequence % len(data)], 0  # Only that one is encoded.
+    if isinstance(model, Concepts) and data is None:  # Any shared sites are fitted below.
+        laws = TableLaws.untrained(model, law or "auto")
+    else:
+        laws = TableLaws.of(model, data, law)
+    count = count or len(laws.table)
     if not -count <= sequence < count:
         raise InputError(f"There is no sequence {sequence}. Use 0 to {count - 1}.")
     if concept is None:
@@ -81,6 +80,13 @@ def law_posterior(
     if not all(0 <= frame < length for frame in hidden):
         raise InputError(f"`hide` names a frame that there is not. Use 0 to {length - 1}.")
     group = next(group for group in laws.groups if number in group.concepts)
+    if isinstance(group.function, Forces):
+        warn(
+            "The forces' constants are not sampled, since their filter has no gradient; read_laws "
+            "gives their posterior. This is the concept's own law under `auto`, in its unit."
+        )
+        laws, number = TableLaws.untrained(laws.table.select(number), "auto"), 0
+        (group,) = laws.groups
     shared = group.shared_sites if isinstance(group, SharedGroup) else {}
     rows = np.arange(count) if shared else np.array([row])
     table, is_joint = laws.table[rows], isinstance(group.function, JointLaw)

@@ -1,5 +1,6 @@
 """Summaries of the laws on a table. A concept's are ``[number][sequence]``."""
 
+import copy
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,9 +13,8 @@ from torch import Tensor
 from clap_pyro.analysis.table_laws import Family, TableLaws
 from clap_pyro.concepts import Concepts
 from clap_pyro.errors import warn
-from clap_pyro.laws import Points
+from clap_pyro.laws import Forces, Points
 from clap_pyro.laws.base import mistake
-from clap_pyro.laws.joint import Unseen
 from clap_pyro.laws.ode import Circular, ODELaw
 from clap_pyro.laws.program import ProgramGroup
 from clap_pyro.laws.readable import Auto
@@ -56,7 +56,8 @@ def under_untrained_law(one: Concepts, family: Family, seed: int) -> Summaries:
 
 
 def under_own_laws(laws: TableLaws, seed: int, is_asked: bool = False) -> dict[int, Summaries]:
-    """The concepts whose laws have named constants. ``auto`` is left to be tuned afresh.
+    """The concepts whose laws have named constants. ``auto`` is left to be tuned afresh,
+    and so are places under forces, whose constants are all shared.
 
     :param is_asked: the user named these laws for this reading, so none is passed over.
     """
@@ -66,7 +67,7 @@ def under_own_laws(laws: TableLaws, seed: int, is_asked: bool = False) -> dict[i
         law = group.function
         if is_asked and law.whole_concepts:
             raise mistake(law, "a law of whole concepts cannot be read. Use law_posterior")
-        skipped = isinstance(law, Auto) or law.whole_concepts or law.pooled
+        skipped = isinstance(law, Auto | Forces) or law.whole_concepts or law.pooled
         if skipped or not isinstance(group, ProgramGroup):
             continue
         rows: list[list[Summary]] = []
@@ -151,10 +152,20 @@ def shared_laws(laws: TableLaws, seed: int) -> list[dict[str, Any]]:
                 concepts = list(group.concepts) if group.is_joint else [group.concepts[k // width]]
                 form, constants = type(group.function).__name__, intervals(summary, k)
                 note = _FEW_NOTE * bool(group.shared.sequences < _FEW_SEQUENCES)
-                found.append(
-                    {"form": form, "concepts": concepts, "constants": constants, "note": note}
-                )
+                for entry in _by_form(group.function, form, constants):
+                    caveats = f"{entry.get('note', '')} {note}".strip()
+                    found.append(entry | {"concepts": concepts, "note": caveats})
     return found
+
+
+def _by_form(law: Any, name: str, constants: dict[str, Any]) -> list[dict[str, Any]]:
+    """A site called ``form/constant`` goes under that form, and any other under ``name``."""
+    forms: dict[str, dict[str, Any]] = {}
+    for site, ends in constants.items():
+        form, _, constant = site.rpartition("/")
+        forms.setdefault(form or name, {})[constant] = ends
+    about = law.about if isinstance(law, Forces) else lambda form: {}
+    return [{"form": form, "constants": own} | about(form) for form, own in forms.items()]
 
 
 def _read_program(group: ProgramGroup, points: Points) -> list[list[Summary]]:
@@ -203,14 +214,10 @@ def _numbers(name: str, draws: Tensor, rank: int) -> Iterator[tuple[str, Tensor]
 
 def _check_step(group: ProgramGroup, drawn: dict[str, Tensor], points: Points) -> None:
     """Warn where halving an integrator's step moves a drawn path beyond its noise."""
-    law: Any = group.function
-    step, paths = law.step, []
-    try:
-        for law.step in (step, step / 2):
-            with Unseen(lambda site: (drawn[site["name"]][0], 0.0)):
-                paths.append(group.with_every_site(points.x))
-    finally:
-        law.step = step
+    finer: Any = copy.deepcopy(group)
+    law, first = finer.function, {name: value[0] for name, value in drawn.items()}
+    step, law.step = law.step, law.step / 2
+    paths = [each.under(first, points.x) for each in (group, finer)]
     if (points.mask & ((paths[0].mean - paths[1].mean).abs() > paths[0].stddev)).any():
         warn(
             f"The law {type(law).__name__}: its step of {step:.3g} is too long, since halving it "

@@ -98,7 +98,7 @@ def _in_closed_form(laws: TableLaws, group: LawGroup, known: np.ndarray) -> np.n
     for part in chunks(len(needed), known.shape[1]):
         rows = needed[part]
         points = group.own_points(laws.points(group, rows, known[rows]))
-        both = torch.stack(group.call("leave_one_out", points), -1)
+        both = torch.stack(group.call("leave_one_out", points, **group.constants(points.z)), -1)
         found[rows] = both.unflatten(2, found.shape[2:4]).cpu().numpy()
     found[~known[..., None, None] | np.isnan(values)] = np.nan
     return found

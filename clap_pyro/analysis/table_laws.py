@@ -14,7 +14,7 @@ from clap_pyro.concepts import Concepts
 from clap_pyro.data.scaling import InputScaling, unshared_clocks
 from clap_pyro.errors import InputError
 from clap_pyro.laws import LawSpec, Points, RandomFunction
-from clap_pyro.laws.base import JointLaw, defines, mistake, served_by
+from clap_pyro.laws.base import JointLaw, ProgramLaw, defines, mistake, served_by
 from clap_pyro.laws.group import LawGroup
 from clap_pyro.laws.points import excess
 from clap_pyro.laws.readable import Auto
@@ -87,11 +87,12 @@ class TableLaws:
                 shares.append((LAWS.find("constant" if concept.still else "auto"), [a]))
             elif not is_joint:
                 shares.append((family, [a]))
+        x = _features(table, scaling, from_start).double()
         groups = [
-            law_group(_untrained(kind, table.select(*own), scaling), own, f"law_{own[0]}")
+            law_group(_untrained(kind, table.select(*own), scaling, x), own, f"law_{own[0]}")
             for kind, own in shares
         ]
-        return cls(table, groups, _features(table, scaling, from_start).double())
+        return cls(table, groups, x)
 
     def fitted(self) -> Self:
         """With the constants that its sequences share inferred from them."""
@@ -166,7 +167,9 @@ def _moments(group: LawGroup, context: Points, x: Tensor, real: Tensor) -> Tenso
     return torch.stack([values.mean.mean(0), variance])
 
 
-def _untrained(family: type[RandomFunction], some: Concepts, scaling: InputScaling) -> Any:
+def _untrained(
+    family: type[RandomFunction], some: Concepts, scaling: InputScaling, x: Tensor
+) -> Any:
     """A law for these concepts. If it takes a ``centre`` and a ``unit``, they are theirs."""
     concepts = some.concepts
     centres, units, floors = np.array([_scale_of(some.select(a)) for a in range(len(concepts))]).T
@@ -176,7 +179,14 @@ def _untrained(family: type[RandomFunction], some: Concepts, scaling: InputScali
     noise = float(np.maximum(floors, _LEAST_NOISE * np.where(units, units, 1)).min())
     spec = LawSpec(*sizes, noise, scaling, tuple(bool(c.period) for c in concepts), concepts)
     takes_scale = scale.keys() <= inspect.signature(family).parameters.keys()
-    law = family(spec, **scale if takes_scale else {}).double().eval()
+    options = scale if takes_scale else {}
+    if issubclass(family, ProgramLaw):
+        z = torch.tensor(some.values)
+        points = Points(
+            x.unsqueeze(2).expand(*z.shape[:3], -1), z.nan_to_num(0), z[..., 0].isfinite()
+        )
+        options = family.options_for(spec, points, **options)
+    law = family(spec, **options).double().eval()
     if not defines(law, "model"):
         raise mistake(law, "it must be trained first. For a table, use a law with priors")
     if isinstance(law, Auto):

@@ -10,6 +10,7 @@ from clap_pyro.files import check_output
 def add_parser(commands: argparse._SubParsersAction) -> None:
     parser = model_command(commands, "laws", "read each concept's form and constants")
     parser.add_argument("--out", metavar="FILE.csv", help="write a row for each constant")
+    parser.add_argument("--chart", metavar="FILE.png", help="draw the force between two things")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.add_argument("--seed", metavar="N", type=at_least(0), default=0)
     parser.set_defaults(run=_laws)
@@ -21,11 +22,13 @@ def add_parser(commands: argparse._SubParsersAction) -> None:
 
 
 def _laws(args: argparse.Namespace) -> None:
-    from clap_pyro.analysis import describe_laws, read_laws, save_laws
+    from clap_pyro.analysis import describe_laws, read_laws, save_force_chart, save_laws
 
     if args.out is not None:
         check_output(args.out, (".csv",))
     model = load_model(args)
+    if args.chart is not None:
+        save_force_chart(model, args.chart)
     table = read_laws(model, load_sequences(args, args.data, model), seed=args.seed)
     if args.out is not None:
         save_laws(table, args.out)

@@ -4,6 +4,7 @@ from clap_pyro.laws.anp import ANP
 from clap_pyro.laws.base import JointLaw, ParsedLaw, ProgramLaw, RandomFunction
 from clap_pyro.laws.cnp import CNP
 from clap_pyro.laws.discrete import RowStyle, Rule, Rules
+from clap_pyro.laws.forces import Forces
 from clap_pyro.laws.gp import GP
 from clap_pyro.laws.law import Law
 from clap_pyro.laws.np import NP
@@ -17,6 +18,7 @@ __all__ = [
     "CNP",
     "GP",
     "NP",
+    "Forces",
     "GaussianProcess",
     "JointLaw",
     "Law",

@@ -111,6 +111,9 @@ class ProgramLaw(RandomFunction):
     pooled: ClassVar[bool] = False
     """True to have the guide give each target the context's average, not its own value."""
 
+    shared_numbers: ClassVar[int | None] = None
+    """The most numbers that the shared sites are fitted to, for a law that is dear to evaluate."""
+
     @abstractmethod
     def model(self, x: Tensor) -> Distribution:
         """Sample the law's sites, and return the distribution of its values at ``x``.
@@ -125,6 +128,15 @@ class ProgramLaw(RandomFunction):
         It runs outside the batch plate. :meth:`model` takes the result as keyword arguments.
         """
         return {}
+
+    @classmethod
+    def options_for(cls, spec: LawSpec, points: Points, **given: Any) -> dict[str, Any]:
+        """The ``given`` options, with any that the law takes from a table's points."""
+        return given
+
+    def shared_start(self, points: Points) -> Mapping[str, Tensor | float]:
+        """Rough values of shared sites, given many sequences. They spare the fit its search."""
+        raise NotImplementedError
 
     def guide(self, points: Points) -> None:
         """Sample the sites of :meth:`model` given the points. Without it, one is computed."""
@@ -158,6 +170,9 @@ class JointLaw(ProgramLaw):
     """True where an error in the constants grows with time, as it does in a differential
     equation. The first points are then fitted first, and in double precision."""
 
+    follows_points: ClassVar[bool] = False
+    """True if each concept keeps to its own points, so that one can be swapped without the rest."""
+
     def each(self, name: str, prior: TorchDistributionMixin) -> Tensor:
         """A site with a value for each concept, or for each entry of a vector ``prior``.
 
@@ -185,7 +200,7 @@ def served_by(
 ) -> list[int]:
     """Those of the ``offered`` concepts that the law is for, in the order of its ``serves``."""
     try:
-        wanted = [a for item in law.serves for a in numbers_of(described, [item])] or offered
+        wanted = numbers_of(described, law.serves, keeps_order=True) or offered
     except InputError as error:
         raise InputError(f"The law {law.__name__} serves {law.serves}. {error}") from None
     if not (served := [a for a in dict.fromkeys(wanted) if a in offered]):

@@ -23,7 +23,7 @@ from torch.distributions import (
 from torch.distributions.transforms import identity_transform
 
 from clap_pyro.laws.points import Points
-from clap_pyro.laws.process import Process
+from clap_pyro.laws.process import Correlated
 from clap_pyro.laws.sites import can_sum_out, is_latent
 
 Program = Callable[[Tensor], Distribution]
@@ -207,7 +207,7 @@ class Joint:
             u = torch.cat([self._held.expand(*u.shape[:-1], -1), u], -1)
         with Unseen(lambda site: self.value(site, u, choice), self.slots, self._shares) as seen:
             fn = self.program(self.points.x)
-        if isinstance(fn, Process):
+        if isinstance(fn, Correlated):
             return fn.observing(self.points).innovations(self.observed(fn)), seen
         return _widened(fn, self.points.deviation), seen
 

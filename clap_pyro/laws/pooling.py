@@ -25,13 +25,14 @@ from clap_pyro.laws.modes import (
     search,
     spread_of,
 )
+from clap_pyro.laws.scoring import ascend
 
 _SCOUTS = 16
 """Sequences that are first fitted alone. The median of their constants starts the joint fit."""
 _FEW = 64
 """Up to so many sequences get the thorough search."""
 _MOST_STEPS = 30
-_SETTLED = 0.01
+_SETTLED, _NEAR_ENOUGH = 0.01, 1.0
 """In nats."""
 _PROBE = 1.2
 """In deviations: how far out the marginal is probed. The curvature at a skewed peak misleads."""
@@ -53,22 +54,28 @@ class Pooled(NamedTuple):
 
 
 @torch.no_grad()
-def pool(joint_of: Callable[[slice], Joint], size: int, terms: Iterable[str]) -> Pooled:
+def pool(
+    joint_of: Callable[[slice], Joint], size: int, terms: Iterable[str], theta: Tensor | None
+) -> Pooled:
     """:param joint_of: for some sequences, a joint whose first ``size`` coordinates are shared.
 
     :param terms: the sites, observed ones too, whose density counts once for all the sequences.
+    :param theta: those coordinates' start, ``(concept, size)``; by default, a search finds one.
     """
     with pyro.validation_enabled(False):
-        theta = search(joint_of(slice(_SCOUTS)), THOROUGH).u[0, ..., :size].median(0).values
         joint = joint_of(slice(None)).sharing(terms)
+        if theta is None:
+            theta = search(joint_of(slice(_SCOUTS)), THOROUGH).u[0, ..., :size].median(0).values
+        elif joint.together and joint.size == size and joint.choices == 1:
+            return _by_scoring(joint, theta[0].to(joint.draws))
         first, choice = _own_modes(joint, theta)
-        u = _climb(joint, first, choice, size)
+        u = _climb_together(joint, first, choice, size)
         # Under better shared constants, a sequence may find a better mode.
         other, other_choice = _own_modes(joint, u[0, :, :size])
         is_better = joint.log_prob(other, other_choice) > joint.log_prob(u, choice) + 1
         if is_better.any():
             choice = other_choice.where(is_better, choice)
-            u = _climb(joint, other.where(is_better[..., None], u), choice, size)
+            u = _climb_together(joint, other.where(is_better[..., None], u), choice, size)
         u = _highest(*_marginal(joint, torch.stack([first, u]), choice, size))
         system = _Arrowhead.of(_linearised(joint, u, choice, size).curvature, size)
         u, root = _fit_marginal(joint, u, choice, system)
@@ -80,6 +87,19 @@ def pool(joint_of: Callable[[slice], Joint], size: int, terms: Iterable[str]) ->
         return Pooled(joint, u, _Arrowhead.of(blocks, size).root(root).to(u))
 
 
+def _by_scoring(joint: Joint, theta: Tensor) -> Pooled:
+    """With no site of a sequence's own and a good start, one cheap climb does."""
+    rows, mask = len(joint.points.z), joint.points.mask
+
+    def terms(u: Tensor) -> Tensor:
+        fn, seen = joint.run(u[:, None, None], u)
+        densities = fn.log_prob(joint.observed(fn)).where(mask, 0).flatten(-2)
+        return densities + torch.as_tensor(seen.log_prior).flatten(-2) / densities.shape[-1]
+
+    peak = ascend(terms, theta, spread_of(joint.draws)[0, 0], _NEAR_ENOUGH, _MOST_STEPS // 2)
+    return Pooled(joint, peak.u.expand(rows, 1, -1), peak.root.expand(rows, 1, -1, -1))
+
+
 def _own_modes(joint: Joint, theta: Tensor) -> tuple[Tensor, Tensor]:
     """Each sequence's ``u`` and ``choice``, with its shared sites at ``theta``."""
     u = theta.expand(len(joint.points.z), -1, -1)
@@ -89,7 +109,7 @@ def _own_modes(joint: Joint, theta: Tensor) -> tuple[Tensor, Tensor]:
     return torch.cat([u, found.u[0]], -1), found.choice[0]
 
 
-def _climb(joint: Joint, u: Tensor, choice: Tensor, size: int) -> Tensor:
+def _climb_together(joint: Joint, u: Tensor, choice: Tensor, size: int) -> Tensor:
     """Levenberg-Marquardt, to the mode of all the sites."""
     now = _linearised(joint, u, choice, size)
     for _ in range(_MOST_STEPS):

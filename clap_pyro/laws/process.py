@@ -5,13 +5,14 @@ each point, as any other distribution that a program returns does, and the terms
 """
 
 import math
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import torch
 from pyro.distributions import Normal, TorchDistribution
 from torch import Tensor
-from torch.distributions import constraints
+from torch.distributions import Distribution, constraints
 
 from clap_pyro.errors import InputError
 from clap_pyro.laws.gpytorch_kernel import is_gpytorch, sampled_covariance
@@ -23,7 +24,33 @@ _JITTER = 1e-10
 """As a share of each variance. It keeps two points at one input from making a singular matrix."""
 
 
-class Process(TorchDistribution):
+class Correlated(TorchDistribution):
+    """Values that are joint over the points, whose hidden function or state is integrated out."""
+
+    arg_constraints: ClassVar = {}
+    support = constraints.real
+
+    @abstractmethod
+    def observing(self, points: Points) -> "Correlated":
+        """At these points: without the masked ones, and with the others' own deviations."""
+
+    @abstractmethod
+    def innovations(self, z: Tensor) -> Distribution:
+        """Each point's distribution, given the values ``z`` of the real points before it."""
+
+    @abstractmethod
+    def given(self, context: Points, target: Points, inferred: Callable[[], Any]) -> "Correlated":
+        """The targets' posterior. Its points are still the context's and then the targets'.
+
+        :param inferred: gives this distribution as it was before any intervention on its sites.
+        """
+
+    @abstractmethod
+    def marginals(self) -> Distribution:
+        """Each point's own distribution."""
+
+
+class Process(Correlated):
     """z ~ N(mean, covariance + noise²), for each sequence and concept.
 
     :param mean: ``(..., batch, point, concept)``, which ``noise`` and ``mask`` broadcast with.
@@ -31,8 +58,6 @@ class Process(TorchDistribution):
     :param mask: false at the points that are marginalised out.
     """
 
-    arg_constraints: ClassVar = {}
-    support = constraints.real
     has_rsample = True
 
     def __init__(
@@ -64,20 +89,20 @@ class Process(TorchDistribution):
         return self.innovations(value).log_prob(value).where(self.real, 0).to(self.loc)
 
     def innovations(self, z: Tensor) -> Normal:
-        """Each point's distribution, given the values ``z`` of the real points before it."""
         factor = self._factor()
         scale = factor.diagonal(0, -2, -1).mT
         white = self._whitened(factor, z)[..., 0].mT
         return Normal(z - scale * white, scale, validate_args=False)
 
     def observing(self, points: Points) -> "Process":
-        """At these points: without the masked ones, and with the others' own deviations."""
         extra = points.deviation
         noise = self.noise if extra is None else self.noise.hypot(extra[..., 0].double())
         return Process(self.loc, self.covariance, noise, points.mask)
 
-    def given(self, context: Points, target: Points) -> "Process":
-        """The targets' posterior. Its points are still the context's and then the targets'."""
+    def marginals(self) -> Normal:
+        return Normal(self.mean, self.stddev)
+
+    def given(self, context: Points, target: Points, inferred: Any = None) -> "Process":
         unseen = Points(target.x, target.z, torch.zeros_like(target.mask))
         points = context.join(unseen)
         seen = self.observing(points)

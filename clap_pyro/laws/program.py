@@ -19,10 +19,10 @@ from clap_pyro.errors import warn
 from clap_pyro.laws.base import JointLaw, ProgramLaw, defines
 from clap_pyro.laws.default_guide import DefaultGuide
 from clap_pyro.laws.group import LawGroup
-from clap_pyro.laws.joint import Joint, Program
+from clap_pyro.laws.joint import Joint, Program, Unseen
 from clap_pyro.laws.law import Law
 from clap_pyro.laws.points import Points
-from clap_pyro.laws.process import Process
+from clap_pyro.laws.process import Correlated
 from clap_pyro.laws.sites import Scope, Tag, conditions
 from clap_pyro.laws.structure import couples_concepts, structure_of
 from clap_pyro.laws.values import Values
@@ -102,10 +102,11 @@ class ProgramGroup(LawGroup):
     ) -> _Drawn:
         """The function whose sites have these values."""
         context, target = self.own_points(context), self.own_points(target)
+        x = context.join(target).x
         with plate, Scope(self.name, values):
-            fn = self._sampled(context.join(target).x)
-        if isinstance(fn, Process):
-            fn = fn.given(context, target)
+            fn = self._sampled(x)
+        if isinstance(fn, Correlated):
+            fn = fn.given(context, target, partial(self.under, values, x))
         return _Drawn(self._values(fn, context, target, fn.batch_shape[:-2], True), plate)
 
     def prior(self, context: Points, target: Points) -> _Drawn:
@@ -127,7 +128,7 @@ class ProgramGroup(LawGroup):
                 return
             points = context.join(target)
             fn, mask = latent.values.fn, poutine.mask(mask=points.mask)  # type: ignore[call-overload]
-            fn = fn.observing(points) if isinstance(fn, Process) else fn
+            fn = fn.observing(points) if isinstance(fn, Correlated) else fn
             z = points.z if fn.event_shape else points.z.squeeze(-1)
             with pyro.plate(f"{self.name}_point", points.mask.shape[-2], dim=-2):
                 if self.is_joint:  # The plate has one entry, which all the concepts' terms go to.
@@ -139,16 +140,20 @@ class ProgramGroup(LawGroup):
 
     def log_predictive(self, context: Points, target: Points) -> Tensor:
         if isinstance(self.function, ProgramLaw) or defines(self.function, "log_predictive"):
-            return self.call("log_predictive", context, target)
+            return self.call("log_predictive", context, target, **self.constants(target.z))
         return self.call("evidence", context.join(target)) - self.call("evidence", context)
+
+    def constants(self, like: Tensor) -> Mapping[str, Tensor]:
+        """Any that all sequences share, at the middle of their posterior."""
+        return {}
 
     def tune_priors(self, points: Points, encoder_is_fixed: bool) -> None:
         if defines(self.function, "tune_priors"):
             self.call("tune_priors", self.own_points(points), encoder_is_fixed)
 
     def guide(self, points: Points, x_target: Tensor) -> None:
-        self.check_trainable()
         if not self.is_conditional:
+            self.check_trainable()
             with self.plate(), Scope(self.name):
                 self._guide(self.own_points(points), False, {})
 
@@ -222,6 +227,11 @@ class ProgramGroup(LawGroup):
     def with_every_site(self, x: Tensor) -> Distribution:
         """The program, with any shared sites among each sequence's own."""
         return self.program(x)
+
+    def under(self, values: Mapping[str, Tensor], x: Tensor) -> Distribution:
+        """The program, with these values at its sites, and hidden from every handler."""
+        with Unseen(lambda site: (values[site["name"]], 0.0)):
+            return self.with_every_site(x)
 
     def _site_ranks(self) -> dict[str, int]:
         return self.structure.event_dims

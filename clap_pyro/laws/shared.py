@@ -27,6 +27,7 @@ class Shared(nn.Module):
         self.register_buffer("centre", draws.median(0).values.double())
         self.register_buffer("root", spread_of(draws).double().diag_embed())
         self.register_buffer("sequences", torch.ones_like(draws[0, 0, 0], dtype=torch.long))
+        self.is_fitted = False
         self.shift = nn.Parameter(torch.zeros_like(self.centre, dtype=torch.float32))
         self.stretch = nn.Parameter(torch.zeros_like(self.root, dtype=torch.float32))
 
@@ -50,6 +51,7 @@ class Shared(nn.Module):
     @torch.no_grad()
     def set(self, loc: Tensor, factor: Tensor) -> None:
         """Only buffers change, so the weights of several processes stay in step."""
+        self.is_fitted = True
         self.root.copy_(
             torch.linalg.solve_triangular(self._stretch(), factor, upper=False, left=False)
         )

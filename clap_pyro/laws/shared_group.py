@@ -41,15 +41,30 @@ class SharedGroup(ProgramGroup):
 
     def program(self, x: Tensor, shared: Constants | None = None) -> Distribution:
         """By default, with the shared sites at the middle of their posterior."""
-        if shared is None:
-            shared = self.constants_at(self.shared.posterior().mean[..., 0, :, :].to(x))[0]
-        return super().program(x, shared)
+        return super().program(x, self.constants(x) if shared is None else shared)
+
+    def constants(self, like: Tensor) -> Constants:
+        return self.constants_at(self.shared.posterior().mean[..., 0, :, :].detach().to(like))[0]
+
+    def fitted_rows(self, numbers: Any) -> slice:
+        """The sequences that :meth:`fit` reads, given how many numbers each has."""
+        most = getattr(self.function, "shared_numbers", None)
+        return slice(most and max(int((numbers.cumsum(0) <= most).sum()), 1))
 
     def fit(self, points: Points) -> Pooled:
         """Set the shared sites' posterior to a Gaussian fit, given all of the sequences.
 
         :param points: as :meth:`own_points` gives them.
         """
+        kept = self.fitted_rows(points.mask.sum((1, 2)))
+        points, start = points.map(lambda value: value[kept]), None
+        if defines(self.function, "shared_start"):
+            start, given = self.shared.centre.clone(), self.call("shared_start", points)
+            for name in given.keys() - self.shared_sites.keys():
+                raise self._mistake(f"shared_start gives {name!r}, which is no shared site")
+            values = {name: torch.as_tensor(value).to(start) for name, value in given.items()}
+            for at, value in self._coordinates(values).items():
+                start[:, at] = value
 
         def joint_of(rows: slice) -> Joint:
             some = points.map(lambda value: value[rows])
@@ -58,7 +73,7 @@ class SharedGroup(ProgramGroup):
         size = self.shared.centre.shape[-1]
         with poutine.block(), pyro.plate("batch", 1, dim=-3), self.plate():
             terms = poutine.trace(self._shared_model).get_trace().nodes
-            pooled = pool(joint_of, size, list(terms))
+            pooled = pool(joint_of, size, list(terms), start)
         loc, factor = pooled.u[0, :, :size].double(), pooled.root[0, :, :size, :size].double()
         if not (loc.isfinite().all() and factor.isfinite().all()):
             raise self._mistake("no values of its shared sites give these data a finite density")
@@ -73,8 +88,7 @@ class SharedGroup(ProgramGroup):
 
     def constants_at(self, u: Tensor) -> tuple[Constants, Constants]:
         """What ``shared_model`` returns at ``(..., 1, concept, size)``, and its sites' values."""
-        joint = self._shared_joint(u)
-        with Unseen(lambda site: joint.value(site, u, u)) as seen:
+        with Unseen(lambda site: self._layout.value(site, u, u)) as seen:
             return self._shared_model(), seen.values
 
     def _shared_model(self) -> Constants:
@@ -92,21 +106,20 @@ class SharedGroup(ProgramGroup):
 
     def _guide(self, points: Points, predicting: bool, held: Constants) -> None:
         like = self.joint_points(points).z
-        joint = self._shared_joint(like)
         infer: Any = {"is_auxiliary": True}
-        posterior = self.shared.posterior(self._coordinates(joint, held))
+        posterior = self.shared.posterior(self._coordinates(held))
         with self._outside_the_batch(points.x):
             u = pyro.sample("_shared", posterior, infer=infer)[..., 0, :, :].to(like)
-            with AsDeltas(joint, u, u):
+            with AsDeltas(self._layout, u, u):
                 drawn = self._shared_model()
         usual = self.constants_at(posterior.mean[..., 0, :, :].detach().to(like))[0]
         own = {name: value for name, value in held.items() if name not in self.shared_sites}
         joint_of = partial(self.joint, points, own, program=partial(self.program, shared=usual))
         self._default_guide(joint_of, predicting, partial(self.program, shared=drawn))
 
-    def _coordinates(self, joint: Joint, held: Constants) -> dict[int, Tensor]:
+    def _coordinates(self, held: Constants) -> dict[int, Tensor]:
         """The unconstrained coordinates of the shared sites that have these values."""
-        found, u = dict[int, Tensor](), self.shared.centre[None]
+        found, u, joint = dict[int, Tensor](), self.shared.centre[None], self._layout
 
         def choose(site: Any) -> tuple[Tensor, Any]:
             if (name := site["name"]) not in held:
@@ -120,7 +133,7 @@ class SharedGroup(ProgramGroup):
             self._shared_model()
         return found
 
-    def _shared_joint(self, like: Tensor, draws: int = 1) -> Joint:
+    def _shared_joint(self, like: Tensor) -> Joint:
         """The shared sites alone, with no point."""
 
         def program(x: Tensor) -> Distribution:
@@ -128,7 +141,7 @@ class SharedGroup(ProgramGroup):
             return Normal(x[..., 0], 1.0)
 
         nothing = like.new_zeros(1, 1, self.plate_size, 1)
-        return Joint(program, Points(nothing, nothing, nothing[..., 0] > 0), draws=draws)
+        return Joint(program, Points(nothing, nothing, nothing[..., 0] > 0), draws=THOROUGH.draws)
 
     @contextmanager
     def _outside_the_batch(self, x: Tensor) -> Iterator[None]:
@@ -137,10 +150,11 @@ class SharedGroup(ProgramGroup):
             yield
 
     def _check(self, points: Points) -> None:
-        if any(defines(self.function, name) for name in ("guide", "evidence", "log_predictive")):
+        if any(defines(self.function, name) for name in ("guide", "evidence")):
             raise self._mistake("with a shared_model, it can have no guide or evidence of its own")
         self.shared_sites = shared_sites(self.function, self._shared_model, self.plate_size)
-        self.shared = Shared(self._shared_joint(points.z, THOROUGH.draws).draws[:, 0])
+        self._layout = self._shared_joint(points.z).changed(program=None)
+        self.shared = Shared(self._layout.draws[:, 0])
         super()._check(points)
         for name in self.shared_sites.keys() & self.structure.event_dims.keys():
             raise self._mistake(f"two sites are called {name!r}")

@@ -17,7 +17,7 @@ from clap_pyro.laws.base import JointLaw, RandomFunction, defines, mistake
 from clap_pyro.laws.joint import Program, Unseen
 from clap_pyro.laws.params import Caller
 from clap_pyro.laws.points import Points
-from clap_pyro.laws.process import Process
+from clap_pyro.laws.process import Correlated
 from clap_pyro.laws.sites import can_sum_out, is_latent
 from clap_pyro.laws.values import centre
 
@@ -47,7 +47,7 @@ def structure_of(call: Caller, program: Program, points: Points) -> Structure:
     """Call it inside the batch and concept plates."""
     law = call.law
     with _Latents(law, points) as model:
-        is_process = isinstance(program(points.x), Process)
+        is_process = isinstance(program(points.x), Correlated)
     discrete = frozenset(name for name, site in model.sites.items() if can_sum_out(site))
     if defines(law, "evidence"):
         shape, wanted = call("evidence", points).shape, (len(points.z), 1, model.shape[-1])

@@ -11,7 +11,7 @@ from pyro.distributions.util import broadcast_shape
 from torch import Tensor, distributions
 from torch.distributions import Distribution, Independent, Normal, constraints
 
-from clap_pyro.laws.process import Process
+from clap_pyro.laws.process import Correlated
 
 
 def centre(fn: Any) -> Tensor:
@@ -139,8 +139,7 @@ def marginals(fn: Any) -> Any:
     if not isinstance(fn, SideBySide):
         return fn
     parts = [
-        replace(p, fn=Normal(p.fn.mean, p.fn.stddev)) if isinstance(p.fn, Process) else p
-        for p in fn.parts
+        replace(p, fn=p.fn.marginals()) if isinstance(p.fn, Correlated) else p for p in fn.parts
     ]
     return SideBySide(parts, fn.order, fn.batch_shape)
 

@@ -9,6 +9,7 @@ import numpy as np
 from clap_pyro.data import Sequences
 from clap_pyro.files import PathLike, check_output
 from clap_pyro.reports import pictures, report_concepts
+from clap_pyro.reports.force_chart import force_chart
 from clap_pyro.reports.law_plots import loss_chart
 from clap_pyro.reports.pages import write_page
 from clap_pyro.runtime.domain import beyond_the_range, fingerprint
@@ -52,6 +53,7 @@ def _contents(model: TrainedModel, sequences: Sequences, seed: int) -> dict[str,
         "judged": len(subset.data),
         "trained_on": fingerprint(sequences) == model.domain.fingerprint,
         "predictions": [_predictions(model, example, seed) for example in examples],
+        "force": force_chart(model),
         "losses": loss_chart(history),
         "configuration": model.config.model_dump_json(indent=2),
     }

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from clap_pyro.data import Sequences
 from clap_pyro.data.episodes import Backgrounds, Episode, Evidence, gather
 from clap_pyro.errors import warn
 from clap_pyro.laws.course import Course
+from clap_pyro.laws.points import Points, excess
 from clap_pyro.runtime.abilities import HasLaws, context_points
 from clap_pyro.runtime.domain import Domain
 from clap_pyro.runtime.measures import Measures
@@ -169,6 +171,19 @@ class Feed:
                     "trained kind, or train on them."
                 )
         return found
+
+    def points(self, network: Any, chosen: np.ndarray, most: int) -> Points:
+        """The concepts of the first sequences' ``chosen`` frames, at most so many of each."""
+        missing = [(0, len(self.data) - len(chosen)), (0, 0)]
+        chosen = np.pad(chosen & (chosen.cumsum(1) <= most), missing)
+        at = np.ix_(np.flatnonzero(chosen.any(1)), np.flatnonzero(chosen.any(0)))
+        was_training = network.training
+        found = self.evidence(network.eval(), chosen)[at]
+        network.train(was_training)
+        z, extra = found.where_present(), excess(found.deviation, network.sigma_z)
+        x = torch.from_numpy(self.domain.scaling.features(self.inputs[at])).to(z).nan_to_num(0)
+        x = x.unsqueeze(2).expand(*z.shape[:3], -1)
+        return Points(x, z.nan_to_num(0), z.isfinite().all(-1), extra)
 
     def encode(
         self, network: ConditionalModel | HasLaws, chosen: np.ndarray | None = None

@@ -35,13 +35,15 @@ class Piece:
     keeps_measures: bool = False
 
     @torch.no_grad()
-    def concepts(self, network: HasLaws, sample: bool = False) -> Tensor:
+    def concepts(
+        self, network: HasLaws, sample: bool = False, removed: Tensor | None = None
+    ) -> Tensor:
         """The targets' mean concepts or, with ``sample``, a draw of the laws and the concepts."""
         laws = self.laws
         if sample and laws:
             laws = [replace(law, latent=None) for law in laws]
         with UseMeans(lambda name: not sample):
-            z, target = network.sample_concepts(self.episode, laws), self.episode.target
+            z, target = network.sample_concepts(self.episode, laws, removed), self.episode.target
         if laws and self.keeps_measures:
             kept = [
                 own if concept.still else as_measured(law, own, target.x, concept.period)
@@ -56,10 +58,11 @@ class Piece:
         shape = network.mean_image.shape
         if isinstance(network, HasLaws):  # A law may take more targets than the decoder can.
             target, laws = self.episode.target, self.laws
-            known = network.shown(
-                known_concepts(self.episode, laws).expand(-1, -1, network.concepts)
+            known = known_concepts(self.episode, laws).expand(-1, -1, network.concepts)
+            shown = network.shown(known)
+            z = network.in_view(
+                self.concepts(network, sample, known & ~shown), shown[target.rows].mT
             )
-            z = network.in_view(self.concepts(network, sample), known[target.rows].mT)
             pictures = background_of(laws) if laws else self.episode.context.background
             return in_chunks(network.decode, z, shape, Backgrounds.of(pictures, target.rows)).clamp(
                 0, 1

@@ -7,7 +7,6 @@ import numpy as np
 import pyro
 import torch
 from pyro import poutine
-from scipy.stats import norm
 from torch import Tensor
 
 from clap_pyro.conditional import ConditionalModel, UseMeans
@@ -103,7 +102,10 @@ def _calibration(
     densities, covered = concept_densities(network, feed, codes, context, target)
     values = np.ma.masked_invalid(codes.where_present().cpu().numpy())
     seen, scored = values[context], ~np.isnan(densities)
-    lawless = norm.logpdf(values.filled(np.nan), seen.mean(0), seen.std(0).clip(1e-6)).sum(-1)
+    variance = seen.var(0).clip(1e-12)
+    lawless = ((values - seen.mean(0)) ** 2 / variance + np.log(math.tau * variance)).filled(
+        np.nan
+    ).sum(-1) / -2
     lawless = np.where(scored, lawless, np.nan)
     still, frames = np.array([c.still for c in network.descriptions]), max(scored.any(2).sum(), 1)
     shares = np.ma.masked_invalid(covered)

@@ -19,6 +19,7 @@ from clap_pyro.runtime.domain import Domain
 from clap_pyro.runtime.feed import Feed
 from clap_pyro.runtime.measures import calibrate
 from clap_pyro.training.corpus import Corpus
+from clap_pyro.training.forces import with_forces
 from clap_pyro.training.sequence_task import SequenceTask
 from clap_pyro.training.start import SavedRun, Start
 from clap_pyro.training.validation import Validator, hold_out
@@ -29,7 +30,9 @@ _CALIBRATION_FRAMES = 1024
 _FROZEN_EPISODES = 100
 
 
-def new_task(start: Start, corpus: Corpus, device: torch.device) -> SequenceTask:
+def new_task(
+    start: Start, corpus: Corpus, device: torch.device, is_trial: bool = False
+) -> SequenceTask:
     """It writes nothing, so several may be made for the same corpus."""
     config, request, domain = start.config, start.request, _domain(start, corpus)
     if not start.resumed:
@@ -55,6 +58,8 @@ def new_task(start: Start, corpus: Corpus, device: torch.device) -> SequenceTask
         _transfer_weights(start.pretrained, network, start, domain)
     elif start.resumed and start.origin:  # Even if it starts over, its networks must not be fresh.
         start.resumed.weights.restore(network)
+    if not (start.resumed or is_trial):
+        network, config = with_forces(network, config, feed, holdout.usable, request)
     if config.training.freeze and config.training.minutes and not _laws_can_learn(network):
         logger.info("These laws have no parameters, so they are only scored.")
         config = config.updated({"training": {"steps": 1}})

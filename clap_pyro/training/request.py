@@ -133,7 +133,9 @@ class Request:
 
     def settled(self, base: Config) -> Config:
         """``base`` with the user's changes, checked, and with every option spelled out."""
-        config = self.applied_to(base)
+        return self.resolved(self.applied_to(base))
+
+    def resolved(self, config: Config) -> Config:
         return config.model_copy(update={"model": resolved(config.model, self.allowed)})
 
     def on_preset(self, name: str) -> Config:

@@ -152,7 +152,7 @@ def _heat(
     budget = {"steps": max(round(share * steps), 1)} if steps else {"minutes": share * minutes}
     brief = config.updated({"training": budget | {"validations": 1}})
     try:
-        task = new_task(replace(start, config=brief), corpus, device)
+        task = new_task(replace(start, config=brief), corpus, device, is_trial=True)
         task.network.param_name = None
         return try_out(task)
     except InputError as error:  # If every candidate fails, the first fails again, in the open.

@@ -13,7 +13,6 @@ from clap_pyro.contrast import Contrast, holding_out
 from clap_pyro.data.episodes import Episode, Evidence, blurred, draw_split, in_between
 from clap_pyro.elbo import ClapELBO
 from clap_pyro.laws.default_guide import quick_search
-from clap_pyro.laws.points import Points, excess
 from clap_pyro.laws.readable.mixture import stand_ins
 from clap_pyro.laws.shared_group import SharedGroup
 from clap_pyro.runtime.abilities import HasLaws
@@ -140,17 +139,11 @@ class SequenceTask(Task):
         Steps see a few frames of a few sequences, so they leave that posterior wide and jittery.
         """
         for group in self._sharing:
-            chosen = self.usable & (self.usable.cumsum(1) <= group.function.context_points)
-            chosen[_POOLED_SEQUENCES:] = False
-            at = np.ix_(chosen.any(1).nonzero()[0], chosen.any(0).nonzero()[0])
-            was_training = self.network.training
-            found = self.feed.evidence(self.network.eval(), chosen)[at]
-            self.network.train(was_training)
-            z, inputs = found.where_present(), self.feed.inputs[at]
-            x = torch.from_numpy(self.feed.domain.scaling.features(inputs)).to(z).nan_to_num(0)
-            extra = excess(found.deviation, group.function.spec.sigma_z)
-            points = Points(x.unsqueeze(-2), z.nan_to_num(0), z.isfinite().all(-1), extra)
-            group.fit(group.own_points(points))
+            if group.is_conditional and group.shared.is_fitted and self.network.measuring_encoder:
+                continue  # No step has moved it, or what is measured.
+            rows = group.fitted_rows(self.usable[:_POOLED_SEQUENCES].sum(1) * len(group.concepts))
+            usable, most = self.usable[:_POOLED_SEQUENCES][rows], group.function.context_points
+            group.fit(group.own_points(self.feed.points(self.network, usable, most)))
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         betas = self.settings.adam_betas

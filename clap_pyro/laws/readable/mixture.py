@@ -35,12 +35,16 @@ _stand_ins = ContextVar("stand_ins", default=False)
 
 @contextmanager
 def stand_ins(wanted: bool = True) -> Iterator[None]:
-    """Have readable laws score their targets under the cheaper models that training uses."""
+    """Have built-in laws score their targets under the cheaper models that training uses."""
     token = _stand_ins.set(wanted)
     try:
         yield
     finally:
         _stand_ins.reset(token)
+
+
+def uses_stand_ins() -> bool:
+    return _stand_ins.get()
 
 
 class FormMixture(ProgramLaw):
@@ -152,14 +156,14 @@ class FormMixture(ProgramLaw):
         """log p(z_T | z_C), with each curve linearised about its fit to the context."""
         if type(self).evidence is not FormMixture.evidence:  # A subclass's own is what trains.
             return super().log_predictive(context, target)
-        if _stand_ins.get() and (deviation := context.deviation) is not None:
+        if uses_stand_ins() and (deviation := context.deviation) is not None:
             # Concepts whose points weigh alike share one factorisation.
             is_large = deviation > _NEGLIGIBLE * self.typical_noise().unsqueeze(-1)
             context = replace(context, deviation=deviation * is_large)
         points, known = context.join(target), context.mask.shape[-2]
         seen = self.series(context.expand(points.z.shape[:-3]))
         both = self._continuing(seen, points, known)
-        if _stand_ins.get():
+        if uses_stand_ins():
             density = self._stand_in(seen, both, known)
         else:
             density = self._log_predictive(seen, both, known, quick=False)

@@ -28,6 +28,7 @@ from clap_pyro.data.generators.worlds.motions import (
     one_of,
     oscillator,
     parabola,
+    spring,
 )
 from clap_pyro.data.generators.worlds.world import Factors, World
 
@@ -219,6 +220,7 @@ HARDER = (
         things=_numbered(4),
         alike=True,
     ),
+    World("hard-spring", _TWO_SHAPES, spring(6, 24, SIDE), _two_shapes, things=_numbered(2)),
     World(
         "hard-crossing",
         {"hue": HUE, "size": Look(4, 6)},

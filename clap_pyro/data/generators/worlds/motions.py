@@ -156,6 +156,28 @@ def collisions(count: int, radius: float, side: float, speeds: Range) -> dict[st
     return together("none", [f"{axis}{k + 1}" for k in range(count) for axis in "xy"], sample)
 
 
+def spring(stiffness: float, rest: float, side: float) -> dict[str, Motion]:
+    """x1, y1, x2, y2 of two equal things on a spring, which drift, turn and stretch."""
+
+    def rates(_: float, state: np.ndarray) -> np.ndarray:
+        apart = state[:2]
+        return np.r_[state[2:], -2 * stiffness * apart * (1 - rest / np.hypot(*apart))]
+
+    def sample(rng: np.random.Generator, times: np.ndarray) -> Course:
+        from scipy.integrate import solve_ivp
+
+        angle, turning = rng.uniform(0, 2 * np.pi), rng.choice((-1, 1)) * rng.uniform(0.3, 1.2)
+        along, across = np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]])
+        length, stretching = rest * rng.uniform(0.8, 1.25), rest * rng.uniform(-0.5, 0.5)
+        start = np.r_[length * along, stretching * along + turning * rest * across]
+        path = solve_ivp(rates, (0, DURATION), start, dense_output=True, rtol=1e-8, atol=1e-8)
+        first, last = side / 2 + rng.uniform(-0.12, 0.12, (2, 2)) * side
+        middle, half = first + np.outer(times / DURATION, last - first), path.sol(times)[:2].T / 2
+        return np.c_[middle + half, middle - half], np.nan
+
+    return together("none", ["x1", "y1", "x2", "y2"], sample)
+
+
 def _meeting(offsets: np.ndarray, velocities: np.ndarray, reach: float) -> np.ndarray:
     """How long until each offset (n, 2) shrinks to ``reach``: infinite if it never does."""
     closing, squares = -(offsets * velocities).sum(1), (velocities**2).sum(1)
