@@ -112,7 +112,9 @@ def test_the_gpytorch_law_keeps_the_contract_and_reloads(tmp_path, quick_train, 
     )
 
 
-@pytest.mark.parametrize("page", ["tutorial.md", "model.md", "editing.md", "joint-laws.md"])
+@pytest.mark.parametrize(
+    "page", ["tutorial.md", "model.md", "editing.md", "joint-laws.md", "forces.md"]
+)
 def test_the_code_in_the_docs_runs(page, tmp_path, monkeypatch):
     pytest.importorskip("graphviz")
     monkeypatch.chdir(tmp_path)

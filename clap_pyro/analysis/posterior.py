@@ -95,8 +95,11 @@ def law_posterior(
         raise InputError(f"Sequence {sequence} has no observed frame that shows that concept.")
     if not isinstance(group, ProgramGroup):
         raise mistake(group.function, "it has no priors. Use a law that has a method model(x)")
+    seen: np.ndarray | bool = True
     with private_randomness(laws.x.device, seed), pyro.get_param_store().scope():
-        target = SequenceDensity(group, laws.points(group, (rows[:, None], frames)), number)
+        if getattr(group.function, "controls", ()):  # A hidden frame still tells its inputs.
+            seen, frames = np.isin(range(length), frames), np.arange(length)
+        target = SequenceDensity(group, laws.points(group, (rows[:, None], frames), seen), number)
         sampler = _nuts if method == "nuts" and target.size else _svi
         white, statistics = sampler(target, draws, warmup, chains)
         groups = target.describe(white)

@@ -79,7 +79,7 @@ def sample(
 def _within_range(
     group: LawGroup, x: Tensor, count: int, shared: dict[str, Tensor], seen: np.ndarray
 ) -> Tensor:
-    """For each sequence and concept, the first draw that stays in range, or else the nearest."""
+    """For each sequence and concept, the first draw that fits the range, or else the nearest."""
     spec, batch = group.function.spec, count * _TRIES
     x = x[:, None].expand(batch, -1, -1, -1)
     z = x.new_zeros(*x.shape[:2], 1, spec.concept_size)
@@ -92,10 +92,15 @@ def _within_range(
     draws = values.expand((*x.shape[:2], spec.concepts)).sample().unflatten(0, (_TRIES, count))
     own = np.ma.masked_invalid(seen[:, group.concepts])
     low, high = (draws.new_tensor(end.filled(0)) for end in (own.min(0), own.max(0)))
+    is_joint = isinstance(group.function, JointLaw)
+    if not is_joint:  # Rejecting them all would leave mostly the draws that hardly move.
+        least, most = low - draws.amin(2, keepdim=True), high - draws.amax(2, keepdim=True)
+        strays = ((least > 0) | (most < 0)) & (least <= most)
+        draws = draws + least.lerp(most, torch.rand_like(least)).where(strays, 0)
     beyond = ((draws - (low + high) / 2).abs() - (0.5 + _MARGIN) * (high - low)).relu()
     wraps = draws.new_tensor(spec.angles or [False] * spec.concepts).bool()
     beyond = beyond.nan_to_num(torch.inf).amax((2, 4), keepdim=True).masked_fill(wraps[:, None], 0)
-    if isinstance(group.function, JointLaw):
+    if is_joint:
         beyond = beyond.amax(3, keepdim=True)
     if (beyond.amin(0) > 0).float().mean() > _FEW_STRAYS:
         warn(

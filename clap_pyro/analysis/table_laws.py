@@ -237,5 +237,6 @@ def _counted(table: Concepts, from_start: list[int]) -> np.ndarray:
 
 def _features(table: Concepts, scaling: InputScaling, from_start: list[int]) -> Tensor:
     inputs = _counted(table, from_start)
-    inputs = np.where(np.isnan(inputs), scaling.low, inputs)
+    first = np.take_along_axis(inputs, np.isfinite(inputs[..., :1]).argmax(1, keepdims=True), 1)
+    inputs = np.where(np.isnan(inputs), np.where(np.isnan(first), scaling.low, first), inputs)
     return torch.from_numpy(scaling.features(inputs))

@@ -67,7 +67,7 @@ class Backgrounds:
 class FrameSet:
     """The context or the targets of a batch, padded to one length.
 
-    :param x: function inputs, ``(batch, point, input)``; zero in the padding.
+    :param x: function inputs, ``(batch, point, input)``. The padding repeats a sequence's first.
     :param mask: true at real frames, ``(batch, point)``.
     :param index: where the real frames lie in the flattened mask.
     :param y: the real frames alone, uint8 ``(frame, height, width, channel)``, where known.
@@ -143,7 +143,7 @@ def gather(
     # A plate cannot be empty, so an empty set is one padded point.
     mask = np.arange(max(counts.max(), 1)) < counts[:, None]
     rows, frames = np.nonzero(chosen)
-    padded_x = np.zeros((*mask.shape, x.shape[-1]), np.float32)
+    padded_x = np.nan_to_num(x[:, :1]).astype(np.float32).repeat(mask.shape[1], 1)
     padded_x[mask] = x[rows, frames]
     x_, mask_, index = (
         torch.from_numpy(array).to(device, non_blocking=True)

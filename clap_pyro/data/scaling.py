@@ -68,6 +68,11 @@ class InputScaling(BaseModel):
         return bool((inside | np.greater(self.period, 0)).all())
 
 
+def starts_with_time(inputs: np.ndarray) -> bool:
+    """Whether the first of ``(..., frame, input)`` rises from each frame to the next."""
+    return not (np.diff(inputs[..., 0]) <= 0).any()
+
+
 def unshared_clocks(inputs: np.ndarray, periods: Sequence[float]) -> list[int]:
     """The inputs in which the sequences' ranges barely overlap, so that one scale serves none.
 
@@ -78,6 +83,8 @@ def unshared_clocks(inputs: np.ndarray, periods: Sequence[float]) -> list[int]:
         moving = np.flatnonzero(high > low)
         if len(moving) < 2 or any(periods[column : column + 1]):
             continue
+        if column and starts_with_time(inputs) and not starts_with_time(inputs[..., column:]):
+            continue  # It is a signal, whose level matters.
         rows = moving[:: -(-len(moving) // _COMPARED_SEQUENCES)]
         pairs = rows[np.array(np.triu_indices(len(rows), 1))]
         overlap = (high[pairs].min(0) - low[pairs].max(0)).clip(0) / (high - low)[pairs].min(0)

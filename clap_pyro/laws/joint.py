@@ -145,9 +145,11 @@ class Joint:
         x, mask, count = self.points.x, self.points.mask, _FIRST_POINTS
         ranks = x[..., 0].where(mask, torch.inf).argsort(-2).argsort(-2) if self.unfolds else None
         while ranks is not None and (mask & (ranks >= count)).any():
-            kept = mask & (ranks < count)
-            # A masked point at the earliest input costs no integration.
-            early = replace(self.points, x=x.where(kept.unsqueeze(-1), x.min()), mask=kept)
+            kept, t = mask & (ranks < count), x[..., :1]
+            # A later point is moved to the earliest input, where it costs no integration.
+            last = t.where(kept.unsqueeze(-1), -torch.inf).amax((-3, -2), keepdim=True)
+            moved = x.where(t <= last, x.take_along_dim(t.argmin(-3, keepdim=True), -3))
+            early = replace(self.points, x=moved, mask=kept)
             yield self.changed(points=early)
             count *= 2
         yield self

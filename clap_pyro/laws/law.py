@@ -74,6 +74,10 @@ def background_of(laws: Sequence[Law]) -> Tensor | None:
     return next((law.background for law in laws if law.background is not None), None)
 
 
+def _repeating(x: Tensor, length: int) -> Tensor:
+    return torch.cat([x, x[:, :1].expand(-1, length - x.shape[1], -1)], 1)
+
+
 def stack_points(laws: Sequence[Law]) -> Points:
     """Put the laws' points side by side on the concept axis, padded to the longest."""
     longest = max(law.mask.shape[1] for law in laws)
@@ -85,7 +89,7 @@ def stack_points(laws: Sequence[Law]) -> Points:
         torch.zeros_like(law.z) if law.deviation is None else law.deviation for law in laws
     ]
     return Points(
-        stack([law.x for law in laws]),
+        torch.stack([_repeating(law.x, longest) for law in laws], 2),
         stack([law.z for law in laws]),
         stack([law.mask.unsqueeze(-1) for law in laws]).squeeze(-1),
         stack(deviations) if any(law.deviation is not None for law in laws) else None,

@@ -3,7 +3,7 @@
 import inspect
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import pyro
@@ -35,17 +35,37 @@ class ODELaw(JointLaw):
     step: float | None = None
     """That of the integrator, in the inputs' unit; by default, a 64th of the trained range."""
 
+    controls: ClassVar[tuple[str, ...]] = ()
+    """Names for the inputs after time, which :meth:`derivative` then takes. Each is a covariate
+    of a sequence, or a signal that is known at the frames and runs straight between them."""
+
+    holds: ClassVar[bool] = False
+    """True if a signal instead keeps each frame's value until the next frame."""
+
     widens = True
     unfolds = True
     context_points = 2048
 
     periods: Tensor
 
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if cls.controls:  # A frame that is left out would take its part of the signal with it.
+            cls.latent_at_targets = True
+            cls.needs = {"episodes.frames": (cls.context_points, None), **cls.needs}
+
     def __init__(self, spec: LawSpec, *, centre: float = 0.0, unit: PositiveFloat = 1.0) -> None:
         super().__init__(spec)
-        if spec.input_size > 1 or self.order not in (1, 2):
-            raise mistake(self, "it needs one input that does not repeat, and an order of 1 or 2")
-        self.first, last = spec.user_inputs(torch.tensor([[-1.0], [1.0]]).double())[:, 0].tolist()
+        if self.order not in (1, 2) or (spec.scaling and any(spec.scaling.period)):
+            raise mistake(self, "it needs inputs that do not repeat, and an order of 1 or 2")
+        if spec.input_size != 1 + len(self.controls):
+            raise mistake(
+                self,
+                f"the data have {spec.input_size} input(s), and it takes time and "
+                f"{len(self.controls)} more. Name each input after the first in `controls`",
+            )
+        ends = torch.tensor([[-1.0], [1.0]]).double().expand(-1, spec.input_size)
+        self.first, last = spec.user_inputs(ends)[:, 0].tolist()
         self.span, self.centre, self.unit = last - self.first, centre, unit
         self.step = self.step or self.span / _DEFAULT_STEPS
         periods = [[c.period] * spec.concept_size for c in spec.descriptions] or [[0.0]]
@@ -77,14 +97,16 @@ class ODELaw(JointLaw):
         noise = constants.pop("noise", None)
         if noise is None:
             noise = pyro.sample("noise", LogNormal(math.log(0.01 * self.unit), 1.5))
-        t = self.spec.user_inputs(x)[..., 0] - self.first
+        inputs = self.spec.user_inputs(x)
+        t = inputs[..., 0] - self.first
+        signals = _Signals(t[..., 0], inputs[..., 0, 1:], self.controls, self.holds)
         if self._is_new:  # Its first run has no leading dims, which could pass for an event's.
-            self._check(parts, constants)
+            self._check(parts, constants | signals.at(0.0))
         *parts, _ = torch.broadcast_tensors(*parts, t[..., :1, :1])
 
         def rates(since: float, state: Tensor) -> Tensor:
             own = state.chunk(self.order, -1)
-            found = self.derivative(self.first + since, *own, **constants)
+            found = self.derivative(self.first + since, *own, **constants, **signals.at(since))
             if not isinstance(found, Tensor):
                 found = torch.cat(torch.broadcast_tensors(*found, own[0][..., :1])[:-1], -1)
             if found.shape[-2:] != own[0].shape[-2:] and found.shape != own[0].shape[-1:]:
@@ -115,8 +137,28 @@ class ODELaw(JointLaw):
             inspect.signature(self.derivative).bind(0.0, *parts, **constants)
         except TypeError as error:
             state = "z, velocity" if self.order == 2 else "z"
-            cause = f"with order = {self.order}, derivative must take t, {state} and the constants"
-            raise mistake(self, f"{cause} ({error})") from None
+            cause = f"with order = {self.order}, derivative must take t, {state}, the constants"
+            raise mistake(self, f"{cause} and any controls ({error})") from None
+
+
+class _Signals:
+    """Inputs, ``(..., batch, point, name)``, as functions of the times ``t``, in any order."""
+
+    def __init__(self, t: Tensor, values: Tensor, names: Sequence[str], holds: bool) -> None:
+        self.times, order = t.sort(dim=-1, stable=True)
+        self.values = values.take_along_dim(order.unsqueeze(-1), -2)
+        self.names, self.holds = names, holds
+
+    def at(self, time: float) -> dict[str, Tensor]:
+        """Each is ``(..., batch, 1, 1)``. Beyond the frames, it stays level."""
+        if not self.names:
+            return {}
+        count = (self.times <= time).sum(-1, keepdim=True)
+        ends = torch.cat([count - 1, count], -1).clamp(0, self.times.shape[-1] - 1)
+        before, after = self.times.gather(-1, ends).unsqueeze(-1).chunk(2, -2)
+        share = ((time - before) / (after - before)).where(after > before, 0) * (not self.holds)
+        first, second = self.values.take_along_dim(ends.unsqueeze(-1), -2).chunk(2, -2)
+        return dict(zip(self.names, first.lerp(second, share).split(1, -1), strict=True))
 
 
 def integrate(

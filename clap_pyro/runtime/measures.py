@@ -9,6 +9,7 @@ from torch import Tensor
 
 from clap_pyro.conditional import ConditionalModel
 from clap_pyro.data import Sequences, pixels, stores
+from clap_pyro.data.scaling import starts_with_time
 from clap_pyro.nets.base import MeasuringEncoder
 from clap_pyro.vision.frames import Clip, as_float
 
@@ -25,7 +26,8 @@ def clip_of(
     times: np.ndarray | None = frames
     if data.inputs is not None:
         inputs = data.inputs if data.inputs.ndim == 2 else data.inputs[row]
-        times = inputs[frames, 0] if inputs.shape[1] == 1 else None
+        is_timed = inputs.shape[1] == 1 or starts_with_time(inputs[data.observed[row]])
+        times = inputs[frames, 0] if is_timed else None
     if size is None or data.finer is None or size == data.shape[2:4]:
         return Clip(lambda n: data.frames([row], [n])[0], frames, times)
     return Clip(partial(_finer_frame, data.finer, row, size, data.shape[4]), frames, times)

@@ -16,7 +16,7 @@ _KINDS: dict[Kind, str] = {
     "light": r"brightness|red|green|blue|grey|tint_.*",
 }
 _KEYS = {
-    "time": r"time|input( \d+)?",
+    "time": r"time|input( (?!unit$).+)?",
     "thing": r"(thing|particle|track|object|obj)( (id|no|number))?|id",
     "counter": r"unnamed \d+",  # pandas's index, saved twice
 }

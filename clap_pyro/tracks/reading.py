@@ -149,8 +149,13 @@ def _inputs(
     """The columns that hold inputs, each row's inputs, and their unit."""
     frames = [i for i, name in enumerate(names) if key_of(name) == "frame"][:1]
     timed = [i for i, name in enumerate(names) if name.casefold() == "time"][:1]
-    timed = timed or [i for i, name in enumerate(names) if key_of(name) == "time" or name == "t"]
-    timed = timed or [i for i in [time_column(names)] if i is not None]
+    extra = [
+        i for i, name in enumerate(names) if key_of(name) == "time" and name.casefold() != "time"
+    ]
+    timed = timed or [i for i, name in enumerate(names) if name == "t"]
+    timed = timed or [i for i in [time_column(names)] if i is not None and i not in extra]
+    if not timed:
+        timed, extra = extra[:1], extra[1:]
     counted = options.fps or options.seconds is False or not timed
     if not (chosen := frames if counted else timed):
         wanted = "frame, which --fps and --no-seconds need" if timed else "time"
@@ -158,17 +163,19 @@ def _inputs(
         raise InputError(
             f"no column is called {wanted}. Name the columns in the first row.{listed}"
         )
+    chosen = chosen + extra
     parsed = [_parsed(table, i, options) for i in chosen]
     days = [table.columns[i] for i, name in enumerate(names) if name.casefold() == "date"]
     if parsed[0][1] == "clock" and days and len(set(days[0])) > 1:
         raise InputError("the date and the time are apart. Join them, as in 2024-01-31 13:02:03.")
     inputs = np.array([values for values, _ in parsed]).T
-    for row in np.flatnonzero(np.isnan(inputs).any(1)):
+    for row, column in np.argwhere(np.isnan(inputs)):
         raise InputError(
-            f"line {table.lines[row]} has no {names[chosen[0]]}. Fill it in, or delete it."
+            f"line {table.lines[row]} has no {names[chosen[column]]}. Fill it in, or delete it."
         )
     if counted:
-        return frames + timed, inputs / (options.fps or 1), "s" if options.fps else FRAMES
+        inputs[:, 0] /= options.fps or 1
+        return frames + timed, inputs, "s" if options.fps else FRAMES
     return timed, inputs, table.unit(chosen[0]) if parsed[0][1] == "number" else "s"
 
 
@@ -191,7 +198,8 @@ def _places(
     second = np.zeros_like(first)
     frames: list[dict[tuple[float, ...], int]] = [{} for _ in sequences]
     lines: dict[tuple[int, int, int], int] = {}
-    in_time = inputs[rows, 0].argsort(kind="stable") if inputs.shape[1] == 1 else range(len(rows))
+    is_timed = inputs.shape[1] == 1 or "time" in _names(table)
+    in_time = inputs[rows, 0].argsort(kind="stable") if is_timed else range(len(rows))
     for i in in_time:
         line, times = table.lines[rows[i]], frames[first[i]]
         second[i] = times.setdefault(tuple(inputs[rows[i]]), len(times))

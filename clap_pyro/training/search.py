@@ -11,9 +11,11 @@ import numpy as np
 import torch
 
 from clap_pyro.data import Sequences
+from clap_pyro.data.scaling import starts_with_time
 from clap_pyro.errors import InputError, warn
 from clap_pyro.runtime import devices
 from clap_pyro.runtime.config import Config
+from clap_pyro.runtime.domain import own_inputs, padded
 from clap_pyro.runtime.measures import sample_clips
 from clap_pyro.training.assembly import new_task
 from clap_pyro.training.corpus import Corpus
@@ -63,7 +65,7 @@ def searched(start: Start, corpus: Corpus, device: torch.device) -> Start:
             settings = layout_settings(layout, corpus.sequences.shape[4])
             candidates[name] = _with_request(config.updated({"model": settings}), request)
             # Frames that have no order hold no motion, so other networks may do better still.
-            if found.is_clear and _has_one_input(corpus.sequences):
+            if found.is_clear and _is_timed(corpus.sequences):
                 candidates = {name: candidates[name]}
                 break
     if len(candidates) == 1:
@@ -71,8 +73,9 @@ def searched(start: Start, corpus: Corpus, device: torch.device) -> Start:
     return replace(start, config=_race(candidates, start, corpus, device))
 
 
-def _has_one_input(data: Sequences) -> bool:
-    return data.inputs is None or data.inputs.shape[-1] == 1
+def _is_timed(data: Sequences) -> bool:
+    inputs = padded(own_inputs(data), data)
+    return inputs.shape[-1] == 1 or starts_with_time(inputs)
 
 
 def _race(

@@ -28,7 +28,7 @@ _LEAST_MISS = 3e-4
 """As a share of the reach. Misses that are smaller still make a force no better."""
 _LEAST_GAIN, _LEAST_TOTAL = 0.015, 12.0
 """In nats a coordinate, and in all. Many frames make even a track's small bias significant."""
-_NAMED_LEAD = 0.15
+_NAMED_LEAD = 0.08
 """In nats a coordinate. A learnt force must be so much better than a named one."""
 
 
