@@ -15,11 +15,11 @@ from pyro import poutine
 from pyro.distributions import Normal
 from pyro.distributions.torch_distribution import TorchDistributionMixin
 from torch import Tensor, nn
-from torch.nn import functional as F
 
+from clap_pyro.concept_model import ConceptModel
 from clap_pyro.concepts import Concept, default_name, numbers_of
-from clap_pyro.conditional import ConditionalModel, real_frames, shared_out
-from clap_pyro.data.episodes import Backgrounds, Episode, Evidence, FrameSet
+from clap_pyro.conditional import real_frames
+from clap_pyro.data.episodes import Backgrounds, Episode, FrameSet
 from clap_pyro.errors import InputError
 from clap_pyro.laws import JointLaw, Law, Points, RandomFunction
 from clap_pyro.laws.base import defines
@@ -30,8 +30,6 @@ from clap_pyro.laws.shared_group import law_group
 from clap_pyro.laws.sites import Tag
 from clap_pyro.laws.values import side_by_side
 from clap_pyro.nets import Autoencoder
-from clap_pyro.nets.base import MeasuringEncoder, measured
-from clap_pyro.nets.residual_check import ResidualCheck
 from clap_pyro.updates import after_gradient, after_step, in_training_step, note_missing_step
 
 __all__ = ["Clap"]
@@ -40,7 +38,7 @@ _VAGUE = 10.0
 """The prior deviation of a context concept that no law describes. Concepts lie within about 1."""
 
 
-class Clap(ConditionalModel):
+class Clap(ConceptModel):
     """Compositional law parsing: an autoencoder, and a random function for each group of concepts.
 
     :param autoencoder: its code is the concepts, one after another.
@@ -51,8 +49,6 @@ class Clap(ConditionalModel):
     """
 
     order: Tensor
-    firsts: Tensor
-    owners: Tensor
     pooled: Tensor | None
     conditioned: Tensor
 
@@ -63,13 +59,11 @@ class Clap(ConditionalModel):
         concepts: Sequence[Sequence[int | str]] | None = None,
         sigma_x: float = 0.1,
     ) -> None:
-        super().__init__(autoencoder.shape, sigma_x)
         if not isinstance(functions, Mapping):
             functions = {f"law_{i}": function for i, function in enumerate(functions)}
         specs = [function.spec for function in functions.values()]
         sizes = [spec.concepts for spec in specs]
-        self.concepts, self.concept_size = sum(sizes), specs[0].concept_size
-        self.sigma_z = specs[0].sigma_z
+        super().__init__(autoencoder, sum(sizes), specs[0].concept_size, specs[0].sigma_z, sigma_x)
         described = autoencoder.described(self.concepts)
         in_order = [part.tolist() for part in torch.arange(self.concepts).split(sizes)]
         served = [
@@ -81,8 +75,6 @@ class Clap(ConditionalModel):
         columns = [concept for group in served for concept in group]
         if sorted(columns) != list(range(self.concepts)) or list(map(len, served)) != sizes:
             raise InputError("Each concept needs one law, and each law its number of concepts.")
-        self.autoencoder = autoencoder
-        self.residual_check: ResidualCheck | None = None
         self.groups = nn.ModuleList(map(law_group, functions.values(), served, functions))
         self.register_buffer("order", torch.tensor(columns).argsort(), persistent=False)
 
@@ -94,10 +86,6 @@ class Clap(ConditionalModel):
         self.sampled = tuple(group.sampled for group in groups)
         self.descriptions = tuple(map(_held_still, described, range(self.concepts), pooled))
         """Each concept's name, kind and owner."""
-        owners = [concept.thing or 0 for concept in described]
-        firsts = [owners.index(thing) for thing in sorted(set(owners) - {0})]
-        self.register_buffer("owners", torch.tensor(owners), False)
-        self.register_buffer("firsts", torch.tensor(firsts, dtype=torch.long), False)
 
     @property
     def is_conditional(self) -> bool:
@@ -197,72 +185,6 @@ class Clap(ConditionalModel):
         ]
         return side_by_side(parts, self.order)
 
-    def encode(self, images: Tensor) -> Tensor:
-        return self.autoencoder.encode(images).unflatten(-1, (self.concepts, self.concept_size))
-
-    def evidence(self, images: Tensor) -> Evidence:
-        if type(self).encode is not Clap.encode:
-            return Evidence(self.encode(images))
-        found = self._by_concept(self.autoencoder.evidence(images))
-        if self.residual_check is None or self.training or found.deviation is not None:
-            return found
-        if not all(group.function.reads_targets for group in self.law_groups()):
-            return found  # Its input sets some concepts, so a frame cannot be redrawn alone.
-        with torch.no_grad():
-            redrawn = self.decode(found.value)
-        return self.residual_check(found, images, redrawn, self.mean_image, self.sigma_z)
-
-    @property
-    def measuring_encoder(self) -> MeasuringEncoder | None:
-        encoder = self.autoencoder.encoder
-        return encoder if isinstance(encoder, MeasuringEncoder) else None
-
-    def encoded(self, episode: Episode) -> Episode:
-        encoder = self.measuring_encoder
-        sets = {
-            name: s
-            for name, s in vars(episode).items()
-            if s.loc is None and (s.y is not None or s.measures is not None)
-        }
-        if encoder is None or not sets:
-            return super().encoded(episode)
-        if any(frames.measures is None for frames in sets.values()):
-            episode = measured(encoder, episode)
-            sets = {name: getattr(episode, name) for name in sets}
-        found = encoder.encode(torch.cat([frames.measures for frames in sets.values()]))
-        return replace(episode, **shared_out(self._by_concept(found), sets))
-
-    def decode(self, z: Tensor, backgrounds: Backgrounds | None = None) -> Tensor:
-        """The mean of p(y | z), Eq. 7: ``(..., concept, dim)`` to frames.
-
-        :param backgrounds: the frames' own, for a scene that has them; by default, their mean.
-        """
-        if backgrounds is None:
-            return self.autoencoder.decode(z.flatten(-2))
-        rows = backgrounds.rows.expand(z.shape[:-2]).flatten()
-        frames = self.autoencoder.decoder(
-            z.flatten(-2).flatten(0, -2), replace(backgrounds, rows=rows)
-        )
-        return frames.unflatten(0, z.shape[:-2])
-
-    def in_view(self, z: Tensor, present: Tensor | None) -> Tensor:
-        """``z`` as the decoder takes it: NaN at an absent concept, if it can leave that out."""
-        if present is None or not self.autoencoder.leaves_out_absent:
-            return z
-        return z.where(present, torch.nan)
-
-    def shown(self, present: Tensor, name: str = "target") -> Tensor:
-        """The site ``shown_target``, in the plate of things: intervene on it to remove one.
-
-        :param present: ``(batch, point, concept)``, which comes back without what is not shown.
-        """
-        if not (self.autoencoder.leaves_out_absent and len(self.firsts)):
-            return present
-        with pyro.plate(f"thing_{name}", len(self.firsts), dim=-1):
-            shown = pyro.deterministic(f"shown_{name}", present[..., self.firsts], event_dim=0)
-        shown = F.pad(shown.bool().expand(*present.shape[:-1], -1), (1, 0), value=True)
-        return present & shown[..., self.owners]
-
     def law_groups(self) -> list[LawGroup]:
         return [group for group in self.groups if isinstance(group, LawGroup)]
 
@@ -270,6 +192,9 @@ class Clap(ConditionalModel):
     def law_sites(self) -> dict[str, tuple[int, ...]]:
         """The concepts of each law's site or, for a program, of its sites' prefix."""
         return {group.name: group.concepts for group in self.law_groups()}
+
+    def _reads_targets(self) -> bool:
+        return all(group.function.reads_targets for group in self.law_groups())
 
     def _plates(self, episode: Episode) -> dict[str, pyro.plate]:
         sizes = {"batch": (len(episode.target.mask), -3), "concept": (self.concepts, -1)}
@@ -342,9 +267,6 @@ class Clap(ConditionalModel):
 
     def _with_deviation(self, points: Points, frames: FrameSet) -> Points:
         return replace(points, deviation=excess(frames.deviation, self.sigma_z))
-
-    def _by_concept(self, codes: Evidence) -> Evidence:
-        return codes.map(lambda part: part.unflatten(-1, (self.concepts, self.concept_size)))
 
     def _known_concepts(self, frames: FrameSet) -> Tensor:
         """The encoder's means, or zeros for frames that are unknown."""

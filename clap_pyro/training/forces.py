@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from clap_pyro.conditional import ConditionalModel
-from clap_pyro.errors import InputError
+from clap_pyro.errors import InputError, warn
 from clap_pyro.laws import Forces, LawSpec, Points
 from clap_pyro.laws.readable import Auto
 from clap_pyro.laws.shared_group import SharedGroup
@@ -35,12 +35,11 @@ def with_forces(
     if not isinstance(network, HasLaws):
         return network, config
     places = [a for a, concept in enumerate(network.descriptions) if concept.kind == "place"]
-    given = config.model.law_options.get("forces", {})
     is_named = "forces" in config.model.law
     is_open = config.model.law == ["auto"] and not (request.asked("law") or request.start_from)
-    if not places or (given.get("step") and given.get("terms") is not None):
-        return network, config
-    if not is_named and not (is_open and network.measuring_encoder and len(usable) >= _FEWEST):
+    if not is_named and not (
+        is_open and places and network.measuring_encoder and len(usable) >= _FEWEST
+    ):
         return network, config
 
     described = tuple(network.descriptions[a] for a in places)
@@ -73,7 +72,12 @@ def with_forces(
     group.fit(own)
     if not (is_named or devices.on_leader(lambda: _wins(group, own))):
         return network, config
-    logger.info("The things move under shared forces: %s.", ", ".join(options["terms"]) or "none")
+    if options["terms"]:
+        logger.info("The things move under shared forces: %s.", ", ".join(options["terms"]))
+    else:
+        warn(
+            "No shared force was found, so the things only drift. --law auto may suit them better."
+        )
     return rival, chosen
 
 

@@ -38,6 +38,7 @@ def _entry(module: str, name: str) -> str:
     value = _value(module, name)
     if inspect.isclass(value):
         options = (":members:", ":undoc-members:", ":exclude-members: model_config")
+        options += (":inherited-members: ConditionalModel, Module",) * (name == "Clap")
         return "\n   ".join((f".. autoclass:: {name}", *options))
     if inspect.isroutine(value):
         return f".. autofunction:: {name}"

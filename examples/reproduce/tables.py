@@ -47,6 +47,11 @@ CLIPS = {
     "wander.mp4": ("drawn random walk", "none"),
     "shuffled.mp4": ("drawn pendulum, shuffled", "none"),
 }
+FORCES = {
+    "billiards": {("contact", "radius"): 3.84, ("contact", "restitution"): 1},
+    "spring": {("spring", "stiffness"): 4, ("spring", "rest_length"): 12},
+    "three-body": {("attraction", "strength"): 60, ("attraction", "power"): 2},
+}
 # Published CLAP's accuracy on I-RAVEN, and the best without labels in the same paper.
 RAVEN = {
     "raven-center": (42.9, 99.2),
@@ -221,6 +226,18 @@ def clips() -> Rows:
         forecast = f"{row['forecast']:.2f}" if "forecast" in row else ""
         tracker = f"{row['tracker'][key]:.5g}"
         yield [label, reference, *figures, one_step, tracker, forecast, row["core_seconds"]]
+
+
+def forces() -> Rows:
+    yield ["Set", "Forces", "Independent", "Steady speed", "Constants: found (true)"]
+    for name, truths in FORCES.items():
+        row = read("forces")[name]
+        found = (
+            f"{key.replace('_', ' ')} {row['constants'][form][key]['mean']:.4g} ({truth})"
+            for (form, key), truth in truths.items()
+        )
+        errors = (f"{row[key]:.2f}" for key in ("forces", "independent", "steady"))
+        yield [name, *errors, ", ".join(found)]
 
 
 def pendulum() -> Rows:
