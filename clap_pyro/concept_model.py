@@ -10,6 +10,7 @@ from torch.nn import functional as F
 
 from clap_pyro.conditional import ConditionalModel, shared_out
 from clap_pyro.data.episodes import Backgrounds, Episode, Evidence
+from clap_pyro.errors import InputError
 from clap_pyro.nets import Autoencoder
 from clap_pyro.nets.base import MeasuringEncoder, measured
 from clap_pyro.nets.residual_check import ResidualCheck
@@ -96,6 +97,8 @@ class ConceptModel(ConditionalModel):
             return present
         with pyro.plate(f"thing_{name}", len(self.firsts), dim=-1):
             shown = pyro.deterministic(f"shown_{name}", present[..., self.firsts], event_dim=0)
+        if shown.shape[-1:] != self.firsts.shape:
+            raise InputError(f"shown_{name} needs a value for each of {len(self.firsts)} thing(s).")
         shown = F.pad(shown.bool().expand(*present.shape[:-1], -1), (1, 0), value=True)
         return present & shown[..., self.owners]
 

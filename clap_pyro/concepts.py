@@ -97,6 +97,7 @@ class Concepts:
     :param observed: ``(sequence, frame)``: false for a frame that was not read at all.
     :param sequences: their names; by default, their numbers.
     :param input_periods: for each input, its period, or 0 if it does not repeat.
+    :param input_names: those of the inputs after the first, by which a law's controls find them.
     :param zoom: ``(sequence, concept)``: multiplies the scaled values, since a place's pixels
         depend on the size of its clip.
     """
@@ -112,6 +113,7 @@ class Concepts:
         input_unit: str = "",
         sequences: Sequence[str] = (),
         input_periods: Sequence[float] = (),
+        input_names: Sequence[str] = (),
         zoom: ArrayLike = 1.0,
     ) -> None:
         self.concepts = tuple(Concept(c) if isinstance(c, str) else c for c in concepts)
@@ -134,6 +136,7 @@ class Concepts:
         if (self.deviations < 0).any() or not np.isfinite(self.inputs[self.observed]).all():
             raise InputError("No deviation may be negative, and every frame needs finite inputs.")
         self.input_unit, self.input_periods = input_unit, tuple(input_periods)
+        self.input_names = tuple(input_names)
         self.sequences = tuple(sequences) or tuple(map(str, range(count)))
         if len(self.sequences) != count:
             raise InputError(f"Give a name for each of the {count} sequence(s), or none.")

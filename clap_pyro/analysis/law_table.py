@@ -15,6 +15,7 @@ from clap_pyro.concepts import HALF_TURNS, Concepts
 from clap_pyro.files import PathLike, as_text, atomic_path, check_output
 from clap_pyro.laws import JointLaw
 from clap_pyro.laws.base import defines
+from clap_pyro.laws.forces.mechanics import PAIR_FORCES
 from clap_pyro.laws.readable.summary import Summary
 from clap_pyro.registry import LAWS
 from clap_pyro.runtime.kinds import picture_changes
@@ -23,7 +24,9 @@ from clap_pyro.runtime.trained import Data, TrainedModel
 LawTable = dict[str, list[dict[str, Any]]]
 
 _ANGLE = "It is an angle, in half turns (1 is 180°), times the shape's symmetry if it has one."
-_FORCED = "No form of its own fits it. It moves under the shared forces."
+_COUPLING = (*PAIR_FORCES, "contact")
+_COUPLED = "This reads the place alone, and ignores the shared forces between things."
+_OWN_SCALE = "Its constants are on a scale from -1 to 1 across the frame."
 _UNSEEN = 0.002
 """The share of its thing's change below which text and pages only name a concept."""
 _COLUMNS = ("concept", "name", "form", "probability", "poor_fit", "unexplained", "equation")
@@ -82,10 +85,11 @@ def read_laws(
             )
         label = {} if name == str(s) else {"name": name}
         sequences.append(label | {"laws": entries, "input_unit": table.input_unit})
-    forced = {a for entry in shared if entry["form"] == "unexplained" for a in entry["concepts"]}
+    coupled = {a for entry in shared if entry["form"] in _COUPLING for a in entry["concepts"]}
     for entry in (entry for sequence in sequences for entry in sequence["laws"]):
-        if entry["concept"] in forced and entry["form"] == "none":
-            entry["note"] = _FORCED
+        if entry["concept"] in coupled and entry["form"] != "constant":
+            own_scale = _OWN_SCALE * bool(entry["constants"] and "unit" not in entry)
+            entry["note"] = f"{entry['note']} {_COUPLED} {own_scale}".strip()
     for entry in shared:
         entry["names"] = [table.concepts[a].name for a in entry["concepts"]]
     return {"sequences": sequences} | ({"shared": shared} if shared else {})

@@ -12,9 +12,10 @@ from torch import Tensor
 from clap_pyro.analysis.concepts import clap_of, concept_table, descriptions
 from clap_pyro.concepts import Concepts
 from clap_pyro.data.scaling import InputScaling, unshared_clocks
-from clap_pyro.errors import InputError
-from clap_pyro.laws import LawSpec, Points, RandomFunction
+from clap_pyro.errors import InputError, warn
+from clap_pyro.laws import Forces, LawSpec, Points, RandomFunction
 from clap_pyro.laws.base import JointLaw, ProgramLaw, defines, mistake, served_by
+from clap_pyro.laws.forces.law import DOUBT
 from clap_pyro.laws.group import LawGroup
 from clap_pyro.laws.points import excess
 from clap_pyro.laws.readable import Auto
@@ -75,6 +76,7 @@ class TableLaws:
         Those that it does not serve get ``auto``, under which a still concept is constant.
         """
         family = LAWS.find(name := LAWS.name(law), [law])
+        table = _with_controls_in_order(table, family)
         scaling, from_start = _scaling(table)
         if table.values.shape[-1] == 1:
             table = table.in_units()
@@ -98,7 +100,11 @@ class TableLaws:
         """With the constants that its sequences share inferred from them."""
         for group in self.groups:
             if isinstance(group, SharedGroup):
-                group.fit(group.own_points(self.points(group, slice(None))))
+                group.fit(points := group.own_points(self.points(group, slice(None))))
+                law, constants = group.function, group.constants(points.z)
+                is_forced = isinstance(law, Forces) and law.terms
+                if is_forced and not group.call("beats_independent_laws", points, **constants):
+                    warn(DOUBT)
         return self
 
     def points(self, group: LawGroup, index: Any, chosen: np.ndarray | bool = True) -> Points:
@@ -165,6 +171,20 @@ def _moments(group: LawGroup, context: Points, x: Tensor, real: Tensor) -> Tenso
     values = values.expand((_LAW_DRAWS, *values.batch_shape[-3:]))
     variance = values.sample((_VALUE_DRAWS,)).var((0, 1)).clamp(min=1e-12)
     return torch.stack([values.mean.mean(0), variance])
+
+
+def _with_controls_in_order(table: Concepts, family: Any) -> Concepts:
+    """Inputs that have names go to the controls of those names."""
+    names, controls = table.input_names, getattr(family, "controls", ())
+    if not (names and controls):
+        return table
+    if sorted(names) != sorted(controls):
+        raise InputError(
+            f"The law {family.__name__} has the controls {', '.join(controls)}, but the table's "
+            f"inputs after time are {', '.join(names)}. Make the names agree."
+        )
+    order = [0, *(1 + names.index(name) for name in controls)]
+    return table.replace(inputs=table.inputs[..., order], input_names=controls)
 
 
 def _untrained(

@@ -83,8 +83,8 @@ def unshared_clocks(inputs: np.ndarray, periods: Sequence[float]) -> list[int]:
         moving = np.flatnonzero(high > low)
         if len(moving) < 2 or any(periods[column : column + 1]):
             continue
-        if column and starts_with_time(inputs) and not starts_with_time(inputs[..., column:]):
-            continue  # It is a signal, whose level matters.
+        if column and starts_with_time(inputs):
+            continue  # It is a covariate or a signal, whose level matters.
         rows = moving[:: -(-len(moving) // _COMPARED_SEQUENCES)]
         pairs = rows[np.array(np.triu_indices(len(rows), 1))]
         overlap = (high[pairs].min(0) - low[pairs].max(0)).clip(0) / (high - low)[pairs].min(0)

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from clap_pyro.errors import warn
 from clap_pyro.laws.joint import Joint
 from clap_pyro.laws.modes import (
     QUICK,
@@ -32,7 +33,7 @@ _SCOUTS = 16
 _FEW = 64
 """Up to so many sequences get the thorough search."""
 _MOST_STEPS = 30
-_SETTLED, _NEAR_ENOUGH = 0.01, 1.0
+_SETTLED, _NEAR_ENOUGH, _FAR_OFF = 0.01, 1.0, 20.0
 """In nats."""
 _PROBE = 1.2
 """In deviations: how far out the marginal is probed. The curvature at a skewed peak misleads."""
@@ -66,9 +67,7 @@ def pool(
         joint = joint_of(slice(None)).sharing(terms)
         if theta is None:
             theta = search(joint_of(slice(_SCOUTS)), THOROUGH).u[0, ..., :size].median(0).values
-        elif joint.together and joint.size == size and joint.choices == 1:
-            return _by_scoring(joint, theta[0].to(joint.draws))
-        first, choice = _own_modes(joint, theta)
+        first, choice = _own_modes(joint, theta.to(joint.draws))
         u = _climb_together(joint, first, choice, size)
         # Under better shared constants, a sequence may find a better mode.
         other, other_choice = _own_modes(joint, u[0, :, :size])
@@ -87,8 +86,8 @@ def pool(
         return Pooled(joint, u, _Arrowhead.of(blocks, size).root(root).to(u))
 
 
-def _by_scoring(joint: Joint, theta: Tensor) -> Pooled:
-    """With no site of a sequence's own and a good start, one cheap climb does."""
+def pool_by_scoring(joint: Joint, theta: Tensor) -> Pooled:
+    """From a good start, for a joint law with a fitted noise and no site of a sequence's own."""
     rows, mask = len(joint.points.z), joint.points.mask
 
     def terms(u: Tensor) -> Tensor:
@@ -96,7 +95,11 @@ def _by_scoring(joint: Joint, theta: Tensor) -> Pooled:
         densities = fn.log_prob(joint.observed(fn)).where(mask, 0).flatten(-2)
         return densities + torch.as_tensor(seen.log_prior).flatten(-2) / densities.shape[-1]
 
-    peak = ascend(terms, theta, spread_of(joint.draws)[0, 0], _NEAR_ENOUGH, _MOST_STEPS // 2)
+    with pyro.validation_enabled(False):
+        spread = spread_of(joint.draws)[0, 0]
+        peak = ascend(terms, theta[0].to(spread), spread, _NEAR_ENOUGH, _MOST_STEPS // 2)
+    if peak.last_gain > _FAR_OFF:
+        warn("The fit of the shared constants had not settled, so do not trust their intervals.")
     return Pooled(joint, peak.u.expand(rows, 1, -1), peak.root.expand(rows, 1, -1, -1))
 
 

@@ -13,8 +13,8 @@ from torch import Tensor
 _FIRST_PROBE, _PROBE = 1e-4, 0.5
 """In deviations of the prior at first, and then of the posterior."""
 _STRIDES = (0.1, 0.4, 1.0, 2.5, 6.0, 15.0)
-_JUMP = 1.0
-"""In nats. One term that changes by more over a deviation has jumped, and says nothing smooth."""
+_JUMP = 0.03
+"""In nats. A term that bends by more across a probe has jumped, and its score is left out."""
 
 
 class Peak(NamedTuple):
@@ -23,6 +23,7 @@ class Peak(NamedTuple):
     u: Tensor
     height: float
     root: Tensor
+    last_gain: float
 
 
 @torch.no_grad()
@@ -39,7 +40,9 @@ def ascend(
         found = terms(u + _PROBE * torch.cat([0 * u[None], root.T, -root.T]))
         height = found[0].sum().nan_to_num(-1e30, -1e30, -1e30)
         ahead, behind = found[1:].chunk(2)
-        scores = ((ahead - behind) / (2 * _PROBE)).nan_to_num(0, 0, 0).clamp(-_JUMP, _JUMP)
+        bends, rises = (ahead + behind - 2 * found[0]).abs(), ahead - behind
+        is_smooth = (bends < _JUMP + rises.abs() / 4).all(0)
+        scores = (rises / (2 * _PROBE)).where(is_smooth, 0).nan_to_num(0, 0, 0)
         flat, bound = scores.flatten(1), root / spread.unsqueeze(1)
         covariance = torch.linalg.inv_ex(flat @ flat.T + bound.T @ bound).inverse
         tried = u + u.new_tensor(_STRIDES).unsqueeze(1) * (root @ covariance @ flat.sum(1))
@@ -52,4 +55,5 @@ def ascend(
     by_sequence = factor.T @ (scores.sum(2) - scores.sum(2).mean(1, keepdim=True))
     values, vectors = torch.linalg.eigh(by_sequence @ by_sequence.T)
     wide = root @ vectors * values.clamp(min=1).sqrt()
-    return Peak(u, float(best.maximum(height)), torch.linalg.cholesky_ex(wide @ wide.T).L)
+    root = torch.linalg.cholesky_ex(wide @ wide.T).L
+    return Peak(u, float(best.maximum(height)), root, float(best - height))

@@ -6,7 +6,11 @@ import torch
 from pyro.distributions import MultivariateNormal
 from torch import Tensor, nn
 
+from clap_pyro.errors import warn
 from clap_pyro.laws.modes import spread_of
+
+_FARTHEST = 30.0
+"""In deviations. A Gaussian fit says nothing of what lies beyond."""
 
 
 class Shared(nn.Module):
@@ -43,7 +47,13 @@ class Shared(nn.Module):
             least = 1e-10 * covariance.diagonal(0, -2, -1).diag_embed()
             for at, value in held.items():
                 gain = covariance[..., at] / covariance[..., at, at, None]
-                loc = loc + gain * (value - loc[..., at]).unsqueeze(-1)
+                miss, reach = value - loc[..., at], _FARTHEST * covariance[..., at, at].sqrt()
+                if (miss.abs() > reach).any():
+                    warn(
+                        "A condition lies far outside its constant's posterior, so the others "
+                        "follow it only part of the way. To set it regardless, use `do`."
+                    )
+                loc = loc + gain * miss.clamp(-reach, reach).unsqueeze(-1)
                 covariance = covariance - gain.unsqueeze(-1) * covariance[..., at, None, :]
             factor = torch.linalg.cholesky_ex(covariance + least).L
         return MultivariateNormal(loc, scale_tril=factor, validate_args=False)

@@ -12,6 +12,7 @@ from pyro.distributions import Normal
 from pyro.poutine.plate_messenger import block_plate
 from torch import Tensor
 from torch.distributions import Distribution, biject_to
+from torch.nn import functional as F
 
 from clap_pyro.laws.base import RandomFunction, defines
 from clap_pyro.laws.default_guide import AsDeltas
@@ -19,7 +20,7 @@ from clap_pyro.laws.group import LawGroup
 from clap_pyro.laws.joint import Joint, Unseen
 from clap_pyro.laws.modes import THOROUGH
 from clap_pyro.laws.points import Points
-from clap_pyro.laws.pooling import Pooled, pool
+from clap_pyro.laws.pooling import Pooled, pool, pool_by_scoring
 from clap_pyro.laws.program import ProgramGroup
 from clap_pyro.laws.shared import Shared
 from clap_pyro.laws.structure import shared_sites
@@ -56,6 +57,10 @@ class SharedGroup(ProgramGroup):
 
         :param points: as :meth:`own_points` gives them.
         """
+        is_filtered, length = getattr(self.function, "is_filtered", False), points.z.shape[1]
+        if is_filtered and length > (most := self.function.context_points):
+            padding = (0, 0, 0, 0, 0, -length % most)
+            points = points.map(lambda v: F.pad(v, padding).reshape(-1, most, *v.shape[2:]))
         kept = self.fitted_rows(points.mask.sum((1, 2)))
         points, start = points.map(lambda value: value[kept]), None
         if defines(self.function, "shared_start"):
@@ -73,7 +78,10 @@ class SharedGroup(ProgramGroup):
         size = self.shared.centre.shape[-1]
         with poutine.block(), pyro.plate("batch", 1, dim=-3), self.plate():
             terms = poutine.trace(self._shared_model).get_trace().nodes
-            pooled = pool(joint_of, size, list(terms), start)
+            if is_filtered and start is not None:
+                pooled = pool_by_scoring(joint_of(slice(None)).sharing(terms), start)
+            else:
+                pooled = pool(joint_of, size, list(terms), start)
         loc, factor = pooled.u[0, :, :size].double(), pooled.root[0, :, :size, :size].double()
         if not (loc.isfinite().all() and factor.isfinite().all()):
             raise self._mistake("no values of its shared sites give these data a finite density")

@@ -5,7 +5,7 @@ import torch
 
 from clap_pyro.analysis.table_laws import Source, TableLaws
 from clap_pyro.concepts import Concepts
-from clap_pyro.errors import InputError
+from clap_pyro.errors import warn
 from clap_pyro.files import PathLike, check_output, write_atomically
 from clap_pyro.laws import Forces
 from clap_pyro.laws.forces.mechanics import PAIR_FORCES
@@ -19,13 +19,15 @@ _DRAWS, _POINTS, _COLOUR = 200, 100, "#1c7ed6"
 
 
 def save_force_chart(model: Source, out: PathLike) -> None:
-    """Chart a model's force between pairs, or the one that a table of concepts shows, as a PNG."""
+    """Chart a model's force between pairs, or the one that a table of concepts shows, as a PNG.
+
+    Where no force acts at a distance, it warns and writes nothing.
+    """
     path = check_output(out, (".png",))
     if (chart := force_chart(model)) is None:
-        raise InputError(
-            "--chart: no force acts between these things at a distance. Drop the flag."
-        )
-    write_atomically(path, chart)
+        warn(f"No force acts between these things at a distance, so {path} is not written.")
+    else:
+        write_atomically(path, chart)
 
 
 @torch.no_grad()

@@ -42,8 +42,10 @@ class Piece:
         laws = self.laws
         if sample and laws:
             laws = [replace(law, latent=None) for law in laws]
+        # A subclass's own sample_concepts may not take it.
+        more = () if removed is None or not removed.any() else (removed,)
         with UseMeans(lambda name: not sample):
-            z, target = network.sample_concepts(self.episode, laws, removed), self.episode.target
+            z, target = network.sample_concepts(self.episode, laws, *more), self.episode.target
         if laws and self.keeps_measures:
             kept = [
                 own if concept.still else as_measured(law, own, target.x, concept.period)

@@ -95,6 +95,7 @@ def _concepts(table: Table, options: ReadOptions) -> Concepts:
         raise InputError("no column holds a concept. Add one beside the time, such as x [px].")
     found.sort(key=lambda each: each[0])
     _, concepts, values, deviations = zip(*found, strict=True)
+    further = [names[i][len("input_") :] for i in clocks[len(clocks) + 1 - inputs.shape[1] :]]
     x = np.full((*shape[:2], inputs.shape[1]), np.nan)
     x[places.index[:2]] = inputs[rows]
     return Concepts(
@@ -105,6 +106,7 @@ def _concepts(table: Table, options: ReadOptions) -> Concepts:
         observed=np.isfinite(x[..., 0]),
         input_unit=unit,
         sequences=places.sequences,
+        input_names=[] if any(map(str.isdecimal, further)) else further,
     )
 
 
@@ -175,8 +177,8 @@ def _inputs(
         )
     if counted:
         inputs[:, 0] /= options.fps or 1
-        return frames + timed, inputs, "s" if options.fps else FRAMES
-    return timed, inputs, table.unit(chosen[0]) if parsed[0][1] == "number" else "s"
+        return frames + timed + extra, inputs, "s" if options.fps else FRAMES
+    return chosen, inputs, table.unit(chosen[0]) if parsed[0][1] == "number" else "s"
 
 
 def _places(
@@ -198,7 +200,7 @@ def _places(
     second = np.zeros_like(first)
     frames: list[dict[tuple[float, ...], int]] = [{} for _ in sequences]
     lines: dict[tuple[int, int, int], int] = {}
-    is_timed = inputs.shape[1] == 1 or "time" in _names(table)
+    is_timed = inputs.shape[1] == 1 or not {"input_0", "input_1"} <= set(_names(table))
     in_time = inputs[rows, 0].argsort(kind="stable") if is_timed else range(len(rows))
     for i in in_time:
         line, times = table.lines[rows[i]], frames[first[i]]

@@ -29,7 +29,8 @@ def tracks_text(table: Concepts) -> str:
     rows: list[int | None] = [*things] or [None]
     _check_distinct("sequences", table.sequences)
     size = table.inputs.shape[-1]
-    inputs = ["time"] if size == 1 else [f"input_{i}" for i in range(size)]
+    inputs = ["time", *(f"input_{name}" for name in table.input_names)]
+    inputs = inputs if len(inputs) == size else [f"input_{i}" for i in range(size)]
     # Time leads: a lone row that starts with "total" or "#" would be read as a remark.
     header = [*(_title(name, table.input_unit) for name in inputs), "sequence"]
     header += ["thing"] * bool(things)

@@ -44,6 +44,25 @@ def test_a_constant_is_inferred_given_a_covariate_and_a_signal(heated):
     assert loss["mean"] == pytest.approx(0.7, abs=0.002)
 
 
+def test_a_signal_that_only_rises_keeps_its_level():
+    power = 3 * np.arange(6)[:, None] + 0.4 * T
+    heat = (power - 0.4 / 0.7) / 0.7 + np.random.default_rng(0).normal(0, 0.005, power.shape)
+    inputs = np.stack(np.broadcast_arrays(T, 1, power), -1)
+    (shared,) = clap_pyro.read_laws(Concepts(heat[..., None], inputs, ["heat"]), law=Heated)[
+        "shared"
+    ]
+    assert shared["constants"]["loss"]["mean"] == pytest.approx(0.7, abs=0.002)
+
+
+def test_a_files_inputs_go_to_the_controls_of_their_names(heated, tmp_path):
+    turned = heated.replace(inputs=heated.inputs[..., [0, 2, 1]], input_names=["power", "mass"])
+    clap_pyro.write_tracks(turned, tmp_path / "tracks.csv")
+    tracks = clap_pyro.read_tracks(tmp_path / "tracks.csv")
+    assert np.allclose(TableLaws.untrained(tracks, Heated).table.inputs, heated.inputs)
+    with pytest.raises(InputError, match="Make the names agree"):
+        TableLaws.untrained(tracks.replace(input_names=["power", "weight"]), Heated)
+
+
 def test_a_hidden_frame_still_tells_its_signal(heated):
     laws = TableLaws.of(heated, None, Heated)
     hidden = np.isin(range(13), [4, 5, 6]) & np.ones((6, 1), bool)

@@ -105,6 +105,25 @@ def test_things_with_accelerations_of_their_own_share_no_force():
     assert not constants(fitted(table((start + speed * t + acceleration * t**2).T)))
 
 
+def test_noise_about_a_place_meets_no_wall():
+    places = np.random.default_rng(1).uniform(10, 50, (16, 1, 2, 2)).repeat(len(TIMES), 1)
+    assert not constants(fitted(table(places, noise=0.1)))
+
+
+def test_a_pause_in_the_frames_does_not_hide_a_spring():
+    times = np.r_[TIMES[:8], TIMES[8:] + 3]
+    tracks = table(paths(pull=spring, times=times), times)
+    assert TableLaws.untrained(tracks, "forces").groups[0].function.terms == ("spring",)
+
+
+def test_forces_that_independent_laws_beat_come_with_a_warning():
+    rng = np.random.default_rng(0)  # Each thing circles the middle at a rate of its own.
+    angles = rng.uniform(1.5, 2.5, (24, 1, 2, 1)) * TIMES[:, None, None]
+    cos, sin = rng.normal(0, 6, (2, 24, 1, 2, 2))
+    with pytest.warns(clap_pyro.ClapWarning, match="may be wrong"):
+        fitted(table(32 + cos * np.cos(angles) + sin * np.sin(angles), noise=0.3))
+
+
 def test_a_force_with_no_name_is_learnt_and_charted(tmp_path):
     tracks = table(paths(pull=lambda distance: 15 + 12 * np.sin(distance / 3)))
     learnt, _ = shared_laws(fitted(tracks), 0)
@@ -140,6 +159,14 @@ def test_do_changes_a_constant_from_the_last_frame_on(sprung):
         stiffer = predicted(laws, range(8, 16))[:3]
     assert np.abs(stiffer - following(truth, pull=lambda d: 2 * spring(d))).max() < 0.2
     assert np.abs(stiffer - truth[:3, 8:]).max() > 2
+
+
+def test_a_far_condition_and_a_do_in_a_gap_are_warned_of(sprung):
+    stiffer = {"law_0/spring/stiffness": torch.tensor(6.0)}
+    with pytest.warns(clap_pyro.ClapWarning, match="far outside"), poutine.condition(data=stiffer):
+        predicted(sprung[1], [15])
+    with pytest.warns(clap_pyro.ClapWarning, match="not in a gap"), poutine.do(data=stiffer):
+        predicted(sprung[1], [5])
 
 
 def test_a_thing_that_is_removed_pulls_no_more(sprung):

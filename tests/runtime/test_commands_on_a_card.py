@@ -188,6 +188,21 @@ def answers(inputs, tmp_path, monkeypatch, capsys):
     return run
 
 
+@pytest.mark.filterwarnings("ignore:The model does not beat")
+def test_forces_are_found_and_followed_on_the_card(card, tmp_path):
+    data = clap_pyro.data.builtin("hard-spring", "train", 9)
+    brief = {"steps": 1, "config": {"episodes": {"validation_episodes": 2}}, "progress_bar": False}
+    with card:
+        model = clap_pyro.train(data, tmp_path / "run", device="cuda", **brief)
+        drawn = model.predict(data[:1], [7, 15], samples=1)[0]
+        clap_pyro.surprise(model, data[:1])
+    assert model.config.model.law == ["forces"]
+    assert (
+        np.abs(drawn - clap_pyro.load(model.path).predict(data[:1], [7, 15]).astype(int)).mean()
+        < 0.1
+    )
+
+
 def test_no_command_with_a_device_is_left_out():
     (commands,) = (a for a in _parser()._actions if isinstance(a, argparse._SubParsersAction))
     with_device = {

@@ -118,8 +118,11 @@ class Filter:
         return after[:, 0], slopes.clamp(-most, most), noise
 
 
-def between(track: Track, predicted: Gaussians) -> Gaussians:
-    """Each node's places given all the other nodes, from a run on :meth:`Track.both_ways`."""
+def between(track: Track, predicted: Gaussians, may_break: bool) -> Gaussians:
+    """Each node's places given all the other nodes, from a run on :meth:`Track.both_ways`.
+
+    :param may_break: allow that something else than the forces has moved a thing there.
+    """
     weight = torch.where(track.known, 1.0, _IGNORED**0.5).repeat(1, 1, 2)
     covariance = predicted.covariance * weight.unsqueeze(-1) * weight.unsqueeze(-2)
     (mean, other), (own, theirs) = predicted.mean.chunk(2), covariance.chunk(2)
@@ -127,7 +130,7 @@ def between(track: Track, predicted: Gaussians) -> Gaussians:
     size = track.z.shape[-1]
     # Where the two disagree about a place, each is doubted in proportion to its own variance.
     variances = torch.stack([own.diagonal(0, -2, -1), theirs.diagonal(0, -2, -1)])
-    doubts = variances * (gap.square() / variances.sum(0) - _JOLT).relu()
+    doubts = variances * (gap.square() / variances.sum(0) - _JOLT).relu() * may_break
     # They may also put a contact on different sides of the node. Velocities then tell nothing.
     squares = (gap * _solve(own + theirs, gap.unsqueeze(-1)).squeeze(-1)).sum(-1, keepdim=True)
     fastest = mean[..., size:].square().sum(-1, keepdim=True) + gap[..., size:].square()

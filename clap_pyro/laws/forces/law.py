@@ -11,17 +11,25 @@ from pyro.distributions import StudentT
 from torch import Tensor
 
 from clap_pyro.laws.base import JointLaw, mistake
-from clap_pyro.laws.forces.mechanics import PAIR_FORCES, knots
+from clap_pyro.laws.forces.mechanics import PAIR_FORCES, SIDES, knots
 from clap_pyro.laws.forces.priors import Term, force_priors, noise_priors
 from clap_pyro.laws.forces.selection import Triples
 from clap_pyro.laws.forces.trajectories import TAILS, Setting, Trajectories
 from clap_pyro.laws.points import LawSpec, Points
+from clap_pyro.laws.readable import Auto
 from clap_pyro.laws.readable.mixture import uses_stand_ins
 
 Pair = tuple[PositiveFloat, PositiveFloat]
 
 _MOST_THINGS = 8
 """The filter's cost grows with the cube of their number."""
+_COMPARED, _TUNING_ROUNDS = 24, 3
+_CLEAR_LEAD = 2.0
+"""In standard errors over the compared sequences."""
+DOUBT = (
+    "A law for each place explains these tracks as well as shared forces do, or better. So the "
+    "forces and their constants may be wrong. Try --law auto."
+)
 _NOTES = {
     "field": "Every thing has this acceleration.",
     "drag": "Each thing slows by rate × its velocity.",
@@ -43,7 +51,7 @@ class Forces(JointLaw):
     Training and :func:`read_laws` take the options that are left out from the data. Lengths are in
     pixels, and times in the inputs' unit.
 
-    :param terms: the forces that act. The four sides are walls.
+    :param terms: the forces that act. Each side is a wall, and ``walls`` is all four.
     :param frame: the width and height that a place's -1 to 1 spans; None if places are in pixels.
     :param middle: with ``reach`` and ``speed``, what is usual for a thing, which sets the priors.
     :param step: the longest step of the integrator.
@@ -54,6 +62,8 @@ class Forces(JointLaw):
     widens = True
     unfolds = True
     follows_points = True
+    is_filtered = True
+    """So its density has small jumps, and a long sequence can be fitted in pieces."""
     shared_numbers: ClassVar[int] = 6000
 
     def __init__(
@@ -71,7 +81,8 @@ class Forces(JointLaw):
         super().__init__(spec)
         if cause := self.refusal(spec):
             raise mistake(self, cause)
-        self.terms = tuple(dict.fromkeys(terms or ()))
+        each = (SIDES if term == "walls" else [term] for term in terms or ())
+        self.terms = tuple(dict.fromkeys(term for some in each for term in some))
         if len(set(PAIR_FORCES) & set(self.terms)) > 1:
             raise mistake(self, "give at most one of spring, attraction, repulsion and learnt")
         span = float(spec.user_inputs(torch.tensor([[-1.0], [1.0]]).double()).diff(dim=0))
@@ -88,7 +99,12 @@ class Forces(JointLaw):
         if spec.input_size > 1:
             return "it needs one input that does not repeat, such as time"
         axes = "".join(concept.name[:1] for concept in spec.descriptions)
-        if spec.concept_size > 1 or spec.concepts % 2 or axes.replace("xy", ""):
+        if (
+            spec.concept_size > 1
+            or spec.concepts % 2
+            or not spec.concepts
+            or axes.replace("xy", "")
+        ):
             return "it needs an x and then a y for each thing"
         return f"it follows at most {_MOST_THINGS} things" * (spec.concepts > 2 * _MOST_THINGS)
 
@@ -127,9 +143,23 @@ class Forces(JointLaw):
 
     def leave_one_out(self, points: Points, **constants: Tensor) -> tuple[Tensor, Tensor]:
         """Each point's miss and its variance, as the other points predict it."""
-        fn = self.model(points.x, **constants).observing(points).marginals()
+        fn = self.model(points.x, **constants).observing(points).if_lawful()
         own = 0 if points.deviation is None else points.deviation[..., 0].square()
         return points.z[..., 0] - fn.mean, fn.variance + own
+
+    @torch.no_grad()
+    def beats_independent_laws(self, points: Points, **constants: Tensor) -> bool:
+        """Whether the places' marginal likelihood is clearly higher than under ``auto``."""
+        points, setting = points.map(lambda v: v[:_COMPARED, : self.context_points]), self.setting
+        centre, unit = (0.0, 1.0) if setting.frame else (sum(setting.middle) / 2, setting.reach)
+        independent = Auto(self.spec, centre=centre, unit=unit).to(points.z.device, points.z.dtype)
+        series = independent.series(points)
+        for _ in range(_TUNING_ROUNDS):
+            independent.learn(series, independent.posterior(series), inertia=2)
+        joint = self.model(points.x, **constants).observing(points).log_prob(points.z[..., 0])
+        gains = joint.sum((1, 2)) - independent.evidence(points).sum((1, 2))
+        error = gains.std() / len(gains) ** 0.5 if len(gains) > 1 else 0
+        return bool(gains.mean() > _CLEAR_LEAD * error)
 
     def about(self, form: str) -> dict[str, Any]:
         """What ``laws`` says of a form, beside its constants."""

@@ -10,7 +10,7 @@ from clap_pyro.laws.forces.mechanics import KNOTS, SIDES
 from clap_pyro.laws.forces.trajectories import Setting
 
 Term = Literal[
-    "field", "drag", "masses", "contact", "left", "top", "right", "bottom",
+    "field", "drag", "masses", "contact", "walls", "left", "top", "right", "bottom",
     "spring", "attraction", "repulsion", "learnt",
 ]  # fmt: skip
 

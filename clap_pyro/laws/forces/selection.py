@@ -7,7 +7,7 @@ give a likelihood with few modes, and all of them are integrated at once.
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import product
+from itertools import combinations, product
 from typing import Any, NamedTuple, Self
 
 import torch
@@ -23,6 +23,10 @@ _NUMBERS = 3000
 """As many coordinates are predicted."""
 _LEAST_TRAVEL = 0.08
 """Frames are skipped until a thing usually travels this share of its reach from one to the next."""
+_LONGEST_STEP = 2.5
+"""In usual steps from frame to frame."""
+_MOST_INTRUDERS = 0.005
+"""The share of sightings that may lie well within a wall, or within another thing."""
 _STEPS_A_FRAME, _SHOTS, _SCALE_ROUNDS = 4, 2, 6
 _LEAST_MISS = 3e-4
 """As a share of the reach. Misses that are smaller still make a force no better."""
@@ -66,7 +70,10 @@ class Triples:
         t, shown = t.flatten(0, 1).T, z.isfinite().flatten(0, 1)
         seen = shown.all(0)
         is_whole = seen.any(0) & (seen == shown.any(0)).all(0) & (t.diff(dim=0) > 0).all(0)
-        rows = is_whole.nonzero()[:, 0]
+        steps = t.diff(dim=0).where(
+            is_whole, torch.nan
+        )  # Across a pause, no velocity can be aimed.
+        rows = (is_whole & (steps <= _LONGEST_STEP * steps.nanmedian()).all(0)).nonzero()[:, 0]
         shuffled = torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))
         rows = rows[shuffled[: _NUMBERS // (2 * setting.things)].to(rows.device)]
         if not len(rows):
@@ -93,12 +100,13 @@ class Triples:
         """Each force is tried in turn, and stays if the misses are then much likelier."""
         count, best = 2 * int(self.seen.sum()), self._fitted((), {})
         least = max(_LEAST_GAIN * count, _LEAST_TOTAL)
-        for rivals in self._rounds():
-            if rivals == ("masses",) and {"contact", *PAIR_FORCES}.isdisjoint(best.terms):
+        for rivals in self._rounds(again=True):
+            is_idle = rivals == ("masses",) and {"contact", *PAIR_FORCES}.isdisjoint(best.terms)
+            if is_idle or rivals[0] in best.terms:
                 continue
-            fits = [self._adding(term, best, least) for term in rivals]
-            leader = max(fits, key=lambda f: f.height - _NAMED_LEAD * count * ("learnt" in f.terms))
-            best = leader if leader.height > best.height + least else best
+            fits = [f for f in self._adding(rivals, best, least) if self._is_kept_clear(f.values)]
+            fits.sort(key=lambda f: _NAMED_LEAD * count * ("learnt" in f.terms) - f.height)
+            best = fits[0] if fits and fits[0].height > best.height + least else best
         for term in best.terms:  # An early one may have stood in for a later one.
             rest = tuple(other for other in best.terms if other != term)
             kept = force_priors(rest, self.setting)
@@ -111,38 +119,47 @@ class Triples:
         """Rough values of every site, for these terms."""
         best = self._fitted((), {})
         for term in (term for rivals in self._rounds() for term in rivals if term in terms):
-            best = self._adding(term, best, -math.inf)
+            *_, best = self._adding((term,), best, -math.inf)
         columns = {name: self.t.new_tensor([value]) for name, value in best.values.items()}
         noise = float(self._scale(self._misses(columns, 1) / self._gain()))
         drift = noise / float(self.t.diff(dim=0).median()) ** 1.5
         return best.values | {"unexplained/noise": noise, "unexplained/diffusion": drift}
 
-    def _rounds(self) -> Iterator[tuple[str, ...]]:
-        yield ("field",)
-        yield from [PAIR_FORCES] * (self.setting.things > 1)
-        yield ("drag",)
-        yield from ((side,) for side in SIDES)
-        yield from [("contact",), ("masses",)] * (self.setting.things > 1)
+    def _is_kept_clear(self, values: dict[str, float]) -> bool:
+        """A wall in the midst of the things would only damp the noise in their velocities."""
+        places = self.z[2][:, self.seen]
+        travel = (self.z[2] - self.z[1])[:, self.seen].abs().mean(1)
+        depths = [
+            (places[k % 2] - values[name]) * (1 if k > 1 else -1) / travel[k % 2]
+            for k, side in enumerate(SIDES)
+            if (name := f"walls/{side}") in values
+        ]
+        if "contact/radius" in values:
+            depths.append((2 * values["contact/radius"] - self._distances()) / travel.mean())
+        return all((depth > 0.5).double().mean() <= _MOST_INTRUDERS for depth in depths)
 
-    def _adding(self, term: str, fit: Fit, least: float) -> Fit:
-        """From the best of some guesses. A guess that finds nothing is not worth a climb."""
-        guesses = list(self._guesses(term, fit.values))
-        columns = {
-            k: self.t.new_tensor([(fit.values | g)[k] for g in guesses])
-            for k in fit.values | guesses[0]
-        }
-        height, at = self._densities(columns, len(guesses)).sum(1).nan_to_num(-1e30).max(0)
-        found = Fit((*fit.terms, term), fit.values | guesses[at], float(height))
-        if len(guesses) > 1 and found.height < fit.height + least / 4:
-            return found
-        return self._fitted(found.terms, found.values)
+    def _rounds(self, again: bool = False) -> Iterator[tuple[str, ...]]:
+        """:param again: try contacts first too, or a steep force would take their place."""
+        smooth, hits = [("field",), PAIR_FORCES, ("drag",)], [(t,) for t in (*SIDES, "contact")]
+        for rivals in [*smooth[:1], *hits * again, *smooth[1:], *hits, ("masses",)]:
+            if len(self._distances()) or rivals[0] not in (*PAIR_FORCES, "contact", "masses"):
+                yield rivals
+
+    def _adding(self, rivals: tuple[str, ...], fit: Fit, least: float) -> Iterator[Fit]:
+        """Each from the best of some guesses. A guess that finds nothing is not worth a climb."""
+        learnt = fit
+        if rivals[0] in PAIR_FORCES:  # It is found from no guess, and so gives the others theirs.
+            yield (learnt := self._fitted((*fit.terms, "learnt"), fit.values | self._regressed()))
+        for term in (term for term in rivals if term != "learnt"):
+            guesses = [fit.values | guess for guess in self._guesses(term, learnt.values)]
+            columns = {k: self.t.new_tensor([guess[k] for guess in guesses]) for k in guesses[0]}
+            height, at = self._densities(columns, len(guesses)).sum(1).nan_to_num(-1e30).max(0)
+            found = Fit((*fit.terms, term), guesses[at], float(height))
+            is_hopeless = len(guesses) > 1 and found.height < fit.height + least / 4
+            yield found if is_hopeless else self._fitted(found.terms, found.values)
 
     def _guesses(self, term: str, known: dict[str, float]) -> Iterator[dict[str, float]]:
-        (near, far), bounces = self.setting.distances, (1.0, 0.8, 0.5)
-        usual, sizes = math.sqrt(near * far), (0.03, 0.1, 0.3, 1, 2)
-        velocities = self.z[1:].diff(dim=0) / self.t[1:].diff(dim=0)[:, None, None]
-        changes = 2 * (velocities[1] - velocities[0]) / (self.t[3] - self.t[1])
-        pull = float(changes[:, self.seen].abs().mean()) + 1e-12
+        near, bounces = self.setting.distances[0], (1.0, 0.8, 0.5)
         if term in SIDES:
             places = self.z[1:, SIDES.index(term) % 2][:, self.seen].flatten()
             shares = places.new_tensor([0, 0.002, 0.005, 0.01, 0.02, 0.05])
@@ -156,23 +173,31 @@ class Triples:
             ends = distances.quantile(shares).clamp(min=near / 2).tolist()
             for end, bounce in product(ends, bounces):
                 yield {"contact/radius": end / 2, "contact/restitution": bounce}
-        elif term == "spring":
-            for size, share in product(sizes, (-0.5, 0, 0.25, 0.5, 0.75)):
-                rest = near + share * (far - near)
-                yield {
-                    "spring/stiffness": 4 * size * pull / (far - near),
-                    "spring/rest_length": rest,
-                }
-        elif term in ("attraction", "repulsion"):
-            for size, power in product(sizes, (0, 1, 2, 4)):
-                yield {f"{term}/strength": size * pull * usual**power, f"{term}/power": power}
-        elif term == "learnt":
-            yield self._regressed(changes)
+        elif term in PAIR_FORCES:
+            yield from self._named_like(term, known)
         else:
             yield {k: float(term == "masses") for k in force_priors([term], self.setting)}
 
-    def _regressed(self, accelerations: Tensor) -> dict[str, float]:
+    def _named_like(self, term: str, learnt: dict[str, float]) -> Iterator[dict[str, float]]:
+        """The named forces that meet the learnt one at two of the usual distances."""
+        columns = {name: self.t.new_tensor([value]) for name, value in learnt.items()}
+        distances = self._distances().quantile(self.t.new_tensor([0.03, 0.1, 0.3, 0.5, 0.7, 0.9]))
+        pulls = self.setting.mechanics(columns).pull(distances.unsqueeze(1))[:, 0]
+        tiny = 1e-4 * self.setting.speed**2 / self.setting.reach
+        for (a, at_a), (b, at_b) in combinations(torch.stack([distances, pulls], 1).tolist(), 2):
+            b = max(b, 1.01 * a + 1e-9)
+            if term == "spring":
+                stiffness = max((at_b - at_a) / (b - a), tiny / b)
+                yield {"spring/stiffness": stiffness, "spring/rest_length": a - at_a / stiffness}
+                continue
+            at_a, at_b = (max(f if term == "attraction" else -f, tiny) for f in (at_a, at_b))
+            power = min(max(math.log(at_a / at_b) / math.log(b / max(a, b / 1e3)), -2), 8)
+            yield {f"{term}/strength": at_a * max(a, b / 1e3) ** power, f"{term}/power": power}
+
+    def _regressed(self) -> dict[str, float]:
         """A learnt force's values, by ridge regression of the second differences."""
+        velocities = self.z[1:].diff(dim=0) / self.t[1:].diff(dim=0)[:, None, None]
+        accelerations = 2 * (velocities[1] - velocities[0]) / (self.t[3] - self.t[1])
         names, rows = [f"learnt/pull_{k}" for k in range(KNOTS)], self.t.shape[1]
         units = torch.eye(KNOTS).to(self.t).repeat_interleave(rows, 1)
         mechanics = self.setting.mechanics(dict(zip(names, units, strict=True)))

@@ -10,6 +10,7 @@ import torch
 from pyro.distributions import Chi2, StudentT
 from torch import Tensor
 
+from clap_pyro.errors import warn
 from clap_pyro.laws.forces.filtering import Filter, Gaussians, Track, between, innovations, root_of
 from clap_pyro.laws.forces.mechanics import Constants, Mechanics
 from clap_pyro.laws.points import Points
@@ -55,7 +56,7 @@ class Trajectories(Correlated):
 
     def __init__(self, t: Tensor, constants: Constants, setting: Setting) -> None:
         self.t, self.constants, self.setting = t, constants, setting
-        self.inferred = constants
+        self.inferred, self.may_break = constants, True
         nothing = torch.zeros_like(t).unsqueeze(-1)
         self.points = Points(nothing, nothing, nothing[..., 0] > 0)
         self.wanted = ~self.points.mask
@@ -91,6 +92,10 @@ class Trajectories(Correlated):
         nodes, (mean, covariance) = self._posterior[0], self._posterior[-1]
         fn = nodes.student(mean, (covariance.diagonal(0, -2, -1).abs() + nodes.noise**2).sqrt())
         return StudentT(TAILS, fn.loc.to(self.t), fn.scale.to(self.t)).expand(self.batch_shape)
+
+    def if_lawful(self) -> StudentT:
+        """The same, but no wider where the points on either side disagree, as they do at a kick."""
+        return self._changed(may_break=False).marginals()
 
     @property
     def mean(self) -> Tensor:
@@ -128,7 +133,7 @@ class Trajectories(Correlated):
         # A chord misleads where a contact lies on it, so each way starts where the other ended.
         ends = run(both)[1].mean[..., both.z.shape[-1] :]
         predicted, filtered = run(both, ends.roll(len(ends) // 2, 0).flip(1))
-        return nodes, both, filtered, between(both, predicted)
+        return nodes, both, filtered, between(both, predicted, self.may_break)
 
     def _changed(self, **attributes: Any) -> Self:
         other = copy.copy(self)
@@ -155,6 +160,7 @@ class _Nodes:
             (v.unsqueeze(2) & own).flatten(1, 2) for v in (seen, wanted, ~wanted)
         )
         z, extra = (v.double().repeat_interleave(len(own), 1) for v in (z, extra))
+        self.asked = asked.any(2)
         real, times = (seen | asked).any(2), times.flatten(1).double()
         # A masked point repeats the last time, so that it changes nothing.
         last = times.where(real, times.amin(1, keepdim=True)).amax(1, keepdim=True)
@@ -172,6 +178,8 @@ class _Nodes:
         inferred, own = (self._rows(c, ways) for c in (self.fn.inferred, self.fn.constants))
         changed = [name for name in own if not torch.equal(own[name], inferred[name])]
         usual = setting.mechanics(inferred)
+        if changed and (self.asked.gather(1, self.order) & ~self.track.beyond).any():
+            warn("`do` changes a force only after the last frame that is given, and not in a gap.")
 
         def mechanics(beyond: Tensor) -> Mechanics:
             chosen = {name: own[name].where(beyond, inferred[name]) for name in changed}
