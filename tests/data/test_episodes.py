@@ -34,7 +34,7 @@ def test_gather_fetches_the_chosen_frames_and_no_others(chosen):
     assert frames.y.tolist() == labels[chosen].tolist()
     assert frames.mask.sum(1).tolist() == chosen.sum(1).tolist()
     assert frames.pack(frames.x, 1).flatten().tolist() == frames.y.tolist()
-    assert frames.pad(frames.y, 0).tolist() == frames.x[..., 0].tolist()
+    assert frames.pad(frames.y, 0).tolist() == (frames.x[..., 0] * frames.mask).tolist()
 
 
 def test_choose_is_uniform_and_differs_between_rows():
