@@ -116,6 +116,8 @@ class Forces(JointLaw):
         if given.get("terms") is None:
             triples = replace(triples, setting=cls(spec, **options).setting)
             options["terms"] = triples.choose_terms()
+        if "contact" in options["terms"] and not given.get("step"):
+            options["step"] /= 2  # Two hits within one step may be taken in the wrong order.
         return options
 
     def shared_model(self) -> Mapping[str, Tensor]:
