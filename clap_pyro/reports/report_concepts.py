@@ -69,11 +69,11 @@ def _rows(model: TrainedModel, kinds: Sequence[ConceptKind], shown: list[int]) -
     laws = list(model.config.model.concept_laws)
     for unserved in clap_of(model).law_groups()[len(set(laws)) :]:
         laws = ["auto" if a in unserved.concepts else law for a, law in enumerate(laws)]
-    rest = [a for a in range(len(kinds)) if a not in shown]
+    rest, titles = [a for a in range(len(kinds)) if a not in shown], concept_titles(model)
     groups = [[a for a in rest if kinds[a].kind == k] for k in ("moving", "still", "unused")]
     return [
         {
-            "title": concept_list(model, group),
+            "title": concept_list(model, group) if group[1:] else titles[group[0]],
             "kind": kinds[group[0]].kind,
             "law": ", ".join(dict.fromkeys(laws[a] for a in group)),
             "within": sum(kinds[a].within for a in group),

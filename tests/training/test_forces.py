@@ -41,6 +41,14 @@ def test_a_thing_that_is_not_shown_leaves_the_other_to_fly_straight(model, data)
     assert bends[0] < 1e-9 and bends[1] > 1e-4
 
 
+def test_draws_from_the_prior_start_at_the_datas_distances(model):
+    places = model.encode(clap_pyro.sample(model, 6))[
+        :, 0, list(model.network.law_sites["law_0"]), 0
+    ]
+    distances = 32 * np.linalg.norm(places[:, :2] - places[:, 2:], axis=1)
+    assert (np.abs(distances - 25) < 9).all()
+
+
 def test_one_thing_takes_a_donors_path(model, data):
     laws = [clap_pyro.parse_laws(model, data[row]) for row in (0, 1)]
     inputs = data[1].inputs[0]

@@ -15,6 +15,7 @@ from clap_pyro.laws.forces.mechanics import Mechanics
 
 _NUDGE = 1e-7
 """Of a finite difference, as a share of the prior's deviation."""
+_TRIES = 32
 _JOLT = 9.0
 """The squared miss, in deviations, beyond which the filter doubts what it knew of a coordinate."""
 _IGNORED = 1e6
@@ -99,6 +100,8 @@ class Filter:
         last = ((~beyond).sum(1) - 1).clamp(min=0)
         rows = torch.arange(len(last), device=last.device)
         states[rows, last] += size * gaussian_draw(filtered.covariance[rows, last])
+        if (is_free := beyond[:, 0]).any():
+            states[is_free, 0] = self._starts(self.mechanics(is_free), len(last))[is_free]
         for n in range(int(last.min()) + 1, beyond.shape[1]):
             duration = (track.t[:, n] - track.t[:, n - 1]) * (n > last)
             mechanics, in_play = self.mechanics(beyond[:, n]), known[:, n] & ~track.removed[:, n]
@@ -106,6 +109,14 @@ class Filter:
             drawn = after[:, 0] + size * gaussian_draw(noise)
             states[:, n] = drawn.where((n > last).unsqueeze(1), states[:, n])
         return states[..., : track.z.shape[-1]]
+
+    def _starts(self, mechanics: Mechanics, rows: int) -> Tensor:
+        """Draws of the prior in which things lie as far apart as in the data, if any do."""
+        draws = self.centre + self.spread * torch.randn_like(self.centre.expand(_TRIES, rows, -1))
+        places = draws.chunk(2, -1)[0].unflatten(-1, (2, -1))
+        distances = (places[..., mechanics.first] - places[..., mechanics.second]).norm(dim=-2)
+        strays = (distances - distances.clamp(*mechanics.distances)).abs().sum(-1)
+        return draws.take_along_dim(strays.argmin(0)[None, :, None], 0)[0]
 
     def _linearised(
         self, about: Tensor, mechanics: Mechanics, duration: Tensor, in_play: Tensor
