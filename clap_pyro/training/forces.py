@@ -1,6 +1,7 @@
 """Letting the evidence choose between forces that all sequences share and a law for each place."""
 
 import logging
+import warnings
 from functools import partial
 from typing import Any
 
@@ -34,27 +35,37 @@ def with_forces(
     is_open = config.model.law == ["auto"] and not (request.asked("law") or request.start_from)
     if not (is_named or (is_open and network.measuring_encoder and len(usable) >= _FEWEST)):
         return network, config
-    asked = (request.asked("law_options") or {}).get("forces", {})
     try:
-        options, points = _options(network, feed, usable, asked)
+        return _tried(network, config, feed, usable, request) or (network, config)
     except InputError as error:
         if is_named:
             raise
-        logger.debug("No forces are tried. %s", error)
+        logger.debug("The places keep independent laws. %s", error)
         return network, config
+
+
+def _tried(
+    network: ConditionalModel, config: Config, feed: Feed, usable: np.ndarray, request: Request
+) -> tuple[ConditionalModel, Config] | None:
+    """None where the forces were not named, and lose."""
+    is_named, asked = "forces" in config.model.law, request.asked("law_options") or {}
+    options, points = _options(network, feed, usable, asked.get("forces", {}))
     if not (is_named or options["terms"]):
-        return network, config
+        return None
 
     law = config.model.law if is_named else ["forces"]
     changes = {"model": {"law": law, "law_options": {"forces": options}}}
     chosen = request.resolved(config.updated(changes))
     rival, group = _rebuilt(network, chosen, feed, request)
-    group.fit(points)
+    with warnings.catch_warnings(record=True) as doubts:  # They matter only if it is kept.
+        group.fit(points)
     compare = partial(group.call, "beats_independent_laws", points, **group.constants(points.z))
     if not devices.on_leader(compare):
         if not is_named:
-            return network, config
+            return None
         warn(DOUBT)
+    for doubt in doubts:
+        warnings.warn(doubt.message, stacklevel=2)
     logger.info("The things move under shared forces: %s.", ", ".join(options["terms"]) or "none")
     return rival, chosen
 

@@ -54,6 +54,18 @@ def test_a_signal_that_only_rises_keeps_its_level():
     assert shared["constants"]["loss"]["mean"] == pytest.approx(0.7, abs=0.002)
 
 
+def test_a_held_signal_keeps_each_frames_value():
+    class Switched(Heated):
+        holds, step = True, 1 / 60
+
+    power, heat = np.random.default_rng(0).uniform(0, 3, len(T)), [0.0]
+    for level in power[:-1] / 0.7:
+        heat.append(level + (heat[-1] - level) * np.exp(-0.7 * T[1]))
+    tracks = Concepts(np.reshape(heat, (1, -1, 1)), np.c_[T, 0 * T + 1, power], ["heat"], 0.02)
+    laws = TableLaws.of(tracks, None, Switched)
+    assert laws.groups[0].constants(laws.x)["loss"].item() == pytest.approx(0.7, abs=0.01)
+
+
 def test_a_files_inputs_go_to_the_controls_of_their_names(heated, tmp_path):
     turned = heated.replace(inputs=heated.inputs[..., [0, 2, 1]], input_names=["power", "mass"])
     clap_pyro.write_tracks(turned, tmp_path / "tracks.csv")

@@ -359,3 +359,16 @@ def test_a_joint_laws_concepts_are_not_parted_in_a_swap(tmp_path, quick_train, d
     model = quick_train(dots(), tmp_path, law=OneSlope)
     with pytest.raises(InputError, match="follow one joint law"):
         clap_pyro.edit(model, dots(2), [(dots(2), [0])])
+
+
+def test_a_rough_start_leaves_the_shared_posterior_exact():
+    class Started(SharedSlope):
+        def shared_start(self, points):
+            return {"slope": -3.0}
+
+    points, group = lines(12, 1), group_of(Started)
+    group.fit(points)
+    mean, covariance = exact(points.x[..., 0, 0], points.z[..., 0, 0], points.mask[..., 0])
+    posterior = group.shared.posterior()
+    assert posterior.mean.item() == pytest.approx(mean[0].item(), abs=0.01)
+    assert posterior.variance.item() == pytest.approx(covariance[0, 0].item(), rel=0.05)

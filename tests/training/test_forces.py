@@ -62,3 +62,9 @@ def test_an_explicit_law_is_kept_and_forces_can_replace_it_later(data, tmp_path)
     second = clap_pyro.train(data, tmp_path / "forces", **later, **BRIEF)
     assert first.config.model.law == ["auto"]
     assert second.config.model.law_options["forces"]["terms"] == ["spring"]
+
+
+def test_a_subclass_may_sample_concepts_without_hearing_of_removals(model, data, monkeypatch):
+    usual, own = model.predict(data[:1], [3]), model.network.sample_concepts
+    monkeypatch.setattr(model.network, "sample_concepts", lambda episode, laws: own(episode, laws))
+    assert np.array_equal(model.predict(data[:1], [3]), usual)

@@ -13,7 +13,7 @@ from torch import Tensor
 from clap_pyro.laws.base import JointLaw, mistake
 from clap_pyro.laws.forces.mechanics import PAIR_FORCES, SIDES, knots
 from clap_pyro.laws.forces.priors import Term, force_priors, noise_priors
-from clap_pyro.laws.forces.selection import Triples
+from clap_pyro.laws.forces.selection import Selection
 from clap_pyro.laws.forces.trajectories import TAILS, Setting, Trajectories
 from clap_pyro.laws.points import LawSpec, Points
 from clap_pyro.laws.readable import Auto
@@ -111,11 +111,11 @@ class Forces(JointLaw):
     @classmethod
     def options_for(cls, spec: LawSpec, points: Points, **given: Any) -> dict[str, Any]:
         """The ``given`` options, completed from the points. The evidence chooses the terms."""
-        triples = cls(spec, **given)._triples(points)
-        options = triples.measured() | given
+        selection = cls(spec, **given)._selection(points)
+        options = selection.measured() | given
         if given.get("terms") is None:
-            triples = replace(triples, setting=cls(spec, **options).setting)
-            options["terms"] = triples.choose_terms()
+            selection = replace(selection, setting=cls(spec, **options).setting)
+            options["terms"] = selection.choose_terms()
         if "contact" in options["terms"] and not given.get("step"):
             options["step"] /= 2  # Two hits within one step may be taken in the wrong order.
         return options
@@ -128,7 +128,7 @@ class Forces(JointLaw):
         return Trajectories(self.spec.user_inputs(x)[..., 0], constants, self.setting)
 
     def shared_start(self, points: Points) -> Mapping[str, float]:
-        return self._triples(points).start(self.terms)
+        return self._selection(points).start(self.terms)
 
     def log_predictive(self, context: Points, target: Points, **constants: Tensor) -> Tensor:
         """Each target's coordinates are taken alone. A stand-in knows only the usual places."""
@@ -170,10 +170,10 @@ class Forces(JointLaw):
             found["distances"] = knots(self.setting.distances).tolist()
         return found
 
-    def _triples(self, points: Points) -> Triples:
+    def _selection(self, points: Points) -> Selection:
         z, t = points.z[..., 0].double(), self.spec.user_inputs(points.x.double())[:, :, 0, 0]
         places = self.setting.pixels(z).where(points.mask, torch.nan)
-        triples = Triples.of(t, places, self.setting)
-        if triples is None:
+        selection = Selection.of(t, places, self.setting)
+        if selection is None:
             raise mistake(self, "it needs a thing that moves, and is seen in four frames in a row")
-        return triples
+        return selection
