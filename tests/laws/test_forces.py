@@ -1,5 +1,7 @@
 """Forces are found with their true constants, predict what follows, and take interventions."""
 
+from dataclasses import replace
+
 import numpy as np
 import pyro
 import pytest
@@ -142,6 +144,15 @@ def test_hidden_frames_are_predicted_through_collisions(billiards, hidden):
     low, high = np.quantile(predicted(laws, hidden, draws=60), [0.05, 0.95], axis=0)
     measured = laws.table.values[:, list(hidden)].reshape(low.shape)
     assert 0.8 < ((low < measured) & (measured < high)).mean() < 0.98
+
+
+def test_look_alikes_that_change_labels_in_a_gap_are_told_apart(billiards):
+    truth, laws = billiards
+    values = laws.table.values.copy()
+    values[:, 9:] = values[:, 9:, [2, 3, 0, 1]]
+    found = predicted(replace(laws, table=laws.table.replace(values=values)), [6, 7, 8, 15])
+    assert np.abs(found[:, :3] - truth[:, 6:9]).mean() < 0.1
+    assert np.abs(found[:, 3] - truth[:, 15, ::-1]).mean() < 0.1  # It keeps the latest labels.
 
 
 def following(truth, **forces):

@@ -11,6 +11,7 @@ from pyro.distributions import Chi2, StudentT
 from torch import Tensor
 
 from clap_pyro.errors import warn
+from clap_pyro.laws.forces.association import relabelled
 from clap_pyro.laws.forces.filtering import Filter, Gaussians, Track, between, innovations, root_of
 from clap_pyro.laws.forces.mechanics import Constants, Mechanics
 from clap_pyro.laws.points import Points
@@ -18,6 +19,7 @@ from clap_pyro.laws.process import Correlated
 
 TAILS = 4.0
 """The degrees of freedom of a miss. Tracks have outliers, and so has a contact that is grazed."""
+_MOST_EXCHANGES = 3
 
 
 @dataclass(frozen=True)
@@ -129,9 +131,15 @@ class Trajectories(Correlated):
     @torch.no_grad()
     def _posterior(self) -> tuple["_Nodes", Track, Gaussians, Gaussians]:
         nodes = _Nodes(self)
-        both, run = nodes.track.both_ways(), nodes.filter(2).run
+        run = nodes.filter(2).run
+        predicted, filtered = run(both := nodes.track.both_ways())
+        for _ in range(_MOST_EXCHANGES * self.may_break):
+            if not (found := relabelled(nodes.track, predicted.mean.chunk(2)[0])):
+                break
+            nodes.track, nodes.sources = found[0], nodes.sources.gather(2, found[1])
+            predicted, filtered = run(both := nodes.track.both_ways())
         # A chord misleads where a contact lies on it, so each way starts where the other ended.
-        ends = run(both)[1].mean[..., both.z.shape[-1] :]
+        ends = filtered.mean[..., both.z.shape[-1] :]
         predicted, filtered = run(both, ends.roll(len(ends) // 2, 0).flip(1))
         return nodes, both, filtered, between(both, predicted, self.may_break)
 
@@ -171,6 +179,7 @@ class _Nodes:
         by_axis = (v.unflatten(2, (-1, 2)).mT.flatten(2) for v in parts)
         in_order = (v.take_along_dim(self.order.unsqueeze(2), 1) for v in by_axis)
         self.track = Track(times.where(real, last).gather(1, self.order), *in_order)
+        self.sources = torch.arange(z.shape[-1], device=z.device).expand_as(z)
 
     def filter(self, ways: int) -> Filter:
         """Past the last sighting, an intervention's constants replace the inferred ones."""
@@ -192,6 +201,7 @@ class _Nodes:
 
     def as_given(self, values: Tensor) -> Tensor:
         """From a value for each node and coordinate, back to the points' own layout."""
+        values = values.gather(2, self.sources.argsort(2))
         values = values.take_along_dim(self.order.argsort(1).unsqueeze(2), 1)
         values = values.unflatten(2, (2, -1)).mT.flatten(2).unflatten(1, (self.shape[-2], -1))
         return values.take_along_dim(self.clocks.view(1, 1, 1, -1), 2).reshape(self.shape)
