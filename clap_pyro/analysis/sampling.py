@@ -20,7 +20,7 @@ from clap_pyro.runtime.windows import chunks, in_chunks
 from clap_pyro.vision.frames import to_uint8
 
 _TRIES = 48
-_FEW_STRAYS = 0.25
+_FEW_STRAYS, _MOST_SHRUNK = 0.25, 0.6
 _MARGIN = 0.05
 """The share of its trained range by which a concept may go beyond it."""
 
@@ -93,12 +93,10 @@ def _within_range(
     own = np.ma.masked_invalid(seen[:, group.concepts])
     low, high = (draws.new_tensor(end.filled(0)) for end in (own.min(0), own.max(0)))
     is_joint = isinstance(group.function, JointLaw)
-    if not is_joint:  # Rejecting them all would leave mostly the draws that hardly move.
-        least, most = low - draws.amin(2, keepdim=True), high - draws.amax(2, keepdim=True)
-        strays = ((least > 0) | (most < 0)) & (least <= most)
-        draws = draws + least.lerp(most, torch.rand_like(least)).where(strays, 0)
-    beyond = ((draws - (low + high) / 2).abs() - (0.5 + _MARGIN) * (high - low)).relu()
     wraps = draws.new_tensor(spec.angles or [False] * spec.concepts).bool()
+    if not is_joint:  # Rejecting them all would leave mostly the draws that hardly move.
+        draws = draws.where(wraps[:, None], _moved_into(draws, low, high))
+    beyond = ((draws - (low + high) / 2).abs() - (0.5 + _MARGIN) * (high - low)).relu()
     beyond = beyond.nan_to_num(torch.inf).amax((2, 4), keepdim=True).masked_fill(wraps[:, None], 0)
     if is_joint:
         beyond = beyond.amax(3, keepdim=True)
@@ -108,6 +106,15 @@ def _within_range(
             "so they may be drawn poorly. Its priors are too wide for these data."
         )
     return draws.take_along_dim(beyond.argmin(0, keepdim=True), 0)[0].to(x)
+
+
+def _moved_into(draws: Tensor, low: Tensor, high: Tensor) -> Tensor:
+    """A path that strays is shifted to a random level in the range, and shrunk if need be."""
+    least, most = draws.amin(2, keepdim=True), draws.amax(2, keepdim=True)
+    shrinkage = ((high - low) / (most - least)).nan_to_num(1).clamp(_MOST_SHRUNK, 1)
+    room = high - low - shrinkage * (most - least)
+    moved = low + room * torch.rand_like(room) + shrinkage * (draws - least)
+    return moved.where((least < low) | (most > high), draws)
 
 
 def _shown(present: Tensor, things: list[int | None]) -> Tensor:
