@@ -25,6 +25,8 @@ from clap_pyro.laws.readable.sites import Choice, gaussian, named_if_chosen
 _NOISE_UNIT = 6.0  # Checkpoints hold the noise's logarithm over this.
 UNSEEN_COST = 1.5
 """In nats. Without it, tuning would leave lines to the bounces that imitate them."""
+_UNSEEN_FOR_EACH_SEEN = 3.0
+"""A form that claims more sequences than this for each that shows its mark is an imitation."""
 _RARE = 0.008
 """A form whose tuned weight is below this is not fitted for a prediction."""
 _NEGLIGIBLE = 2.0
@@ -177,8 +179,7 @@ class FormMixture(ProgramLaw):
     @torch.no_grad()
     def learn(self, series: Series, posterior: Posterior, inertia: float) -> Tensor:
         """Tune the priors. Returns the forms' shares, ``(batch, concept, form)``."""
-        shares = (posterior.log_joint - UNSEEN_COST * ~self.shown(series, posterior)).softmax(-1)
-        shares = shares.nan_to_num(0) * (series.count > 1)
+        shares = self._shares(series, posterior)
         typical, shift = self.typical_noise().unsqueeze(-1), torch.zeros_like(self.log_noise)
         for form, found, share in zip(self.forms(), posterior.fits, shares.unbind(-1), strict=True):
             form.tune(found, share, inertia)
@@ -186,6 +187,15 @@ class FormMixture(ProgramLaw):
             shift += (share * ratios).nan_to_num(0).sum(0)
         self.log_noise += shift / (shares.sum((0, 2)) + inertia) / _NOISE_UNIT
         return shares
+
+    def _shares(self, series: Series, posterior: Posterior) -> Tensor:
+        """The forms' posteriors, less what a form takes by imitating a simpler one."""
+        shown = self.shown(series, posterior)
+        logits = posterior.log_joint - UNSEEN_COST * ~shown
+        shares = logits.softmax(-1).nan_to_num(0) * (series.count > 1)
+        seen, unseen = (shares * shown).sum(0), (shares * ~shown).sum(0)
+        kept = ((_UNSEEN_FOR_EACH_SEEN * seen + 1e-3) / (unseen + 1e-3)).clamp(max=1)
+        return (logits + kept.log() * ~shown).softmax(-1).nan_to_num(0) * (series.count > 1)
 
     def shown(self, series: Series, posterior: Posterior) -> Tensor:
         """Each form's :meth:`Readable.shows` at its fit, ``(batch, concept, form)``."""
