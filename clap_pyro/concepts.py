@@ -83,6 +83,15 @@ class Concept:
         if self.kind == "angle" and not (self.period or self.scale):
             object.__setattr__(self, "period", whole_turn(self.unit))
 
+    @property
+    def stem(self) -> str:
+        """Its name without its thing's number: ``x`` for ``x2``."""
+        name, thing = self.name, self.thing
+        if thing is None:
+            return name
+        stems = name.removesuffix(f"_{thing}"), name.removesuffix(str(thing))
+        return next((stem for stem in stems if stem and owned_name(stem, thing) == name), name)
+
 
 class Concepts:
     """Each concept's value in each frame of each sequence, with its deviation and its presence.

@@ -19,7 +19,8 @@ from clap_pyro.analysis.editing import (
     swap_laws,
     traverse,
 )
-from clap_pyro.analysis.law_table import describe_laws, read_laws, save_laws
+from clap_pyro.analysis.law_table import read_laws
+from clap_pyro.analysis.law_text import describe_laws, save_laws
 from clap_pyro.analysis.naming import name_concepts, named_values
 from clap_pyro.analysis.posterior import law_posterior
 from clap_pyro.analysis.sampling import sample

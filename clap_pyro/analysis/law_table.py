@@ -1,181 +1,222 @@
 """Each concept's law in each sequence, as a form with named constants."""
 
-import csv
-from collections.abc import Iterator
-from dataclasses import asdict, replace
+import re
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
 
 from clap_pyro.analysis.concepts import clap_of, concept_names, has_name
+from clap_pyro.analysis.law_text import LawTable, is_moving
+from clap_pyro.analysis.motion.circles import on_a_circle
+from clap_pyro.analysis.motion.events import event_entries
+from clap_pyro.analysis.motion.path import FEWEST_VALUES, Path
+from clap_pyro.analysis.motion.piecewise import FEWEST_POINTS, by_stretches
 from clap_pyro.analysis.summaries import Summaries, shared_laws, under_own_laws, under_untrained_law
 from clap_pyro.analysis.table_laws import Family, Source, TableLaws
+from clap_pyro.analysis.trust import judge
 from clap_pyro.concepts import HALF_TURNS, Concepts
-from clap_pyro.files import PathLike, as_text, atomic_path, check_output
 from clap_pyro.laws import JointLaw
 from clap_pyro.laws.base import defines
 from clap_pyro.laws.forces.mechanics import PAIR_FORCES
+from clap_pyro.laws.readable.any_form import Polynomial
 from clap_pyro.laws.readable.summary import Summary
 from clap_pyro.registry import LAWS
 from clap_pyro.runtime.kinds import picture_changes
 from clap_pyro.runtime.trained import Data, TrainedModel
 
-LawTable = dict[str, list[dict[str, Any]]]
+OF_PATHS = ("circle", "piecewise")
+"""Forms of a thing's whole path, which are no one concept's law."""
 
 _ANGLE = "It is an angle, in half turns (1 is 180°), times the shape's symmetry if it has one."
 _COUPLING = (*PAIR_FORCES, "contact")
 _COUPLED = "This reads the place alone, and ignores the shared forces between things."
 _OWN_SCALE = "Its constants are on a scale from -1 to 1 across the frame."
-_UNSEEN = 0.002
-"""The share of its thing's change below which text and pages only name a concept."""
-_COLUMNS = ("concept", "name", "form", "probability", "poor_fit", "unexplained", "equation")
-_USERS_TEXT = ("name", "unit", "input_unit")
-_HEADER = ("sequence", *_COLUMNS, "constant", "mean", "low", "high", "unit", "input_unit")
-
-_Read = tuple[Summaries, str, str]
-"""A concept's summaries, the unit of their constants, and a note on that."""
+_KEYS = ("form", "probability", "constants", "equation", "unexplained", "misfit", "outliers")
 
 
-@torch.no_grad()
+@dataclass(frozen=True)
+class Column:
+    """One concept, as it was read.
+
+    :param table: the concept alone, in the ``unit`` of its constants.
+    :param is_free: whether any form was allowed, so that its path may have events.
+    """
+
+    table: Concepts
+    summaries: Summaries
+    unit: str = ""
+    note: str = ""
+    is_free: bool = False
+
+
+@dataclass(frozen=True)
+class Fits:
+    """A table of laws, and for each sequence and entry the values and the fit behind it."""
+
+    laws: LawTable
+    behind: dict[tuple[int, int], tuple[Path, Summary]]
+
+    def of(self, row: int, law: dict[str, Any]) -> tuple[Path, Summary]:
+        return self.behind[row, id(law)]
+
+
 def read_laws(
     model: Source, data: Data | Concepts | None = None, *, seed: int = 0, law: Family | None = None
 ) -> LawTable:
     """The likeliest form and its constants, for each sequence and concept: ``laws --json``.
 
-    A concept whose trained law has named constants is read under that law, and any other under
-    ``auto``. Constants are in their concept's ``unit``, and each sequence has the ``input_unit`` of
-    its periods and rates. Constants that all sequences share are under ``shared``: those that a
-    model inferred from its training data, or those of the table.
+    A concept whose trained law has named constants is read under that law, and any other may have
+    any readable form. Constants are in their concept's ``unit``, and each sequence has the
+    ``input_unit`` of its periods and rates. Constants that all sequences share are under
+    ``shared``: those that a model inferred from its training data, or those of the table.
 
     :param model: a model, with its ``data``; or a table of :class:`~clap_pyro.Concepts` alone.
-    :param law: for a table, a readable law or a Pyro program to use in place of ``auto``.
+    :param law: for a table, a readable law or a Pyro program to impose; or ``"circle"`` or
+        ``"piecewise"``, to impose on each thing's path.
     """
-    changes, shared = None, []
-    if isinstance(model, Concepts) and data is None and _joins(law):
-        laws = TableLaws.of(model, None, law)
-        table, own, shared = laws.table, under_own_laws(laws, seed, True), shared_laws(laws, seed)
-        found = [
-            (own[a], c.unit, "") if a in own else _read_afresh(table.select(a), "auto", seed)
-            for a, c in enumerate(table.concepts)
-        ]
-    elif isinstance(model, Concepts) and data is None:
-        table = model
-        columns = [table.in_unit(a) for a in range(len(table.concepts))]
-        found = [_read_afresh(one, law or "auto", seed) for one in columns]
-    else:
+    if isinstance(model, Concepts) and data is None:
+        return fit_table(model, seed, law).laws
+    with torch.no_grad():
         laws = TableLaws.of(model, data, law)
         assert isinstance(model, TrainedModel)
         table, own, shared = laws.table, under_own_laws(laws, seed), shared_laws(laws, seed)
-        found = [_read(model, table, a, own.get(a), seed) for a in range(len(table.concepts))]
+        columns = [_read(model, table, a, own.get(a), seed) for a in range(len(table.concepts))]
         changes = picture_changes(clap_of(model), table, model.domain.shape, model.device)
+        return _assembled(table, columns, shared, changes, seed).laws
+
+
+@torch.no_grad()
+def fit_table(
+    table: Concepts,
+    seed: int,
+    law: Family | None = None,
+    changes: np.ndarray | None = None,
+    brief_below: float = 0.0,
+) -> Fits:
+    """:param changes: what :func:`picture_changes` gave, if there is a picture.
+
+    :param brief_below: a concept that makes less of the change is read only as a polynomial.
+    """
+    shared, of_paths = [], law if law in OF_PATHS else None
+    law = "auto" if of_paths or not law else law
+    if _joins(law):
+        laws = TableLaws.of(table, None, law)
+        table, own, shared = laws.table, under_own_laws(laws, seed, True), shared_laws(laws, seed)
+        columns = [
+            Column(table.select(a), own[a], c.unit) if a in own else _afresh(table.select(a), "auto", seed)
+            for a, c in enumerate(table.concepts)
+        ]
+    else:
+        columns = []
+        for a, concept in enumerate(table.concepts):
+            is_brief = changes is not None and changes[:, a].max() < brief_below
+            family = Polynomial if is_brief and concept.kind != "place" else law
+            columns.append(_afresh(table.in_unit(a), family, seed))
+    return _assembled(table, columns, shared, changes, seed, of_paths)
+
+
+def _assembled(
+    table: Concepts,
+    columns: list[Column],
+    shared: list[dict[str, Any]],
+    changes: np.ndarray | None,
+    seed: int,
+    imposed: Family | None = None,
+) -> Fits:
     sizes = _signal_to_noise(table) if changes is None else changes
-    sequences: list[dict[str, Any]] = []
-    for s, name in enumerate(table.sequences):
-        entries = [_entry(table, s, a, read, sizes[s, a]) for a, read in enumerate(found)]
-        if changes is None:
-            entries.sort(key=lambda law: (_rank(law), -sizes[s, law["concept"]].sum()))
-        else:
-            entries = [
-                law | {"change": c.sum().item()} for law, c in zip(entries, changes[s], strict=True)
-            ]
-            # Things are numbered from the best, and the camera and the light come after them.
-            entries.sort(
-                key=lambda law: (not is_moving(law), law.get("thing", np.inf), -law["change"])
-            )
-        label = {} if name == str(s) else {"name": name}
-        sequences.append(label | {"laws": entries, "input_unit": table.input_unit})
     coupled = {a for entry in shared if entry["form"] in _COUPLING for a in entry["concepts"]}
-    for entry in (entry for sequence in sequences for entry in sequence["laws"]):
-        if entry["concept"] in coupled and entry["form"] != "constant":
-            own_scale = _OWN_SCALE * bool(entry["constants"] and "unit" not in entry)
-            entry["note"] = f"{entry['note']} {_COUPLED} {own_scale}".strip()
+    paths, sequences, behind = _paths(columns, changes is None), [], {}
+    for s, name in enumerate(table.sequences):
+        found, events, entries = [[number[s] for number in c.summaries] for c in columns], {}, []
+        for k, axes in enumerate(paths):
+            path = Path.of([columns[a].table for a in axes], s)
+            laws = [found[a][0] for a in axes]
+            circle = len(path) >= FEWEST_VALUES and on_a_circle(path, seed, imposed == "circle")
+            if circle and imposed != "piecewise" and (imposed or not circle[0].doubt):
+                entries.append(_joint_entry(table, axes, columns[axes[0]], circle[0]))
+                behind[s, id(entries[-1])] = circle[1], circle[0]
+            elif len(path) >= FEWEST_POINTS:
+                laws, events[k] = by_stretches(path, laws, seed, imposed == "piecewise")
+                for a, law in zip(axes, laws, strict=True):
+                    found[a] = [law]
+        for a, column in enumerate(columns):
+            main = int(sizes[s, a].argmax()) % len(found[a])
+            entries.append(entry := _entry(table, a, column, found[a], main))
+            if table.inputs.shape[-1] == 1 == len(found[a]):
+                behind[s, id(entry)] = Path.of([column.table], s), found[a][0]
+            if a in coupled and entry["form"] != "constant":
+                own_scale = _OWN_SCALE * bool(entry["constants"] and "unit" not in entry)
+                entry["note"] = f"{entry['note']} {_COUPLED} {own_scale}".strip()
+        _sort(entries, sizes[s].sum(-1), changes is not None)
+        judge(entries, table, s)
+        for joint in (law for law in entries if law["form"] == "circle" and law["trusted"]):
+            for law in entries:
+                if law is not joint and law["concept"] in joint["concepts"]:
+                    law["part_of"] = "circle"
+        trusted = {law["concept"] for law in entries if law["trusted"]}
+        owned = {
+            table.concepts[paths[k][0]].thing or k + 1: own
+            for k, own in events.items()
+            if trusted.intersection(paths[k])
+        }
+        sequence = {"laws": entries, "events": event_entries(owned), "input_unit": table.input_unit}
+        sequences.append(({} if name == str(s) else {"name": name}) | sequence)
     for entry in shared:
         entry["names"] = [table.concepts[a].name for a in entry["concepts"]]
-    return {"sequences": sequences} | ({"shared": shared} if shared else {})
+    return Fits({"sequences": sequences} | ({"shared": shared} if shared else {}), behind)
 
 
-def save_laws(table: LawTable, out: PathLike) -> None:
-    """Write what :func:`read_laws` gave as a CSV, with a row for each constant."""
-    with (
-        atomic_path(check_output(out, (".csv",))) as scratch,
-        scratch.open("w", newline="", encoding="utf-8") as file,
-    ):
-        writer = csv.DictWriter(file, _HEADER, extrasaction="ignore")
-        writer.writeheader()
-        for s, sequence in enumerate(table["sequences"]):
-            name = as_text(sequence.get("name", str(s)))
-            for law in sequence["laws"]:
-                texts = {key: as_text((sequence | law).get(key, "")) for key in _USERS_TEXT}
-                for constant, ends in (law["constants"] or {"": {}}).items():
-                    writer.writerow(law | texts | {"sequence": name, "constant": constant} | ends)
-        for law in table.get("shared", []):
-            row = {
-                "sequence": "shared",
-                "name": as_text(" ".join(law["names"])),
-                "form": law["form"],
-            }
-            writer.writerows(row | {"constant": k} | ends for k, ends in law["constants"].items())
+def _paths(columns: list[Column], is_table: bool) -> list[list[int]]:
+    """Each thing's places. In a table with none, such as one of heights, each column is a path."""
+    paths: dict[Any, list[int]] = {}
+    has_places = any(column.table.concepts[0].kind == "place" for column in columns)
+    for a, column in enumerate(columns):
+        one, (concept,) = column.table, column.table.concepts
+        is_timed = one.inputs.shape[-1] == 1 and not any(one.input_periods)
+        if column.is_free and is_timed and len(column.summaries) == 1 and not concept.still:
+            if concept.kind == "place":  # Without things, x_left and y_left go together.
+                paths.setdefault(concept.thing or re.sub("[xyz]", "", concept.name.lower()), []).append(a)
+            elif concept.kind == "learnt" and is_table and not has_places:
+                paths[a,] = [a]
+    return [axes for axes in paths.values() if len(axes) <= 3]
 
 
-def describe_laws(table: LawTable) -> Iterator[str]:
-    """What :func:`read_laws` gave, as lines of text. Concepts that hardly move are only named."""
-    yield from ["shared by all sequences"] if table.get("shared") else []
-    for law in table.get("shared", []):
-        yield f"  {', '.join(law['names'])}: {law['form']}"
-        yield from [f"    {law['note']}"] if law["note"] else []
-        if "distances" in law:
-            near, *_, far = law["distances"]
-            yield f"    The data had distances of {near:.3g} to {far:.3g}."
-        yield from _constant_lines(law)
-    for s, sequence in enumerate(table["sequences"]):
-        unit = sequence.get("input_unit")
-        yield f"sequence {sequence.get('name', s)}" + f", with t in {unit}" * bool(unit)
-        yield from [f"  {sequence['note']}"] if "note" in sequence else []
-        for law in filter(is_moving, sequence["laws"]):
-            title = law.get("name", f"concept {law['concept']}")
-            title += f", in {law['unit']}" if law.get("unit") else ""
-            yield f"  {title}: {law['form']}, probability {law['probability']:.2f}"
-            yield from (f"    {law[key]}" for key in ("equation", "note") if law[key])
-            yield from _constant_lines(law)
-        rest = sorted((x for x in sequence["laws"] if not is_moving(x)), key=lambda x: x["concept"])
-        if unseen := [law for law in rest if law["form"] != "constant"]:
-            yield f"  too small to see: {_listed(unseen)}"
-        if still := [law for law in rest if law["form"] == "constant"]:
-            yield f"  constant: {_listed(still)}"
+def _sort(entries: list[dict[str, Any]], sizes: np.ndarray, has_picture: bool) -> None:
+    """A circle comes before its x and y, and a pendulum's angle between them."""
+
+    def size(law: dict[str, Any]) -> float:
+        own = sizes[law.get("concepts", [law["concept"]])]
+        if law["form"] == "circle":  # A model may draw it by an angle, and not by its places.
+            own = sizes[[x["concept"] for x in entries if x.get("thing") == law.get("thing")]]
+            return float(own.max())
+        return float(own.mean())
+
+    if not has_picture:
+        # With no picture to go by, what moves a whole thing comes before what only changes it.
+        entries.sort(key=lambda x: (x["form"] == "constant", x["kind"] not in ("place", "angle"), -size(x)))
+        return
+    for law in entries:
+        law["change"] = size(law)
+    # Things are numbered from the best, and the camera and the light come after them.
+    entries.sort(key=lambda law: (not is_moving(law), law.get("thing", np.inf), -law["change"]))
 
 
-def is_moving(law: dict[str, Any]) -> bool:
-    """Whether an entry's concept changes, and by enough to see."""
-    return law["form"] != "constant" and law.get("change", 1) >= _UNSEEN
-
-
-def _constant_lines(law: dict[str, Any]) -> Iterator[str]:
-    for name, c in law["constants"].items():
-        yield f"    {name:<12} {c['mean']:>11.5g}   90%: {c['low']:.5g} to {c['high']:.5g}"
-
-
-def _joins(law: Family | None) -> bool:
+def _joins(law: Family) -> bool:
     """Whether the law's concepts or sequences cannot be read one at a time."""
-    family = LAWS.find(LAWS.name(law or "auto"), [law or "auto"])
+    family = LAWS.find(LAWS.name(law), [law])
     return issubclass(family, JointLaw) or defines(family, "shared_model") or bool(family.serves)
 
 
-def _listed(laws: list[dict[str, Any]]) -> str:
-    names = [str(law.get("name", law["concept"])) for law in laws]
-    others = [name for name in names if not name.startswith("look_")]
-    looks = len(names) - len(others)
-    return ", ".join([*others, f"{looks} looks"] if looks > 1 else names)
-
-
-def _read(model: TrainedModel, table: Concepts, a: int, own: Summaries | None, seed: int) -> _Read:
+def _read(model: TrainedModel, table: Concepts, a: int, own: Summaries | None, seed: int) -> Column:
     """A model's concept is read in a unit only where its run names one."""
     concept, family = table.concepts[a], model.config.model.concept_laws[a]
     name, note = concept_names(model).get(a), _ANGLE * bool(concept.period)
     if name and name.scale:
         # A plug-in's priors are written for the concept as it is, and an angle wraps.
         if not (name.scale.wrap or concept.period or (own and ":" in family)):
-            return _read_afresh(table.in_unit(a), family if own else "auto", seed)
+            return _afresh(table.in_unit(a), family if own else "auto", seed)
         note = "Its constants are on the concept's own scale"
         if name.is_place:
             note += ", which runs from -1 to 1 across the frame"
@@ -183,40 +224,40 @@ def _read(model: TrainedModel, table: Concepts, a: int, own: Summaries | None, s
             note += f", on which 1 is {abs(name.scale.coefficients[1]):.4g} {name.unit}"
         note += "."
     unscaled = table.select(a).replace(concepts=[replace(concept, scale=None)])
-    return own or under_untrained_law(unscaled, "auto", seed), "", note
+    return Column(unscaled, own or under_untrained_law(unscaled, "auto", seed), "", note, not own)
 
 
-def _read_afresh(one: Concepts, family: Family, seed: int) -> _Read:
+def _afresh(one: Concepts, family: Family, seed: int) -> Column:
     summaries, unit = under_untrained_law(one, family, seed), one.concepts[0].unit
-    return (summaries, "", _ANGLE) if unit == HALF_TURNS else (summaries, unit, "")
+    unit, note = ("", _ANGLE) if unit == HALF_TURNS else (unit, "")
+    return Column(one, summaries, unit, note, family == "auto")
 
 
-def _entry(table: Concepts, row: int, a: int, read: _Read, sizes: np.ndarray) -> dict[str, Any]:
-    """The main entry is that of the number with the greatest of these ``sizes``."""
-    (found, unit, note), concept = read, table.concepts[a]
-    count = np.isfinite(table.values[row, :, a, 0]).sum()
+def _entry(table: Concepts, a: int, column: Column, found: list[Summary], main: int) -> dict[str, Any]:
+    concept = table.concepts[a]
     label: dict[str, Any] = {"concept": a, "kind": concept.kind}
     label |= {"name": concept.name} if has_name(concept, a) else {}
     label |= {"thing": concept.thing} if concept.thing is not None else {}
-    label |= {"unit": unit} if unit else {}
-    entries = [_fields(number[row], note, count) for number in found]
-    return label | (entries[sizes.argmax()] | {"numbers": entries} if entries[1:] else entries[0])
+    label |= {"unit": column.unit} if column.unit else {}
+    numbers = [_fields(summary) | {"note": summary.doubt} for summary in found]
+    label |= _fields(found[main]) | {"doubt": found[main].doubt, "note": column.note}
+    return label | ({"numbers": numbers} if numbers[1:] else {})
 
 
-def _fields(summary: Summary, caveat: str, count: int) -> dict[str, Any]:
-    note = ""
-    if summary.form == "none" and count < 2:
-        note = f"It is present in {count} frame(s), which is too few for a law."
-    elif summary.form == "none":
-        note = "No readable form fits: every fit is poor."
-    elif summary.poor_fit:
-        note = f"The fit is poor: it leaves {summary.unexplained:.0%} of the variance unexplained."
-    return asdict(summary) | {"poor_fit": summary.poor_fit, "note": f"{note} {caveat}".strip()}
+def _joint_entry(table: Concepts, axes: list[int], column: Column, law: Summary) -> dict[str, Any]:
+    name = ", ".join(table.names[a] for a in axes)
+    note = f"{column.note} Its angles are in degrees.".strip()
+    return _entry(table, axes[0], replace(column, note=note), [law], 0) | {"name": name, "concepts": axes}
 
 
-def _rank(law: dict[str, Any]) -> int:
-    """With no picture to go by, what moves a whole thing comes before what only changes it."""
-    return 2 if law["form"] == "constant" else int(law["kind"] not in ("place", "angle"))
+def _fields(law: Summary) -> dict[str, Any]:
+    fields = {key: getattr(law, key) for key in _KEYS} | {"poor_fit": law.poor_fit}
+    fields |= {"halves": law.halves} if law.halves else {}
+    segments = [
+        {"start": start, "end": end, **_fields(own), "trusted": not (law.doubt or own.doubt)}
+        for start, end, own in law.segments
+    ]
+    return fields | ({"segments": segments} if segments else {})
 
 
 def _signal_to_noise(table: Concepts) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import torch
 from pyro import poutine
 from torch import Tensor
 
-from clap_pyro.analysis.table_laws import Family, TableLaws
+from clap_pyro.analysis.table_laws import Family, TableLaws, untrained_form
 from clap_pyro.concepts import Concepts
 from clap_pyro.errors import warn
 from clap_pyro.laws import Forces, Points
@@ -20,16 +21,9 @@ from clap_pyro.laws.program import ProgramGroup
 from clap_pyro.laws.readable import Auto
 from clap_pyro.laws.readable.mixture import FormMixture
 from clap_pyro.laws.readable.series import Series
-from clap_pyro.laws.readable.summary import (
-    DRAWS,
-    NO_FORM,
-    Summary,
-    intervals,
-    read,
-    read_tuned,
-    shares_left,
-    summarise,
-)
+from clap_pyro.laws.readable.any_form import AnyForm, Polynomial
+from clap_pyro.laws.readable.constants import DRAWS, about, intervals, summarise
+from clap_pyro.laws.readable.summary import NO_FORM, Summary, misfit_doubt, read, read_tuned, shares_left
 from clap_pyro.laws.shared_group import SharedGroup
 from clap_pyro.laws.values import centre
 from clap_pyro.runtime.devices import private_randomness
@@ -41,6 +35,7 @@ _FEW_SEQUENCES = 5
 _FEW_NOTE = "With so few sequences, these intervals may be too narrow. law_posterior samples them."
 _MOST_NUMBERS = 32
 """A site of more is a function, and no constant to read."""
+_PLUG_INS_TOLERANCE = 0.08
 _MOST_SCATTER = 10.0
 """In deviations. Values that jump about by more are not constant, though no curve joins them."""
 
@@ -91,21 +86,25 @@ def _chunks(group: ProgramGroup, count: int, length: int) -> Any:
 
 def _read_number(number: Concepts, family: Family) -> list[Summary]:
     values, deviations = number.values[:, :, 0, 0], number.deviations[:, :, 0, 0]
-    if family == "auto" and number.concepts[0].still:
-        return list(map(_level, values, deviations))
+    if family in ("auto", Polynomial) and number.concepts[0].still:
+        return list(map(level_of, values, deviations))
     found, rows = [NO_FORM] * len(number), np.flatnonzero(number.present.any((1, 2)))
     if not len(rows):
         return found
     # The priors suit the stretch in which the concept is present, however long the table is.
-    laws = TableLaws.untrained(number.replace(observed=number.present[..., 0]), family)
-    (group,) = laws.groups
-    assert isinstance(group, ProgramGroup)
-    if isinstance(group.function, FormMixture):
-        period = number.concepts[0].period
+    number = number.replace(observed=number.present[..., 0])[rows]
+    if readable := untrained_form(number, AnyForm if family == "auto" else family):
+        (law, points, origins), period = readable, number.concepts[0].period
         erratic = [_jumps_about(values[row], deviations[row], period) for row in rows]
-        summaries = read_tuned(group.function, laws.points(group, rows), torch.tensor(erratic))
+        summaries = [
+            replace(own, curve=own.curve and replace(own.curve, origin=origin))
+            for own, origin in zip(read_tuned(law, points, torch.tensor(erratic)), origins, strict=True)
+        ]
     else:
-        parts = (laws.points(group, rows[part]) for part in _chunks(group, *values[rows].shape))
+        laws = TableLaws.untrained(number, family)
+        (group,) = laws.groups
+        assert isinstance(group, ProgramGroup)
+        parts = (laws.points(group, part) for part in _chunks(group, *values[rows].shape))
         summaries = [row[0] for points in parts for row in _read_program(group, points)]
     for row, summary in zip(rows, summaries, strict=True):
         found[row] = summary
@@ -119,7 +118,7 @@ def _jumps_about(values: np.ndarray, deviations: np.ndarray, period: float) -> b
     return bool(steps.size and np.median(steps) > _MOST_SCATTER * np.median(deviations[known]))
 
 
-def _level(values: np.ndarray, deviations: np.ndarray) -> Summary:
+def level_of(values: np.ndarray, deviations: np.ndarray) -> Summary:
     """The weighted mean of a concept that is known to be still, and no surer than its scatter."""
     present = np.isfinite(values)
     if not present.any():
@@ -132,8 +131,7 @@ def _level(values: np.ndarray, deviations: np.ndarray) -> Summary:
     weights = 1 / variances
     level = float(np.average(values, weights=weights))
     scatter = (weights * (values - level) ** 2).sum() / max(len(values) - 1, 1)
-    reach = 1.645 * float(max(scatter, is_known) / weights.sum()) ** 0.5
-    ends = {"mean": level, "low": level - reach, "high": level + reach}
+    ends = about(level, (max(scatter, is_known) / weights.sum()) ** 0.5)
     return Summary("constant", 1.0, {"level": ends}, f"z = {level:.4g}")
 
 
@@ -195,14 +193,13 @@ def _read_program(group: ProgramGroup, points: Points) -> list[list[Summary]]:
     series = Series.of(own.x.transpose(1, 2), own.z[..., 0].mT, own.mask.mT)
     misses = series.z - curve.mT.take_along_dim(series.order, -1)
     left = torch.cat(shares_left(series, misses, own.mask.new_zeros(numbers)), -1)
-    name = type(group.function).__name__
-    return [
-        [
-            Summary(name, 1.0, intervals(summary, s, a), "", *left[s, a].tolist())
-            for a in range(numbers)
-        ]
-        for s in range(batch)
-    ]
+
+    def summary_at(*at: int) -> Summary:
+        (unexplained, misfit), name = left[at].tolist(), type(group.function).__name__
+        doubt = misfit_doubt(misfit, _PLUG_INS_TOLERANCE)
+        return Summary(name, 1.0, intervals(summary, *at), "", unexplained, misfit, doubt=doubt)
+
+    return [[summary_at(s, a) for a in range(numbers)] for s in range(batch)]
 
 
 def _numbers(name: str, draws: Tensor, rank: int) -> Iterator[tuple[str, Tensor]]:

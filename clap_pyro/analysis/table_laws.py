@@ -19,6 +19,7 @@ from clap_pyro.laws.forces.law import DOUBT
 from clap_pyro.laws.group import LawGroup
 from clap_pyro.laws.points import excess
 from clap_pyro.laws.readable import Auto
+from clap_pyro.laws.readable.mixture import FormMixture
 from clap_pyro.laws.shared_group import SharedGroup, law_group
 from clap_pyro.laws.values import side_by_side
 from clap_pyro.registry import LAWS
@@ -31,7 +32,7 @@ Source = TrainedModel | Concepts
 
 Family = str | type[RandomFunction]
 
-_LAW_DRAWS, _VALUE_DRAWS, _CURVE_CONTEXT = 12, 16, 256
+_LAW_DRAWS, _VALUE_DRAWS = 12, 16
 _CLEAR = 0.1
 """The quantile of a concept's deviations that stands for its clear frames."""
 _LEAST_NOISE, _LEAST_UNIT = 2e-5, 30
@@ -112,13 +113,7 @@ class TableLaws:
 
         :param chosen: ``(batch, point)``; the other points are masked.
         """
-        parts = self.table.values, self.table.deviations
-        z, deviation = (torch.tensor(part[index]).to(self.x) for part in parts)
-        extra = excess(deviation, group.function.spec.sigma_z)
-        assert extra is not None
-        mask = z[..., 0].isfinite() & torch.tensor(chosen, device=z.device).unsqueeze(-1)
-        x = self.x[index].unsqueeze(-2)
-        return Points(x, z.nan_to_num(0), mask, extra if extra.any() else None)
+        return _points(self.table, self.x, group.function.spec.sigma_z, index, chosen)
 
     def predicted(
         self, group: LawGroup, known: np.ndarray, wanted: np.ndarray
@@ -137,26 +132,30 @@ class TableLaws:
         return found[0], found[1]
 
 
-def curve_through(one: Concepts, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The mean and deviation of ``auto`` at these inputs, for one sequence of one concept."""
-    frames = np.flatnonzero(one.present[0, :, 0])
-    # A random part, where an even one could beat against the period.
-    frames = np.sort(np.random.default_rng(0).permutation(frames)[:_CURVE_CONTEXT])
-    one = one.replace(
-        **{key: getattr(one, key)[:, frames] for key in ("values", "deviations", "inputs")},
-        observed=True,
-    )
-    laws = TableLaws.untrained(one, "auto")
-    (group,), scaling = laws.groups, _scaling(one)[0]
-    x = torch.from_numpy(scaling.features(inputs[None, :, None])).to(laws.x).unsqueeze(-2)
-    context, law = laws.points(group, slice(None)), group.function
-    assert isinstance(law, Auto)
-    # As when it is read: a bounce that only imitates a line would draw walls anywhere.
-    series = law.series(context)
-    law.weights *= law.shown(series, law.posterior(series))[0]
-    with private_randomness(x.device, 0):
-        mean, variance = _moments(group, context, x, torch.tensor(True))
-    return mean[0, :, 0, 0].numpy(), variance[0, :, 0, 0].sqrt().numpy()
+def untrained_form(one: Concepts, family: Family) -> tuple[FormMixture, Points, np.ndarray] | None:
+    """A readable law for one number, its points, and each sequence's input at ``t`` = 0.
+
+    It is None for any other law. This is far quicker than :class:`TableLaws`, which checks a
+    law's sites.
+    """
+    kind = LAWS.find(LAWS.name(family), [family])
+    if not issubclass(kind, FormMixture):
+        return None
+    scaling, from_start = _scaling(one)
+    x = _features(one, scaling, from_start).double()
+    law = _untrained(kind, one, scaling, x)
+    origins = scaling.low[0] + np.fmax.reduce((one.inputs - _counted(one, from_start))[..., 0], 1)
+    return law, _points(one, x, law.spec.sigma_z, slice(None)), origins
+
+
+def _points(
+    table: Concepts, x: Tensor, sigma_z: float, index: Any, chosen: np.ndarray | bool = True
+) -> Points:
+    z, deviation = (torch.tensor(part[index]).to(x) for part in (table.values, table.deviations))
+    extra = excess(deviation, sigma_z)
+    assert extra is not None
+    mask = z[..., 0].isfinite() & torch.tensor(chosen, device=z.device).unsqueeze(-1)
+    return Points(x[index].unsqueeze(-2), z.nan_to_num(0), mask, extra if extra.any() else None)
 
 
 @torch.no_grad()
@@ -201,10 +200,8 @@ def _untrained(
     takes_scale = scale.keys() <= inspect.signature(family).parameters.keys()
     options = scale if takes_scale else {}
     if issubclass(family, ProgramLaw):
-        z = torch.tensor(some.values)
-        points = Points(
-            x.unsqueeze(2).expand(*z.shape[:3], -1), z.nan_to_num(0), z[..., 0].isfinite()
-        )
+        points = _points(some, x, noise, slice(None))
+        points = Points(points.x.expand(*points.mask.shape, -1), points.z, points.mask)
         options = family.options_for(spec, points, **options)
     law = family(spec, **options).double().eval()
     if not defines(law, "model"):

@@ -66,7 +66,7 @@ def _columns(table: Concepts) -> dict[tuple[str, str], dict[int | None, int]]:
 
     ``x1`` and ``x2`` share the column ``x``. Any other concept has a column under its whole name.
     """
-    stems = [(_stem(concept), concept.unit) for concept in table.concepts]
+    stems = [(concept.stem, concept.unit) for concept in table.concepts]
     sharers = Counter(stems[a] for a in np.flatnonzero(table.present.any((0, 1))))
     units, names = Counter(stem for stem, _ in set(stems)), table.names
     columns: dict[tuple[str, str], dict[int | None, int]] = {}
@@ -79,14 +79,6 @@ def _columns(table: Concepts) -> dict[tuple[str, str], dict[int | None, int]]:
             _check_distinct("concepts", [name, name])
     _check_distinct("concepts", [name for name, _ in columns])
     return columns
-
-
-def _stem(concept: Concept) -> str:
-    name, thing = concept.name, concept.thing
-    if thing is None:
-        return name
-    stems = name.removesuffix(f"_{thing}"), name.removesuffix(str(thing))
-    return next((stem for stem in stems if stem and owned_name(stem, thing) == name), name)
 
 
 def _check_distinct(what: str, names: Iterable[str]) -> None:

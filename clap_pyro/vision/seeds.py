@@ -118,7 +118,7 @@ def wobble(places: np.ndarray, times: np.ndarray) -> np.ndarray:
     for order in (1, 2, 3):
         spans = (times[order:] - times[:-order])[:, None]
         steps = np.diff(steps, axis=0) / np.where(spans, spans, np.inf)
-    return np.hypot(*(steps * (spans / 3) ** 3 * 2).T)
+    return np.linalg.norm(steps * (spans / 3) ** 3 * 2, axis=1)
 
 
 def find_seeds(

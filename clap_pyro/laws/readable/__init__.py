@@ -1,8 +1,8 @@
 """Laws with named constants, in the user's unit, and ``auto``, which chooses among them."""
 
-from clap_pyro.laws.readable.auto import Auto, Bounce, Mixture, Rotation
+from clap_pyro.laws.readable.auto import Auto, Bounce, Drag, Mixture, Rotation
 from clap_pyro.laws.readable.base import Readable
-from clap_pyro.laws.readable.cycles import Oscillator
+from clap_pyro.laws.readable.cycles import Oscillator, Pendulum, Periodic
 from clap_pyro.laws.readable.sums import Sum
 from clap_pyro.laws.readable.trends import Constant, Exponential, Line, Parabola
 
@@ -10,11 +10,14 @@ __all__ = [
     "Auto",
     "Bounce",
     "Constant",
+    "Drag",
     "Exponential",
     "Line",
     "Mixture",
     "Oscillator",
     "Parabola",
+    "Pendulum",
+    "Periodic",
     "Readable",
     "Rotation",
     "Sum",

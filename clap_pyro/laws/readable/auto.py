@@ -12,6 +12,7 @@ from clap_pyro.laws.points import LawSpec, Points
 from clap_pyro.laws.readable.base import Readable
 from clap_pyro.laws.readable.bounces import Floor, Walls
 from clap_pyro.laws.readable.cycles import Oscillator, Sawtooth, Turn
+from clap_pyro.laws.readable.drag import LinearDrag, QuadraticDrag
 from clap_pyro.laws.readable.fit import NEVER, Posterior
 from clap_pyro.laws.readable.mixture import UNSEEN_COST, FormMixture
 from clap_pyro.laws.readable.series import Series
@@ -37,8 +38,7 @@ class Mixture(FormMixture):
 
     def __init__(self, spec: LawSpec, *, centre: float = 0.0, unit: PositiveFloat = 1.0) -> None:
         super().__init__(spec, centre=centre, unit=unit)
-        possible = [kind for kind in self.choices if self.clock.is_time or not kind.needs_time]
-        forms = [kind(spec, centre=centre, unit=unit) for kind in possible or self.choices]
+        forms = [kind(spec, centre=centre, unit=unit) for kind in self._possible() or self.choices]
         self.members = nn.ModuleList(form for form in forms if form.suits(self.angles).any())
         allowed = torch.stack([form.suits(self.angles) for form in self.forms()], -1)
         self.register_buffer("allowed", allowed, persistent=False)
@@ -46,6 +46,9 @@ class Mixture(FormMixture):
         self.register_buffer("weights", F.normalize(weights, p=1, dim=-1))
         for form in self.members:
             del form.log_noise  # They share the mixture's.
+
+    def _possible(self) -> list[type[Readable]]:
+        return [kind for kind in self.choices if self.clock.is_time or not kind.needs_time]
 
     def forms(self) -> Sequence[Readable]:
         return list(self.members)  # type: ignore[arg-type]
@@ -70,6 +73,12 @@ class Bounce(Mixture):
     """Motion reflected between two walls, or off a floor."""
 
     choices = (Walls, Floor)
+
+
+class Drag(Mixture):
+    """Motion that settles to a terminal speed, under linear or quadratic drag."""
+
+    choices = (LinearDrag, QuadraticDrag)
 
 
 class Auto(Mixture):

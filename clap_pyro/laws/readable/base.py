@@ -16,6 +16,7 @@ from clap_pyro.laws.points import LawSpec
 from clap_pyro.laws.readable.curves import Curve
 from clap_pyro.laws.readable.fit import Constants, Fit
 from clap_pyro.laws.readable.mixture import FormMixture
+from clap_pyro.laws.readable.residuals import Residuals
 from clap_pyro.laws.readable.series import Series
 from clap_pyro.laws.readable.sites import Choice, TunedPriors, WrittenPriors, never_zero
 
@@ -41,6 +42,15 @@ class Readable(FormMixture):
     weight: ClassVar[float] = 1.0
     """Its prior weight in a mixture, before any is learnt."""
 
+    headline: ClassVar[str] = ""
+    """The reported constant that matters most, which is also fitted to each half of the points."""
+
+    averages: ClassVar[tuple[str, ...]] = ()
+    """Which of the curve's mean ``slope`` and ``acceleration`` over the points are reported too."""
+
+    tolerance: ClassVar[float] = 0.03
+    """The share of a concept's spread by which real motions of this form usually depart from it."""
+
     kinds: Tensor
     written: Tensor
     priors: Tensor
@@ -59,13 +69,17 @@ class Readable(FormMixture):
         self._names, self._pinned = tuple(priors.found), dict[str, Tensor]()
         self._positive = tuple(isinstance(p, LogNormal) for p in priors.found.values())
         written = [[float(p.loc), float(p.scale)] for p in priors.found.values()]
-        kinds = self.residual_kinds(self.residuals.ratio).nonzero().flatten()
         self.register_buffer("written", torch.tensor(written).T[..., None], persistent=False)
-        self.register_buffer("kinds", kinds, persistent=False)
         self.register_buffer("priors", self.written.repeat(1, 1, spec.numbers))
+        self.take_residuals(self.residuals, self.residual_kinds(self.residuals.ratio))
+
+    def take_residuals(self, residuals: Residuals, allowed: Tensor) -> None:
+        """Have those of these kinds of residual that are ``allowed``, with untuned weights."""
+        self.residuals, kinds = residuals, allowed.nonzero().flatten()
+        self.register_buffer("kinds", kinds, persistent=False)
         # White noise starts as likely as all other kinds together.
         weights = torch.where(kinds == 0, float(len(kinds)), 1.0)
-        self.register_buffer("kind_weights", (weights / weights.sum()).repeat(spec.numbers, 1))
+        self.register_buffer("kind_weights", (weights / weights.sum()).repeat(self.spec.numbers, 1))
 
     @abstractmethod
     def prior(self) -> None:

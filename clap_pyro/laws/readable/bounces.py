@@ -17,6 +17,7 @@ class Walls(Readable):
 
     name = "bounce"
     equation = "{low_wall} + ({high_wall} - {low_wall}) |2 frac(t/{period} + {phase}) - 1|"
+    headline = "speed"
     weight = 0.2
 
     def prior(self) -> None:
@@ -62,6 +63,7 @@ class Floor(Readable):
 
     name = "bounce"
     equation = "{floor} + arcs of acceleration {acceleration}, restitution {restitution}"
+    headline = "acceleration"
     weight = 0.2
 
     def prior(self) -> None:

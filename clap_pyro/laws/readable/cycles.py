@@ -1,8 +1,10 @@
-"""Forms that repeat: the oscillator and rotations. A ``phase`` is in cycles."""
+"""Forms that repeat: oscillators, signals of any shape, and rotations. A ``phase`` is in cycles."""
 
 import math
 from collections.abc import Mapping
+from typing import Any
 
+import numpy as np
 import pyro
 import torch
 from pyro.distributions import LogNormal, Normal
@@ -12,6 +14,12 @@ from clap_pyro.laws.readable.base import Constants, Readable
 from clap_pyro.laws.readable.series import Series, grid
 
 _OVERTONES = ("cos_2", "sin_2", "cos_3", "sin_3")
+_HARMONICS = [(k, wave) for k in range(1, 8) for wave in ("cos", "sin")]
+_SHAPED = 0.03
+"""The share of a signal's power that must lie in its overtones, for it to be no oscillator."""
+_WIDE_SWING = 0.002
+"""The nome of a swing of 20°, whose period is 0.8% longer than a narrow one's."""
+_QUADRATURE = np.transpose(np.polynomial.legendre.leggauss(4)).tolist()
 
 
 class Oscillator(Readable):
@@ -22,6 +30,8 @@ class Oscillator(Readable):
 
     name = "oscillator"
     equation = "{centre} + {amplitude} exp(-{decay} t) cos(2π (t/{period} + {phase}))"
+    headline = "period"
+    tolerance = 0.15
 
     def prior(self) -> None:
         pyro.sample("period", LogNormal(math.log(self.span / 2), 1.2))
@@ -70,10 +80,126 @@ class Oscillator(Readable):
         return constants["period"] < 1.4 * (series.last - series.first)
 
 
+class Pendulum(Readable):
+    """An angle that swings freely at any amplitude, so that its period shortens as it dies down.
+
+    The curve is the Fourier series of the exact solution, whose nome q falls as exp(−2 decay · t).
+    ``period`` is the mean over the trained range.
+    """
+
+    name = "oscillator"
+    equation = "a pendulum's swing of {amplitude} exp(-{decay} t) about {centre}"
+    headline = "period"
+    tolerance = 0.1
+
+    def prior(self) -> None:
+        pyro.sample("period", LogNormal(math.log(self.span / 2), 1.2))
+        pyro.sample("nome", LogNormal(math.log(0.02), 1.2))
+        pyro.sample("decay", Normal(0.0, 0.7 / self.span))
+        pyro.sample("phase", Normal(0.5, 0.4))
+        pyro.sample("centre", Normal(0.0, self.spec.half_turn))
+        pyro.sample("gain", Normal(1.0, 0.02))  # Perspective stretches an angle a little.
+
+    def curve(self, t: Tensor, centre: Tensor, gain: Tensor, **c: Tensor) -> Tensor:
+        cycles = self._own_time(t, c) / self._own_time(self.span, c) * self.span / c["period"]
+        return centre + gain * self._swing(2 * math.pi * (cycles + c["phase"]), self._nome(t, c))
+
+    def starts(self, series: Series, typical: Constants) -> Mapping[str, Tensor | float]:
+        nome = series.variance(series.z * math.pi / self.spec.half_turn).clamp(1e-6, 6) / 32
+        tried = grid(period=series.periods(32, self.span, 0.7), phase=torch.arange(0.5, 8) / 8)
+        return {**tried, "nome": nome, "decay": 0.0}
+
+    def report(self, constants: Constants) -> Constants:
+        c = dict(constants)
+        return {
+            "period": c["period"],
+            "small_angle_period": c["period"] * self._own_time(self.span, c) / self.span,
+            "amplitude": c["gain"] * self._swing(0 * c["nome"], c["nome"]),
+            **{name: c[name] for name in ("decay", "centre", "phase")},
+        }
+
+    def shows(self, series: Series, constants: Constants) -> Tensor:
+        """A narrow swing is left to the oscillator."""
+        return (constants["period"] < series.last - series.first) & (constants["nome"] > _WIDE_SWING)
+
+    def suits(self, angles: Tensor) -> Tensor:
+        return angles
+
+    def _swing(self, phase: Tensor, q: Tensor) -> Tensor:
+        terms = [(-1) ** (n // 2) / n * q ** (n / 2) / (1 + q**n) * (n * phase).cos() for n in (1, 3, 5)]
+        return 8 * self.spec.half_turn / math.pi * (terms[0] + terms[1] + terms[2])
+
+    def _nome(self, t: Tensor | float, c: Constants) -> Tensor:
+        return (c["nome"] * torch.exp(-2 * c["decay"] * t)).clamp(max=0.4)
+
+    def _own_time(self, t: Tensor | float, c: Constants) -> Any:
+        """How long a narrow swing takes to reach the phase that this one has at ``t``."""
+        nomes = ((self._nome(t * (1 + node) / 2, c), weight) for node, weight in _QUADRATURE)
+        return t / 2 * sum(weight / (1 + 2 * q + 2 * q**4).square() for q, weight in nomes)
+
+
+class Periodic(Readable):
+    """A repeating signal of any shape, such as a heartbeat: a Fourier series on a sloping base.
+
+    ``drift`` and ``bend`` let its frequency wander.
+    """
+
+    name = "periodic"
+    equation = "{centre} + a shape that repeats every {period}"
+    headline = "period"
+    tolerance = 0.25
+    weight = 0.5
+
+    def prior(self) -> None:
+        pyro.sample("period", LogNormal(math.log(self.span / 5), 1.0))
+        pyro.sample("decay", Normal(0.0, 0.3 / self.span))
+        for name in ("drift", "bend"):
+            pyro.sample(name, Normal(0.0, 0.02))
+        pyro.sample("centre", Normal(self.centre, self.unit))
+        pyro.sample("trend", Normal(0.0, 0.2 * self.unit))
+        for k, wave in _HARMONICS:
+            pyro.sample(f"{wave}_{k}", Normal(0.0, 0.4 * self.unit / k))
+
+    def curve(self, t: Tensor, period: Tensor, decay: Tensor, **c: Tensor) -> Tensor:
+        u = (t / self.span).clamp(0, 1)
+        ahead = self.span * u * (u - 1) * (c["drift"] / 2 + c["bend"] * (u - 0.5))
+        angle = 2 * math.pi * (t + ahead) / period
+        shape = sum(c[f"{wave}_{k}"] * getattr(k * angle, wave)() for k, wave in _HARMONICS)
+        return c["centre"] + c["trend"] * (u - 0.5) + torch.exp(-decay * t) * shape
+
+    def starts(self, series: Series, typical: Constants) -> Mapping[str, Tensor | float]:
+        """The strongest frequency may be an overtone, so multiples of its period are tried too."""
+        periods = series.periods(24, self.span, least=1.8, most=5)
+        multiples = periods[..., -1:] * torch.arange(2, 6).to(periods)
+        still = dict.fromkeys(("decay", "drift", "bend"), 0.0)
+        return {"period": torch.cat([periods, multiples], -1), **still}
+
+    def report(self, constants: Constants) -> Constants:
+        c = constants
+        moment = torch.rand_like(c["period"]) - 0.5
+        pace = 1 + c["drift"].mean(0) * moment + c["bend"].mean(0) * (3 * moment**2 - 0.25)
+        amplitude = self._powers(c).sum(0).sqrt()
+        return {"period": c["period"] / pace, "amplitude": amplitude, "centre": c["centre"]}
+
+    def shows(self, series: Series, constants: Constants) -> Tensor:
+        """It repeats, it is no sinusoid, and it does not repeat two or three times as fast."""
+        powers = self._powers(constants)
+        shares = powers / powers.sum(0)
+        own = 1 - torch.stack([shares[0], shares[1::2].sum(0), shares[2::3].sum(0)])
+        repeats = constants["period"] < (series.last - series.first) / 1.8
+        return repeats & (own[0] > _SHAPED) & (own.amin(0) > _SHAPED / 4)
+
+    def _powers(self, c: Constants) -> Tensor:
+        squares = torch.stack([c[f"{wave}_{k}"].square() for k, wave in _HARMONICS])
+        return squares[::2] + squares[1::2]
+
+
 class Turn(Readable):
     """An angle's steady rotation: z = start + rate · t."""
 
     name = "rotation"
+    headline = "period"
+    tolerance = 0.15
 
     @property
     def equation(self) -> str:  # type: ignore[override]
@@ -98,6 +224,8 @@ class Sawtooth(Readable):
 
     name = "rotation"
     equation = "{first} + ({last} - {first}) frac(t/{period} + {phase})"
+    headline = "period"
+    tolerance = 0.1
     weight = 0.2
 
     def prior(self) -> None:

@@ -69,6 +69,11 @@ class Fit:
         best = self.log_joint.argmax(-1, keepdim=True)
         return self.curve.constants(self.mean.take_along_dim(best.unsqueeze(0), -1))
 
+    @property
+    def least_squares(self) -> dict[str, Tensor]:
+        """The same under the first kind, which for a named form is white noise."""
+        return self.curve.constants(self.mean[..., :1])
+
 
 @dataclass(frozen=True)
 class Posterior:

@@ -16,7 +16,7 @@ from torch import Tensor
 from clap_pyro.laws.base import ProgramLaw
 from clap_pyro.laws.points import LawSpec, Points
 from clap_pyro.laws.readable.clock import Clock
-from clap_pyro.laws.readable.fit import NOISE_SPREAD, Form, Posterior, fit
+from clap_pyro.laws.readable.fit import NEVER, NOISE_SPREAD, Form, Posterior, fit
 from clap_pyro.laws.readable.predictive import left_out, log_predictive
 from clap_pyro.laws.readable.residuals import Residuals
 from clap_pyro.laws.readable.series import Series
@@ -179,27 +179,33 @@ class FormMixture(ProgramLaw):
     @torch.no_grad()
     def learn(self, series: Series, posterior: Posterior, inertia: float) -> Tensor:
         """Tune the priors. Returns the forms' shares, ``(batch, concept, form)``."""
-        shares = self._shares(series, posterior)
+        shares, plainest = self._shares(series, posterior)
         typical, shift = self.typical_noise().unsqueeze(-1), torch.zeros_like(self.log_noise)
-        for form, found, share in zip(self.forms(), posterior.fits, shares.unbind(-1), strict=True):
-            form.tune(found, share, inertia)
+        for i, (form, found) in enumerate(zip(self.forms(), posterior.fits, strict=True)):
+            # A line's prior covers all that looks like a line. If it kept only the lines that go
+            # down, a bounce would take those that go up, for good, and would forecast a wall.
+            form.tune(found, shares[..., i].maximum(plainest[..., i]), inertia)
             ratios = (found.log_joint.softmax(-1) * (found.noise / typical).log()).sum(-1)
-            shift += (share * ratios).nan_to_num(0).sum(0)
+            shift += (shares[..., i] * ratios).nan_to_num(0).sum(0)
         self.log_noise += shift / (shares.sum((0, 2)) + inertia) / _NOISE_UNIT
         return shares
 
-    def _shares(self, series: Series, posterior: Posterior) -> Tensor:
-        """The forms' posteriors, less what a form takes by imitating a simpler one."""
-        shown = self.shown(series, posterior)
-        logits = posterior.log_joint - UNSEEN_COST * ~shown
-        shares = logits.softmax(-1).nan_to_num(0) * (series.count > 1)
-        seen, unseen = (shares * shown).sum(0), (shares * ~shown).sum(0)
-        kept = ((_UNSEEN_FOR_EACH_SEEN * seen + 1e-3) / (unseen + 1e-3)).clamp(max=1)
-        return (logits + kept.log() * ~shown).softmax(-1).nan_to_num(0) * (series.count > 1)
+    def _shares(self, series: Series, posterior: Posterior) -> tuple[Tensor, Tensor]:
+        """The forms' posteriors: with a limit on imitation, and with none of it allowed."""
+
+        def given(penalty: Tensor) -> Tensor:
+            return (posterior.log_joint - penalty).softmax(-1).nan_to_num(0) * (series.count > 1)
+
+        hidden = ~self.shown(series, posterior)
+        shares, plainest = given(UNSEEN_COST * hidden), given(-NEVER * hidden.double())
+        seen, unseen = (shares * ~hidden).sum(0), (shares * hidden).sum(0)
+        kept = (_UNSEEN_FOR_EACH_SEEN * seen / unseen.clamp(min=1e-9)).clamp(max=1)
+        lost = shares * hidden * (1 - kept)
+        return shares - lost + lost.sum(-1, keepdim=True) * plainest, plainest
 
     def shown(self, series: Series, posterior: Posterior) -> Tensor:
         """Each form's :meth:`Readable.shows` at its fit, ``(batch, concept, form)``."""
-        true = torch.ones_like(series.z[..., :1], dtype=torch.bool)
+        true, series = torch.ones_like(series.z[..., :1], dtype=torch.bool), series.clear()
         pairs = zip(self.forms(), posterior.fits, strict=True)
         return torch.cat([true & form.shows(series, found.likeliest) for form, found in pairs], -1)
 

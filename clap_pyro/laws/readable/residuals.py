@@ -22,12 +22,30 @@ _SHARED = math.inf
 
 @dataclass(frozen=True)
 class _Kernel:
-    """A Matérn kernel: 1/2 if ``rough``, else 5/2. Lengths are shares of each input's range."""
+    """A Matérn kernel: 1/2 if ``rough``, else 5/2. Or, if ``gaussian``, a squared exponential.
+
+    Lengths are shares of each input's range.
+    """
 
     lengths: tuple[float, ...]
     ratios: tuple[float, ...]
     rough: bool = False
     only_if_long: bool = False
+    gaussian: bool = False
+
+
+_FOR_READING = [
+    _Kernel((1.0,), (3, 30, 1e3, 3e4, 1e6), rough=True),
+    _Kernel((0.45,), (10, 300, 1e4, 3e5)),
+    _Kernel((0.17,), (3, 100, 3e3, 1e5)),
+    *(_Kernel((n,), (30, 1e3, 3e4, 1e6), gaussian=True) for n in (0.3, 0.19, 0.12, 0.075)),
+    _Kernel((0.05,), (3, 100), rough=True, only_if_long=True),
+    _Kernel((0.05,), (3, 100, 3e3), only_if_long=True),
+    _Kernel((0.012,), (3, 100, 3e3), only_if_long=True),
+    _Kernel((0.003,), (3, 100), only_if_long=True),
+]
+"""A smooth random path passes for a curve unless some kernel is as smooth as it is. The longest
+squared exponential is under a third of the range, since a longer one is all but a parabola."""
 
 
 def _kernels(inputs: Sequence[int]) -> list[_Kernel]:
@@ -51,16 +69,21 @@ def _kernels(inputs: Sequence[int]) -> list[_Kernel]:
 
 
 class Residuals(nn.Module):
-    """The kinds of residual for inputs with these ``spans``. Kind 0 is white noise alone."""
+    """The kinds of residual for inputs with these ``spans``. Kind 0 is white noise alone.
+
+    :param for_reading: along time, take the longer list of kinds by which a law is judged.
+    """
 
     lengths: Tensor
     rough: Tensor
+    gaussian: Tensor
     kernel: Tensor
     ratio: Tensor
 
-    def __init__(self, spans: Sequence[float], inputs: Sequence[int]) -> None:
+    def __init__(self, spans: Sequence[float], inputs: Sequence[int], for_reading: bool = False) -> None:
         super().__init__()
-        kernels = _kernels(inputs)
+        kernels = _FOR_READING if for_reading else _kernels(inputs)
+        self._has_gaussian = for_reading
         kinds = [(0, 0.0)] + [(i, ratio) for i, k in enumerate(kernels) for ratio in k.ratios]
         self._short_kernels = sum(not k.only_if_long for k in kernels)
         self.short_kinds = sum(i < self._short_kernels for i, _ in kinds)
@@ -68,6 +91,7 @@ class Residuals(nn.Module):
         buffers = {
             "lengths": torch.tensor([k.lengths for k in kernels]),
             "rough": torch.tensor([k.rough for k in kernels]),
+            "gaussian": torch.tensor([k.gaussian for k in kernels]),
             "kernel": torch.tensor([i for i, _ in kinds]),
             "ratio": torch.tensor([float(ratio) for _, ratio in kinds]),
         }
@@ -123,7 +147,10 @@ class Residuals(nn.Module):
         distance = torch.tensordot(self.lengths[kernels].to(t) ** -2, squares, ([1], [-1])).sqrt()
         smooth = (~self.rough[kernels]).view(-1, *[1] * t.dim()) * 5**0.5
         r = distance * smooth
-        return (1 + r + r * r / 3) * torch.exp(-r.maximum(distance))
+        matern = (1 + r + r * r / 3) * torch.exp(-r.maximum(distance))
+        if not self._has_gaussian:
+            return matern
+        return (distance.square() / -2).exp().where(self.gaussian[kernels].view_as(smooth), matern)
 
 
 @dataclass(frozen=True)

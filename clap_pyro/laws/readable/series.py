@@ -15,6 +15,7 @@ LONG = 32
 _FEW = 20
 _MOST_CYCLES = 8
 _TURN_RATES = 49
+_CLEAR = 0.2
 
 
 @dataclass(frozen=True)
@@ -103,6 +104,11 @@ class Series:
         usual = self.weight.where(self.mask, math.nan).nanmedian(-1, keepdim=True).values
         return replace(self, weight=(self.weight / usual.nan_to_num(1)).clamp(max=1))
 
+    def clear(self) -> Self:
+        """Without the points that are far less sure than most, which show nothing."""
+        is_clear = self.levelled().weight > _CLEAR
+        return self if (is_clear == self.mask).all() else self.of(self.t, self.z, self.weight * is_clear)
+
     def periods(
         self, count: int, span: float, least: float = 0.25, most: float = _MOST_CYCLES
     ) -> Tensor:
@@ -150,7 +156,12 @@ class Series:
         expected = rates * (waits / usual).unsqueeze(-2)
         agreement = (math.pi * (steps.unsqueeze(-2) - expected)).cos().sum(-1)
         best = (agreement - 0.1 * rates.squeeze(-1).abs()).argmax(-1, keepdim=True)
-        jumps = ((rates[best, 0] * waits / usual - steps) / 2).round()
+        rate = rates[best, 0]
+        if steps.shape[-1] > LONG:  # A gap of many frames needs a finer rate than the grid has.
+            brief = real & (waits < 2 * usual)
+            left = ((steps - rate * waits / usual + 1) % 2 - 1) * brief
+            rate = rate + left.sum(-1, True) / (brief * waits / usual).sum(-1, True).clamp(min=1)
+        jumps = ((rate * waits / usual - steps) / 2).round()
         return F.pad(jumps.cumsum(-1), (1, 0)) - (half_turns[..., :1] / 2).round()
 
 

@@ -3,21 +3,24 @@
 import copy
 import math
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import cast
+from typing import NamedTuple, cast
 
-import pyro
 import torch
 from torch import Tensor
 
 from clap_pyro.laws.points import Points
+from clap_pyro.laws.readable.any_form import AnyForm
 from clap_pyro.laws.readable.base import Readable
-from clap_pyro.laws.readable.fit import NEVER, Fit
+from clap_pyro.laws.readable.constants import FittedCurve, FittedForm, Intervals
+from clap_pyro.laws.readable.cycles import Sawtooth
+from clap_pyro.laws.readable.fit import NEVER
 from clap_pyro.laws.readable.mixture import FormMixture
 from clap_pyro.laws.readable.series import LONG, Series
+from clap_pyro.laws.readable.trends import Constant
 
-DRAWS = 400
 _POINTS_AT_ONCE = 1024
 _POOR_ABOVE, _NONE_ABOVE = 0.04, 0.6
 """Shares of the variance: the ``misfit`` of a poor fit, and the ``unexplained`` of no form."""
@@ -27,32 +30,52 @@ _FEWEST_TO_TRIM, _OUTLIER, _MOST_TRIMMED = 20, 8.0, 0.1
 """Of 20 points or more, up to a tenth are set aside if they miss by 8 times the median."""
 _SETTLED = 0.2
 """A change in a point's weight that is not worth another fit."""
+_FAR_BEHIND, _VAGUE = 25.0, 0.3
+"""In nats; and the half-width of an interval, over its mean, past which it says little."""
+_SURE, _SAME_PERIOD, _MOST_MISFIT = 0.95, 0.05, 2.0
+"""A sound fit and the forms that agree with it have this probability; periods agree within this
+share; and a sound fit departs from its curve by at most so many of its form's tolerances."""
 
 
 @dataclass(frozen=True)
 class Summary:
     """One number's law in one sequence.
 
-    :param constants: each one's ``mean``, and the ``low`` and ``high`` ends of its 90% interval.
     :param unexplained: the share of the number's variance that the curve leaves.
     :param misfit: the part of that share which neighbouring points have in common, so is no noise.
     :param outliers: how many points were set aside.
+    :param halves: the form's headline constant, as the first and the second half each give it.
+    :param doubt: why the fit cannot be relied on, if it cannot.
+    :param log_density: the log of the evidence, over the number of points.
     """
 
     form: str
     probability: float
-    constants: dict[str, dict[str, float]] = field(default_factory=dict)
+    constants: Intervals = field(default_factory=dict)
     equation: str = ""
     unexplained: float = 0.0
     misfit: float = 0.0
     outliers: int = 0
+    halves: dict[str, list[float]] = field(default_factory=dict)
+    doubt: str = ""
+    log_density: float = 0.0
+    curve: FittedCurve | None = None
+    segments: "Sequence[Segment]" = ()
 
     @property
     def poor_fit(self) -> bool:
         return self.form == "none" or self.misfit > _POOR_ABOVE
 
 
-NO_FORM = Summary("none", 1.0, unexplained=1.0)
+class Segment(NamedTuple):
+    """The law of one stretch between events."""
+
+    start: float
+    end: float
+    law: Summary
+
+
+NO_FORM = Summary("none", 1.0, unexplained=1.0, doubt="No readable form fits.")
 
 
 @torch.no_grad()
@@ -90,10 +113,12 @@ def read(
         place = (given.mask.cumsum(-1) - 0.5) / given.count
         aside = ((place - 0.5).abs() > 0.5 - _MOST_TRIMMED) & given.mask & (given.count > LONG)
         weight = law.reweighted(given, law.spec.sigma_z)
+        rivals = laws
         for _ in range(3):
             series = Series.of(given.t, given.z, weight * ~aside)
             series = series.unwrapped(law.angles, law.clock.is_time, law.spec.half_turn)
-            found, before = _Candidates(laws, series), (aside, weight)
+            found, before = _Candidates(rivals, series), (aside, weight)
+            rivals = found.contenders
             weight = law.reweighted(given, found.noise)
             aside = found.outliers(replace(given, weight=weight), law)
             if (aside == before[0]).all() and (weight - before[1]).abs().max() < _SETTLED:
@@ -101,18 +126,6 @@ def read(
         outliers = (given.count - series.count).expand(-1, len(law.angles), -1)
         jumps = False if erratic is None else erratic[start : start + size, None, None]
         yield from found.summaries(outliers, jumps)
-
-
-def summarise(draws: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """``(draw, ...)`` to ``(..., 3)``: the mean, of all but the extremes, and the 90% interval."""
-    cut = DRAWS // 20
-    ordered = {name: values.sort(0).values[cut:-cut] for name, values in draws.items()}
-    return {name: torch.stack([v.mean(0), v[0], v[-1]], -1) for name, v in ordered.items()}
-
-
-def intervals(summary: Mapping[str, Tensor], *index: int) -> dict[str, dict[str, float]]:
-    keys = ("mean", "low", "high")
-    return {k: dict(zip(keys, v[index].tolist(), strict=True)) for k, v in summary.items()}
 
 
 def shares_left(
@@ -136,6 +149,13 @@ def shares_left(
     return misses.square().sum(-1, keepdim=True) / total, shared / total
 
 
+def misfit_doubt(misfit: float, tolerance: float) -> str:
+    """A :attr:`Summary.doubt`, if the misfit is too great."""
+    if misfit <= (_MOST_MISFIT * tolerance) ** 2:
+        return ""
+    return f"The fit is poor: the values depart from the curve by {misfit**0.5:.0%} of their spread."
+
+
 def _wrapped(misses: Tensor, wraps: Tensor, half_turn: float) -> Tensor:
     return misses - 2 * half_turn * (misses / (2 * half_turn)).round() * wraps
 
@@ -145,28 +165,44 @@ class _Candidates:
 
     def __init__(self, laws: Sequence[tuple[FormMixture, float]], series: Series) -> None:
         self.series = series
-        self.forms: list[tuple[Readable, Fit]] = []
-        logits = []
+        self.fitted: list[FittedForm] = []
+        self.contenders = []
+        """The laws, without the forms that are too far behind to be worth another fit."""
+        logits, shown = [], []
         for law, weight in laws:
-            posterior = law.posterior(series)
-            self.forms += zip(cast(Sequence[Readable], law.forms()), posterior.fits, strict=True)
-            shown = law.shown(series, posterior) | (law.forms()[-1].name != "none")
-            logits.append(posterior.log_joint.where(shown, NEVER) + math.log(weight))
-        self.logits = torch.cat(logits, -1)
-        curves = [found.curve.at(series, found.likeliest)[:, :, 0] for _, found in self.forms]
+            posterior, typical = law.posterior(series), law.typical_noise().unsqueeze(-1)
+            pairs = zip(cast(Sequence[Readable], law.forms()), posterior.fits, strict=True)
+            self.fitted += [FittedForm(form, found, series, typical) for form, found in pairs]
+            shown.append(law.shown(series, posterior))
+            logits.append(posterior.log_joint + math.log(weight))
+            best = logits[-1].where(shown[-1], NEVER).nan_to_num(NEVER).amax(-1, keepdim=True)
+            is_near = (logits[-1] > best - _FAR_BEHIND).flatten(0, 1).any(0)
+            self.contenders.append((law.among(is_near) if isinstance(law, AnyForm) else law, weight))
+        self.logits, self.shown = torch.cat(logits, -1), torch.cat(shown, -1)
+        fits, forms = [each.found for each in self.fitted], [each.form for each in self.fitted]
+        curves = torch.stack([f.curve.at(series, f.least_squares)[:, :, 0] for f in fits])
         self.unexplained, self.misfit = (
             share[..., 0].movedim(0, -1)
-            for share in shares_left(
-                series, series.z - torch.stack(curves), law.angles, law.spec.half_turn
-            )
+            for share in shares_left(series, series.z - curves, law.angles, law.spec.half_turn)
         )
-        noises = [f.noise.take_along_dim(f.log_joint.argmax(-1, True), -1) for _, f in self.forms]
+        # White noise alone has a misfit of about its share over the root of its count.
+        self.sure_misfit = (self.misfit - 2 * self.unexplained / series.count.sqrt()).clamp(min=0)
+        self.sure_misfit *= self.logits.new_tensor([not isinstance(f, Constant) for f in forms])
+        if forms[-1].name == "none":
+            # A residual may be any number of noises wide, but must be small beside its curve.
+            tolerances = self.logits.new_tensor([form.tolerance for form in forms])
+            cost = self.sure_misfit / tolerances.square() / 2 * law.clock.is_time
+            self.logits = (self.logits - cost).nan_to_num(NEVER).where(self.shown, NEVER)
+        noises = [
+            f.noise.take_along_dim(f.log_joint.argmax(-1, True) * (form.name == "none"), -1)
+            for form, f in zip(forms, fits, strict=True)
+        ]
         self.noise = torch.cat(noises, -1).take_along_dim(self.logits.argmax(-1, True), -1)
 
     def outliers(self, series: Series, law: FormMixture) -> Tensor:
         """Those points of a long ``series`` that lie far from the closest curve."""
-        white = [(found.curve, found.mean[..., :1]) for _, found in self.forms]
-        misses = series.z - torch.stack([c.at(series, c.constants(u))[:, :, 0] for c, u in white])
+        fits = (each.found for each in self.fitted)
+        misses = series.z - torch.stack([f.curve.at(series, f.least_squares)[:, :, 0] for f in fits])
         wraps, half_turn = law.angles.unsqueeze(-1), law.spec.half_turn
         misses = _wrapped(misses, wraps, half_turn) * series.weight
         distances = misses.abs().where(series.mask, torch.nan)
@@ -178,43 +214,74 @@ class _Candidates:
         return far & (series.count >= _FEWEST_TO_TRIM)
 
     def summaries(self, outliers: Tensor, erratic: Tensor | bool) -> list[list[Summary]]:
-        names = sorted({form.name for form, _ in self.forms})
-        device = self.logits.device
-        labels = torch.tensor([names.index(form.name) for form, _ in self.forms], device=device)
-        labels = labels.expand_as(self.logits)
+        forms, device = [each.form for each in self.fitted], self.logits.device
+        names = sorted({form.name for form in forms})
+        labels = torch.tensor([names.index(form.name) for form in forms], device=device)
+        labels, shares = labels.expand_as(self.logits), self.logits.softmax(-1)
+        nameless = torch.tensor([form.name == "none" for form in forms], device=device)
         if "none" in names:  # A curve that explains little names nothing, however likely it is.
-            varying = torch.tensor([f.name != "constant" for f, _ in self.forms], device=device)
-            nameless = (varying & (self.unexplained > _NONE_ABOVE)) | (~varying & erratic)
+            varying = torch.tensor([form.name != "constant" for form in forms], device=device)
+            nameless = nameless | (varying & (self.unexplained > _NONE_ABOVE)) | (~varying & erratic)
             labels = labels.masked_fill(nameless, names.index("none"))
-        shares = self.logits.softmax(-1)
         by_name = shares.new_zeros(*shares.shape[:2], len(names)).scatter_add(-1, labels, shares)
         probability, label = by_name.max(-1)
         best = shares.where(labels == label.unsqueeze(-1), -1).argmax(-1)
-        drawn = {i: self._constants(*self.forms[i]) for i in best.unique().tolist()}
+        periods = self._periods()
+        own = periods.take_along_dim(best.unsqueeze(-1), -1)
+        support = (shares * ~nameless * ((periods - own).abs() <= _SAME_PERIOD * own)).sum(-1)
+        density = self.logits.logsumexp(-1) / self.series.count[..., 0].clamp(min=1)
+        is_brief = (own > self.series.last - self.series.first)[..., 0]
 
         def summary(*at: int) -> Summary:
-            i, name = int(best[at]), names[label[at]]
-            found = Summary(name, min(probability[at].item(), 1), outliers=int(outliers[at]))
-            if name == "none":
-                return replace(found, unexplained=1.0)
-            constants = intervals(drawn[i], *at)
-            left = self.unexplained[at][i].item(), self.misfit[at][i].item()
-            equation = _equation(self.forms[i][0], constants)
-            return Summary(name, found.probability, constants, equation, *left, found.outliers)
+            i, chance = int(best[at]), min(probability[at].item(), 1)
+            found = replace(NO_FORM, probability=chance, outliers=int(outliers[at]))
+            found = replace(found, log_density=density[at].item())
+            if names[label[at]] == "none":
+                return found
+            form, fitted = forms[i], self.fitted[i]
+            doubt = misfit_doubt(self.sure_misfit[at][i].item(), form.tolerance)
+            constants, halves = fitted.constants(*at), fitted.halves(*at)
+            if is_brief[at] and (form.name == "oscillator" or isinstance(form, Sawtooth)):
+                doubt = "The fit is unsure: the values cover less than one period."
+            elif not self.shown[at][i]:
+                doubt = "The fit is unsure: the values do not show what marks this form."
+            elif support[at] < _SURE:
+                doubt = doubt or "The fit is unsure: a random path or another form fits too."
+            elif _is_vague(form, constants):
+                doubt = doubt or f"The fit is unsure: its {form.headline} is hardly known."
+            return replace(
+                found,
+                form=form.name,
+                constants=constants,
+                equation=_equation(form, constants),
+                unexplained=self.unexplained[at][i].item(),
+                misfit=self.misfit[at][i].item(),
+                halves={form.headline: halves} if halves else {},
+                doubt=doubt,
+                curve=fitted.curve(*at) if form.clock.is_time else None,
+            )
 
         return [[summary(s, a) for a in range(best.shape[1])] for s in range(len(best))]
 
-    def _constants(self, form: Readable, found: Fit) -> dict[str, Tensor]:
-        with pyro.plate("draws", DRAWS, dim=-3):
-            constants, _, _ = form.sample_posterior(found, lambda value: value)
-        return summarise(form.report(constants))
+    def _periods(self) -> Tensor:
+        """Zero for a form that does not repeat. Such forms agree, as they give one mean velocity."""
+        zero = torch.zeros_like(self.logits[..., :1])
+        return torch.cat([f.found.least_squares.get("period", zero) for f in self.fitted], -1)
+
+
+def _is_vague(form: Readable, constants: Intervals) -> bool:
+    """A parabola whose bend is hardly known still gives its mean velocity."""
+    if form.name == "parabola" or not (ends := constants.get(form.headline)):
+        return False
+    return ends["high"] - ends["low"] > 2 * _VAGUE * abs(ends["mean"])
 
 
 def _equation(form: Readable, constants: Mapping[str, Mapping[str, float]]) -> str:
     text = form.equation
     if form.needs_time:
         text = re.sub(r"\bt\b|\bt(?=²)", form.clock.symbols[0], text)
-    text = text.format_map({name: f"{value['mean']:.4g}" for name, value in constants.items()})
+    means = {name: f"{value['mean']:.4g}" for name, value in constants.items()}
+    text = text.format_map(defaultdict(lambda: "?", means))
     for signs, sign in {"+ -": "- ", "- -": "+ ", "(--": "("}.items():
         text = text.replace(signs, sign)
     return text and f"z = {text}"

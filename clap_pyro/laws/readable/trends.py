@@ -1,8 +1,10 @@
 """Forms that do not repeat: constant, line, parabola, exponential, and none of these."""
 
+import math
+
 import pyro
 import torch
-from pyro.distributions import Normal
+from pyro.distributions import LogNormal, Normal
 from torch import Tensor
 
 from clap_pyro.laws.readable.base import Constants, Readable
@@ -41,6 +43,7 @@ class Line(Readable):
     """z = start + slope · t, with a slope for each input where there are several."""
 
     name = "line"
+    headline = "slope"
     needs_time = False
 
     def prior(self) -> None:
@@ -69,6 +72,8 @@ class Parabola(Readable):
 
     name = "parabola"
     equation = "{start} + {velocity} t + {acceleration} t²/2"
+    headline = "acceleration"
+    averages = ("slope",)
 
     def prior(self) -> None:
         pyro.sample("start", Normal(self.centre, self.unit))
@@ -92,6 +97,8 @@ class Exponential(Readable):
 
     name = "exponential"
     equation = "{limit} + {distance} exp(-{rate} t)"
+    headline = "rate"
+    averages = ("slope",)
     weight = 0.2
 
     def prior(self) -> None:
@@ -107,3 +114,38 @@ class Exponential(Readable):
 
     def shows(self, series: Series, constants: Constants) -> Tensor:
         return constants["rate"].abs() * (series.last - series.first) > 1
+
+    def report(self, constants: Constants) -> Constants:
+        time = math.log(2) / constants["rate"]
+        is_growth = constants["rate"].mean(0) < 0
+        return {
+            **constants,
+            "doubling_time": (-time).where(is_growth, torch.nan),
+            "half_life": time.where(~is_growth, torch.nan),
+        }
+
+
+class Growth(Readable):
+    """An exponential that starts from nothing: z = start · 2^(t / doubling_time)."""
+
+    name = "exponential"
+    equation = "{start} 2^(t/{doubling_time})"
+    headline = "doubling_time"
+    tolerance = 0.05
+    weight = 0.3
+
+    def prior(self) -> None:
+        pyro.sample("start", Normal(0.0, abs(self.centre) / 2 + self.unit / 10))
+        pyro.sample("doubling_time", LogNormal(math.log(self.span / 3), 0.8))
+
+    def curve(self, t: Tensor, start: Tensor, doubling_time: Tensor) -> Tensor:
+        return start * torch.exp2(t / doubling_time)
+
+    def starts(self, series: Series, typical: Constants) -> Constants:
+        return {"doubling_time": self.span * torch.logspace(-1.2, 0.3, 16)}
+
+    def shows(self, series: Series, constants: Constants) -> Tensor:
+        return constants["doubling_time"] < series.last - series.first
+
+    def report(self, constants: Constants) -> Constants:
+        return {**constants, "rate": -math.log(2) / constants["doubling_time"]}
