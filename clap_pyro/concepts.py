@@ -220,6 +220,15 @@ class Concepts:
             zoom=1.0,
         )
 
+    def beside(self, other: "Concepts") -> Self:
+        """These concepts and then the other's, which are of the same frames."""
+        return self.replace(
+            values=np.concatenate([self.values, other.values], 2),
+            deviations=np.concatenate([self.deviations, other.deviations], 2),
+            concepts=self.concepts + other.concepts,
+            zoom=np.concatenate([self.zoom, other.zoom], 1),
+        )
+
     def replace(self, **changes: Any) -> Self:
         """A copy with these arguments changed."""
         return type(self)(**vars(self) | changes)

@@ -123,7 +123,7 @@ LAWS = Kind(
         "rotation": "clap_pyro.laws.readable.auto:Rotation",
         "bounce": "clap_pyro.laws.readable.auto:Bounce",
         "drag": "clap_pyro.laws.readable.auto:Drag",
-        "periodic": "clap_pyro.laws.readable.cycles:Periodic",
+        "periodic": "clap_pyro.laws.readable.auto:Repeating",
         "pendulum": "clap_pyro.laws.readable.cycles:Pendulum",
         "forces": "clap_pyro.laws.forces.law:Forces",
         "still": "clap_pyro.laws.still:Still",

@@ -1,6 +1,7 @@
 """Each concept's law in each sequence, as a form with named constants."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -58,8 +59,8 @@ class Fits:
     laws: LawTable
     behind: dict[tuple[int, int], tuple[Path, Summary]]
 
-    def of(self, row: int, law: dict[str, Any]) -> tuple[Path, Summary]:
-        return self.behind[row, id(law)]
+    def of(self, row: int, law: dict[str, Any]) -> tuple[Path, Summary] | None:
+        return self.behind.get((row, id(law)))
 
 
 def read_laws(
@@ -93,11 +94,11 @@ def fit_table(
     seed: int,
     law: Family | None = None,
     changes: np.ndarray | None = None,
-    brief_below: float = 0.0,
+    brief: Collection[int] = (),
 ) -> Fits:
     """:param changes: what :func:`picture_changes` gave, if there is a picture.
 
-    :param brief_below: a concept that makes less of the change is read only as a polynomial.
+    :param brief: concepts that matter too little to be read as more than a polynomial.
     """
     shared, of_paths = [], law if law in OF_PATHS else None
     law = "auto" if of_paths or not law else law
@@ -109,11 +110,11 @@ def fit_table(
             for a, c in enumerate(table.concepts)
         ]
     else:
-        columns = []
-        for a, concept in enumerate(table.concepts):
-            is_brief = changes is not None and changes[:, a].max() < brief_below
-            family = Polynomial if is_brief and concept.kind != "place" else law
-            columns.append(_afresh(table.in_unit(a), family, seed))
+        # A look is constant by assumption, whatever law is imposed on what moves.
+        columns = [
+            _afresh(table.in_unit(a), Polynomial if a in brief or c.still else law, seed)
+            for a, c in enumerate(table.concepts)
+        ]
     return _assembled(table, columns, shared, changes, seed, of_paths)
 
 
@@ -128,6 +129,8 @@ def _assembled(
     sizes = _signal_to_noise(table) if changes is None else changes
     coupled = {a for entry in shared if entry["form"] in _COUPLING for a in entry["concepts"]}
     paths, sequences, behind = _paths(columns, changes is None), [], {}
+    values = (np.ma.masked_invalid(column.table.values) for column in columns)
+    ranges = np.stack([np.ma.ptp(own, 1).max((1, 2)).filled(0) for own in values], 1)
     for s, name in enumerate(table.sequences):
         found, events, entries = [[number[s] for number in c.summaries] for c in columns], {}, []
         for k, axes in enumerate(paths):
@@ -149,8 +152,11 @@ def _assembled(
             if a in coupled and entry["form"] != "constant":
                 own_scale = _OWN_SCALE * bool(entry["constants"] and "unit" not in entry)
                 entry["note"] = f"{entry['note']} {_COUPLED} {own_scale}".strip()
+        for entry in entries:
+            if (own := behind.get((s, id(entry)))) and len(own[0]):
+                entry |= {"start": float(own[0].times[0]), "end": float(own[0].times[-1])}
         _sort(entries, sizes[s].sum(-1), changes is not None)
-        judge(entries, table, s)
+        judge(entries, table, s, ranges[s])
         for joint in (law for law in entries if law["form"] == "circle" and law["trusted"]):
             for law in entries:
                 if law is not joint and law["concept"] in joint["concepts"]:

@@ -39,6 +39,8 @@ _LEAST_NOISE, _LEAST_UNIT = 2e-5, 30
 """The least noise, as a share of the priors' width, and the least width, in clear deviations.
 Under priors as narrow as the noise, nothing would tell a constant from a curve."""
 _MOSTLY_JITTER = 0.6
+_FEWEST_PAIRS, _MOST_LAG, _RETURNS = 12, 24, 0.25
+"""Noise differs from itself by its whole variance at any lag, and seldom seems to by a quarter."""
 _NONE_ODDS = 20.0
 """Multiplies the prior weight of "none", which a random walk then seldom overcomes."""
 
@@ -229,7 +231,17 @@ def _jitter(one: Concepts) -> float:
     if not np.isfinite(steps).any():
         return 0.0
     jitter = float(np.nanmedian(steps))  # For white noise, this is 0.95 deviations.
-    return jitter if jitter > _MOSTLY_JITTER * np.nanstd(one.values) else 0.0
+    return jitter if jitter > _MOSTLY_JITTER * np.nanstd(one.values) and not _repeats(one) else 0.0
+
+
+def _repeats(one: Concepts) -> bool:
+    """A fast oscillation has steps as large as noise has, but comes back after some lag."""
+    z = np.ma.masked_invalid(one.values[:, :, 0, 0])
+    lags = range(2, min(z.shape[1] - _FEWEST_PAIRS, _MOST_LAG) + 1)
+    if not lags:
+        return False
+    gaps = np.ma.stack([np.ma.mean((z[:, lag:] - z[:, :-lag]) ** 2, 1) for lag in lags])
+    return bool(np.median((gaps.min(0) / 2 / z.var(1)).filled(1)) < _RETURNS)
 
 
 def _scaling(table: Concepts) -> tuple[InputScaling, list[int]]:

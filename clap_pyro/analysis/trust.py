@@ -21,10 +21,11 @@ _COMPARABLE = 0.5
 """An axis whose range is this share of the other's must have a law too."""
 
 
-def judge(entries: list[dict[str, Any]], table: Concepts, row: int) -> None:
-    """Set each entry's ``trusted`` and ``minor``, and turn its ``doubt`` into the start of its note."""
-    values = np.ma.masked_invalid(table.values[row])
-    ranges = np.ma.ptp(values, 0).max(-1).filled(0)
+def judge(entries: list[dict[str, Any]], table: Concepts, row: int, ranges: np.ndarray) -> None:
+    """Set each entry's ``trusted`` and ``minor``, and turn its ``doubt`` into the start of its note.
+
+    :param ranges: how far each concept goes in this sequence, in its unit.
+    """
     axes = {
         law["concept"]: [a for a, c in enumerate(table.concepts) if (c.kind, c.thing) == ("place", law.get("thing"))]
         for law in entries

@@ -1,92 +1,119 @@
-"""The page of ``discover``: the laws, the concepts over time and, for a clip, a forecast."""
+"""The page of ``discover``: a sentence for each thing, the clip with its trails, and each fit."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import torch
-
-from clap_pyro.analysis.concepts import clap_of
-from clap_pyro.analysis.law_table import LawTable, is_moving
+from clap_pyro.analysis.law_table import Fits
+from clap_pyro.analysis.sentences import rounded, title_of, unit_of
 from clap_pyro.concepts import Concepts
 from clap_pyro.data import Sequences
-from clap_pyro.data.episodes import choose
-from clap_pyro.reports.law_plots import track_chart
+from clap_pyro.reports.fit_chart import comparison, fit_chart
 from clap_pyro.reports.pages import write_page
-from clap_pyro.reports.pictures import Strip, side_by_side
+from clap_pyro.reports.player import player
 from clap_pyro.runtime.trained import TrainedModel
-from clap_pyro.runtime.windows import in_chunks
-from clap_pyro.scores import sse
-from clap_pyro.vision.frames import to_uint8
 
-_SHOWN_FRAMES, _MOST_FRAMES, _MOST_CHARTS, _MOST_SEQUENCES = 72, 256, 4, 8
+_MOST_SEQUENCES, _MOST_OPEN, _MOST_CHARTS, _MOST_FRAMES = 12, 6, 12, 120
+"""Sequences with a section of their own; a section's charts that are open, and in all; and the
+frames of a lone clip, of which several clips get a third each."""
+_HEADLINES = ("period", "terminal_speed", "doubling_time", "half_life", "acceleration", "speed", "slope")
+_IN_THE_EQUATION = ("start", "velocity", "phase", "overtones", "distance", "head_start", "terminal_velocity")
+"""Constants that depend on the clock's zero, or only shape a curve. ``laws.csv`` has them."""
 
 
-def write_laws_page(tracks: Concepts, laws: LawTable, out: Path, page: Mapping[str, Any]) -> Path:
-    """:param page: the ``name``, the tracks' ``checksum``, and any :func:`forecast_section`."""
-    sections = []
-    for s, sequence in enumerate(laws["sequences"][:_MOST_SEQUENCES]):
-        counts = tracks.present[s].sum(0)
-        shown = [law for law in sequence["laws"] if counts[law["concept"]] > 1]
-        moving = list(filter(is_moving, shown))
-        section = {"name": tracks.sequences[s], "frames": tracks.observed[s].sum(), "laws": moving}
-        section["others"] = len(shown) - len(moving)
-        section["absent"] = [tracks.names[a] for a in np.flatnonzero(counts < 2)]
-        if moving and tracks.inputs.shape[-1] == 1:
-            section["chart"] = track_chart(tracks[s], moving[:_MOST_CHARTS])
-        if moving and (period := moving[0]["constants"].get("period")):
-            section["period"] = plus_minus(period["mean"], (period["high"] - period["low"]) / 2)
-        sections.append(section)
-    contents: dict[str, Any] = {
-        "sections": sections,
-        "count": len(tracks),
-        "unit": tracks.input_unit,
+@dataclass(frozen=True)
+class Finding:
+    """What one file gave.
+
+    :param in_pixels: a run's own table, from which the trails are drawn.
+    :param forecast: what :func:`forecast_section` gave.
+    """
+
+    name: str
+    fits: Fits
+    tracks: Concepts | None = None
+    clip: Sequences | None = None
+    in_pixels: Concepts | None = None
+    model: TrainedModel | None = None
+    forecast: Mapping[str, Any] = field(default_factory=dict)
+
+
+def write_laws_page(findings: Sequence[Finding], out: Path, checksum: str) -> Path:
+    """:param checksum: that of the tracks which are written with it."""
+    rows = [(f, s, own) for f in findings for s, own in enumerate(f.fits.laws["sequences"])]
+    frames = _MOST_FRAMES // (3 if rows[1:] else 1)
+    contents = {
+        "name": f"{len(findings)} files" if findings[1:] else findings[0].name,
+        "checksum": checksum,
+        "overview": [(own.get("name", s), own["sentences"]) for _, s, own in rows],
+        "comparisons": _comparisons([(own.get("name", s), own) for _, s, own in rows]),
+        "sections": [_section(*row, frames) for row in rows[:_MOST_SEQUENCES]],
+        "shared": [law for finding in findings for law in finding.fits.laws.get("shared", [])],
+        "rounded": rounded,
     }
-    contents["has_deviations"] = np.isfinite(tracks.deviations).any()
-    return write_page("clip.html", contents | dict(page), out)
+    return write_page("clip.html", contents, out)
 
 
-def forecast_section(model: TrainedModel, clip: Sequences) -> dict[str, Any]:
-    strips, errors = forecast_strips(model, clip)
-    return {"animation": side_by_side(strips), "errors": errors}
-
-
-def plus_minus(value: float, margin: float) -> str:
-    """Both numbers, down to the margin's second digit."""
-    decimals = max(0, 1 - int(np.floor(np.log10(max(margin, 1e-7)))))
-    return f"{value:.{decimals}f} ± {margin:.{decimals}f}"
-
-
-@torch.no_grad()
-def forecast_strips(model: TrainedModel, clip: Sequences) -> tuple[list[Strip], dict[str, float]]:
-    """The clip, its reconstruction, and its last third as the laws forecast it from the rest."""
-    network, seen = clap_of(model), np.flatnonzero(clip.observed[0])
-    split = seen[2 * len(seen) // 3]
-    shown = seen[np.linspace(0, len(seen) - 1, min(len(seen), _SHOWN_FRAMES)).round().astype(int)]
-    frames, ahead = torch.from_numpy(clip.frames(0, shown)), shown >= split
-    feed, forecast = model.feed(clip), frames.numpy().copy()
-    evidence, rows = feed.evidence(network), np.zeros_like(shown)
-    z = network.in_view(evidence.value[0, shown], evidence[0, shown].present)
-    redrawn = to_uint8(
-        in_chunks(network.decode, z, model.domain.shape, feed.backgrounds(network, rows))
-    )
-    # A random part, where an even one could beat against the period.
-    context = choose(
-        clip.observed & (np.arange(clip.shape[1]) < split), _MOST_FRAMES, np.random.default_rng(0)
-    )
-    target = np.isin(np.arange(clip.shape[1]), shown[ahead])[None]
-    for piece in feed.pieces(context, target, model.network, concepts=evidence):
-        forecast[np.searchsorted(shown, piece.at[1])] = to_uint8(piece.frames(model.network))
-    guesses = {
-        "The laws' forecast": forecast[ahead],
-        "The mean of the frames before": frames[~ahead].float().mean(0) / 255,
-        "The last frame before": clip.frames(0, seen[seen < split][-1]),
+def _section(finding: Finding, row: int, sequence: dict[str, Any], frames: int) -> dict[str, Any]:
+    unit, laws = sequence.get("input_unit", ""), sequence["laws"]
+    major = [law for law in laws if not law["minor"]]
+    leading = [law for law in major if law["trusted"] and "part_of" not in law] or major[:2]
+    charted = (leading + [law for law in major if law not in leading])[:_MOST_CHARTS]
+    cards = [_card(finding.fits, row, law, unit) for law in charted]
+    opened = min(len(leading), _MOST_OPEN)
+    section = sequence | {
+        "name": sequence.get("name", row),
+        "unit": unit,
+        "open": cards[:opened],
+        "folded": cards[opened:],
+        "minor": [{"title": title_of(law), **law} for law in laws if law not in charted],
+        "speed_unit": next((unit_of("speed", law, unit) for law in laws if "segments" in law), ""),
+        "forecast": finding.forecast,
     }
-    errors = {k: sse(frames[ahead], torch.as_tensor(v)).mean().item() for k, v in guesses.items()}
-    strips = [
-        Strip("clip", frames.numpy()),
-        Strip("reconstruction", redrawn, drawn=True),
-        Strip("forecast of the last third", forecast, drawn=ahead),
+    if finding.clip is not None:
+        section["player"] = player(finding.clip, finding.in_pixels, frames)
+    if known := finding.clip or finding.tracks:
+        section["frames"] = known.observed[row].sum()
+    return section
+
+
+def _card(fits: Fits, row: int, law: dict[str, Any], time: str) -> dict[str, Any]:
+    card = law | {"title": title_of(law), "rows": _rows(law, time)}
+    card["stretches"] = [own | {"rows": _rows(law | own | {"halves": {}}, time)} for own in law.get("segments", [])]
+    if (behind := fits.of(row, law)) and len(behind[0]) > 1:
+        card["chart"] = fit_chart(*behind, law["trusted"])
+    card["axis_unit"] = "angle, °" if "concepts" in law else law.get("unit", "")
+    return card
+
+
+def _rows(law: Mapping[str, Any], time: str) -> list[dict[str, str]]:
+    rows = []
+    for name, ends in law["constants"].items():
+        if name not in _IN_THE_EQUATION or not law["equation"]:
+            halves = (rounded(ends | {"mean": v}).partition(" ±")[0] for v in law.get("halves", {}).get(name, ()))
+            title = "mean velocity" if name == "slope" and law["kind"] == "place" else name
+            value = f"{rounded(ends)} {unit_of(name, law, time)}"
+            rows.append({"name": title.replace("_", " "), "value": value, "halves": " and ".join(halves)})
+    return rows
+
+
+def _comparisons(sequences: Sequence[tuple[Any, Mapping[str, Any]]]) -> list[dict[str, Any]]:
+    """For each constant that several sequences lead with, their values side by side."""
+    groups: dict[tuple[str, str], list[tuple[str, dict[str, float]]]] = {}
+    for name, sequence in sequences:
+        trusted = [law for law in sequence["laws"] if law["trusted"] and not law["minor"]]
+        own = [law for law in trusted if law.get("thing") == trusted[0].get("thing")]
+        for key in _HEADLINES:
+            given = [law for law in own if key in law["constants"]]
+            given = [law for law in given if law["constants"][key]["low"] * law["constants"][key]["high"] > 0]
+            if given:
+                law = given[0] if key == "period" else max(given, key=lambda x: abs(x["constants"][key]["mean"]))
+                group = groups.setdefault((key, unit_of(key, law, sequence["input_unit"])), [])
+                group.append((f"{name} ({title_of(law)})", law["constants"][key]))
+                break
+    return [
+        {"name": key.replace("_", " "), "unit": unit, "rows": rows, **comparison([ends for _, ends in rows])}
+        for (key, unit), rows in groups.items()
+        if len(sequences) > 1
     ]
-    return strips, errors

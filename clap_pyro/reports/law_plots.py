@@ -15,8 +15,6 @@ from clap_pyro.analysis.concepts import (
     in_own_unit,
 )
 from clap_pyro.analysis.editing import law_curves, parse_laws
-from clap_pyro.analysis.table_laws import curve_through
-from clap_pyro.concepts import Concepts
 from clap_pyro.data import Sequences
 from clap_pyro.data.readers.units import SECONDS
 from clap_pyro.data.sequences import FRAMES
@@ -31,9 +29,6 @@ if TYPE_CHECKING:
 _TERMS = ("validation", "reconstruction", "target", "function", "tc")
 _COLOURS = ("#1c7ed6", "#e8590c", "#2f9e44", "#ae3ec9")
 _CURVE_POINTS, _DRAWS, _MOST_TICKS = 40, 32, 9
-_TRACK_POINTS, _CYCLE_POINTS = (256, 1536), 16
-_AHEAD = 0.25
-"""How far a track's chart runs past its end, as a share of its length."""
 
 
 def loss_chart(history: Sequence[Mapping[str, float]]) -> bytes | None:
@@ -120,45 +115,6 @@ def law_chart(
             )
     handles, labels = figure.axes[0].get_legend_handles_labels()
     figure.legend(handles[:3], labels[:3], loc="lower center", ncols=3, frameon=False)
-    return as_png(figure)
-
-
-def track_chart(one: Concepts, entries: Sequence[Mapping[str, Any]]) -> bytes:
-    """One sequence's concepts, with the mean and 90% band of ``auto``, which run on past the end.
-
-    :param entries: what ``read_laws`` gave for the concepts to draw, each over its own stretch.
-    """
-    figure, panels = panels_of(len(entries), columns=1, width=9)
-    for axes, entry in zip(panels, entries, strict=True):
-        track = one.in_unit(entry["concept"])
-        shown, (concept,) = track.present[0, :, 0], track.concepts
-        times, values, errors = (
-            part[0, shown].reshape(shown.sum(), -1)[:, 0]
-            for part in (track.inputs, track.values, track.deviations)
-        )
-        end, span = times.max(), np.ptp(times) or 1.0
-        # Enough points that the line does not beat against a short period.
-        cycles = span / entry["constants"].get("period", {"mean": span})["mean"]
-        count = int(np.clip(_CYCLE_POINTS * cycles, *_TRACK_POINTS))
-        line = np.linspace(times.min(), end + _AHEAD * span, count)
-        # A draw's cost is cubic in its points.
-        pieces = np.array_split(line, -(-count // _TRACK_POINTS[0]))
-        mean, spread = np.hstack([curve_through(track, piece) for piece in pieces])
-        if concept.period:
-            near = np.interp(times, line, mean)
-            values = values - concept.period * np.round((values - near) / concept.period)
-        axes.axvspan(end, line[-1], color="#f1f3f5", lw=0)
-        reach = 1.645 * spread
-        axes.fill_between(line, mean - reach, mean + reach, color=_COLOURS[0], alpha=0.25, lw=0)
-        axes.plot(line, mean, color=_COLOURS[0], lw=1.2)
-        axes.plot(times, values, ".", color="black", ms=min(4, 1 + 150 / len(times)))
-        axes.set(xlim=(line[0], line[-1]), ylim=axes.get_ylim())
-        bars = 1.645 * errors
-        axes.vlines(times, values - bars, values + bars, "grey", lw=0.6, zorder=1)
-        title = concept.name + f" ({concept.unit})" * bool(concept.unit)
-        equation = entry["equation"] or "no readable form"
-        axes.set_title(f"{title}: {equation}", fontsize=9, parse_math=False)
-        axes.set_xlabel(input_title(one.input_unit) if one.input_unit else "time", parse_math=False)
     return as_png(figure)
 
 

@@ -14,12 +14,12 @@ def write_page(template: str, contents: Mapping[str, Any], out: Path) -> Path:
     templates = Environment(
         loader=PackageLoader("clap_pyro.reports", "templates"),
         autoescape=True,
-        finalize=lambda value: _embedded(value) if isinstance(value, bytes) else value,
+        finalize=lambda value: embedded(value) if isinstance(value, bytes) else value,
     )
     write_atomically(out, templates.get_template(template).render(contents))
     return out
 
 
-def _embedded(picture: bytes) -> str:
-    kind = "gif" if picture.startswith(b"GIF") else "png"
+def embedded(picture: bytes) -> str:
+    kind = {b"GI": "gif", b"\xff\xd8": "jpeg"}.get(picture[:2], "png")
     return f"data:image/{kind};base64,{base64.b64encode(picture).decode()}"

@@ -23,6 +23,7 @@ from clap_pyro.training.loop import try_out
 from clap_pyro.training.request import Request
 from clap_pyro.training.start import Start
 from clap_pyro.training.validation import hold_out
+from clap_pyro.vision.focus import Focus
 from clap_pyro.vision.inventory import Survey
 from clap_pyro.vision.layout import Layout
 from clap_pyro.vision.seeds import TooManyThings
@@ -111,7 +112,7 @@ def _with_request(surveyed: Config, request: Request) -> Config:
     return surveyed if still is None else surveyed.updated({"model": {"still": still}})
 
 
-def surveyed(data: Sequences) -> Survey:
+def surveyed(data: Sequences, focus: Focus | None = None) -> Survey:
     """At the finest size that the data have, unless they are many and their things are large."""
     size, found = (data.shape[2], data.shape[3]), None
     finest = size if data.finer is None else (data.finer.shape[2], data.finer.shape[3])
@@ -120,7 +121,7 @@ def surveyed(data: Sequences) -> Survey:
             found = survey(sample_clips(data, size), size)
             widths = [thing.window[2] - thing.window[0] for thing in found.layout.things]
             found = found if np.median(widths or 0) > _WIDE else None
-        found = found or survey(sample_clips(data, finest), size)
+        found = found or survey(sample_clips(data, finest), size, focus)
     logger.info("The survey finds %s.", found)
     return found
 

@@ -41,6 +41,8 @@ class Survey:
     """The share of the change within sequences that the layout's concepts do not give."""
     changes: bool
     """Whether anything changes beyond the noise."""
+    followed: Sequence[int] = ()
+    """The numbers of the focus's points that lie on a thing of the first sequence."""
 
     @property
     def is_clear(self) -> bool:
@@ -82,7 +84,7 @@ def take_stock(start: Layout, seen: Sequence[Observation], size: Size, finish: b
     plain = {k: v.tolist() if isinstance(v, np.ndarray) else v for k, v in found.items()}
     layout = Layout.model_validate(start.model_dump() | plain)
     least = (noise * seen[0].background.shape[2] / 10 + _STILL) * np.prod(size)
-    survey = Survey(layout, min(error / (change + 1e-9), 1), True)
+    survey = Survey(layout, min(error / (change + 1e-9), 1), True, seen[0].followed)
     if count or (layout.moves and change > least and not survey.is_hopeless):
         return survey
     return Survey(Layout(things=(), size=start.size), 1.0, bool(change > least))

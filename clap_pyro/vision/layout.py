@@ -8,6 +8,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, model_validator
 
 from clap_pyro.concepts import HALF_TURNS, Concept, owned_name
+from clap_pyro.vision.focus import Focus
 
 _COLOURS = {1: ("grey",), 3: ("red", "green", "blue")}
 
@@ -97,6 +98,7 @@ class Layout(BaseModel):
     :param light: what is undone before things are looked for.
     :param tint: whether the background's colour differs between sequences, or within them.
     :param exposure: whether the whole frame's brightness is a concept.
+    :param focus: what the user asked to have followed.
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid")
@@ -115,6 +117,7 @@ class Layout(BaseModel):
     light: Literal["none", "tint", "gain"] = "none"
     tint: Tint = "none"
     exposure: bool = False
+    focus: Focus = Focus()
 
     @model_validator(mode="before")
     @classmethod

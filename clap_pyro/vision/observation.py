@@ -14,6 +14,7 @@ import numpy as np
 
 from clap_pyro.vision.blobs import Blob
 from clap_pyro.vision.camera import CAMERA_ERROR, camera_poses, translation
+from clap_pyro.vision.focus import Focus
 from clap_pyro.vision.frames import Clip
 from clap_pyro.vision.light import Light
 from clap_pyro.vision.stage import Stage, TooWide
@@ -46,6 +47,7 @@ class Setting:
     rigid: bool | None = None
     background: np.ndarray | None = None
     shared: bool = True
+    focus: Focus = Focus()  # noqa: RUF009
 
     @cached_property
     def checksum(self) -> int:
@@ -86,6 +88,7 @@ class Observation:
     :param leftover: the squared error a frame that no thing explains, less the noise's.
     :param change: half the squared difference between two frames, less the noise's.
     :param noise: a pixel's variance.
+    :param followed: the numbers of the focus's points that lie on a thing.
     """
 
     things: list[Seen]
@@ -98,6 +101,7 @@ class Observation:
     leftover: float
     change: float
     noise: float
+    followed: list[int]
 
     def canvas(self, size: tuple[int, int]) -> np.ndarray:
         """The background on a picture of this height and width, with the scene's middle in its."""
@@ -119,7 +123,7 @@ def observe(clip: Clip, setting: Setting) -> Observation:
     uses_known = setting.background is not None and (
         setting.shared or len(clip) < 2 * FEWEST_FRAMES
     )
-    how = setting.size, setting.camera, setting.light, setting.rigid
+    how = setting.size, setting.camera, setting.light, setting.rigid, setting.focus
     key = clip.checksum, how, uses_known and setting.checksum
     if key not in _kept:
         _kept[key] = _observed(clip, setting, uses_known)
@@ -152,7 +156,10 @@ def _observed(clip: Clip, setting: Setting, uses_known: bool) -> Observation:
     stage = stage_of(clip, setting, uses_known)
     if uses_known and (len(clip) >= FEWEST_FRAMES or not setting.shared) and _is_foreign(stage):
         stage, uses_known = stage_of(clip, setting), False
-    tracks, in_scene = follow(stage, clip.times, setting.rigid)
+    if setting.focus.region:
+        stage.outside = np.ones(stage.shape[:2], bool)
+        stage.outside[setting.focus.window(stage.shape)] = False
+    tracks, in_scene = follow(stage, clip.times, setting.rigid, setting.focus)
     frame = np.array(stage.shape[1::-1])
     zoom = setting.size[::-1] / frame
     middle = (np.array(stage.background.shape[1::-1]) if uses_known else frame) / 2 - 0.5
@@ -173,6 +180,7 @@ def _observed(clip: Clip, setting: Setting, uses_known: bool) -> Observation:
         _reduced(stage.background, zoom) / 255,
         (stage.origin - 0.5 - middle) * zoom + 0.5,
         *_energies(stage, tracks, in_scene, zoom),
+        [k for track in tracks for k in track.points],
     )
 
 
@@ -240,6 +248,8 @@ def _energies(
             )
             residual[top:bottom, left:right] = 0
         step = stage.frames[n].astype(np.float32) - stage.frames[other]
+        if stage.outside is not None:
+            residual[stage.outside] = step[stage.outside] = 0
         residual, step = (_reduced(image, zoom) / 255 for image in (residual, step))
         # Noise has as much fine detail as coarse, and what moves has far less.
         fine = np.abs(np.diff(np.diff(step, axis=0), axis=1)).ravel()

@@ -8,6 +8,7 @@ import numpy as np
 
 from clap_pyro.errors import InputError
 from clap_pyro.vision.blobs import MASKS, Blob, find_blobs
+from clap_pyro.vision.focus import Focus
 from clap_pyro.vision.linking import Linker, Tracklet
 from clap_pyro.vision.pictures import is_small
 from clap_pyro.vision.stage import Stage
@@ -122,7 +123,7 @@ def wobble(places: np.ndarray, times: np.ndarray) -> np.ndarray:
 
 
 def find_seeds(
-    stage: Stage, times: np.ndarray | None
+    stage: Stage, times: np.ndarray | None, focus: Focus
 ) -> tuple[list[tuple[Tracklet, float]], np.ndarray]:
     """Tracklets that do not overlap, best first and with their merits; and the scene's frames."""
     is_plain = is_small(stage.shape)
@@ -141,7 +142,8 @@ def find_seeds(
             frames, traits = list(tracklet.by_frame), _traits(tracklet, stage.floor)
             own = sum(blob.mass * blob.contrast**2 for blob in tracklet.blobs)
             share = own / max(energy[frames].sum(), energy.mean() * len(frames) / 2, 1)
-            if not (in_scene[frames].any() and traits.is_thing(len(frames), share, stage)):
+            is_asked = _is_pointed_at(tracklet, focus, stage)
+            if not (in_scene[frames].any() and (is_asked or traits.is_thing(len(frames), share, stage))):
                 continue
             if traits.solidity < 0.85 and any(1.4 < traits.mass / mass < 3.5 for mass in singles):
                 tracklet.is_compound = True
@@ -153,7 +155,15 @@ def find_seeds(
             rated.append((weight * len(frames) * traits.merit, tracklet, traits.merit))
     rated.sort(key=lambda entry: -entry[0])
     seeds = list(_without_overlap((entry[1:] for entry in rated), in_scene))
-    return seeds if is_plain else _without_clutter(seeds, stage.floor), in_scene
+    return seeds if is_plain else _without_clutter(seeds, stage, focus), in_scene
+
+
+def _is_pointed_at(tracklet: Tracklet, focus: Focus, stage: Stage) -> bool:
+    if not focus.points or len(tracklet) < 3:
+        return False
+    places, radii = zip(*((blob.place, blob.radius) for blob in tracklet.blobs), strict=True)
+    track = np.array(places), np.array(tracklet.times), float(np.median(radii)), stage.shape
+    return any(point.miss(*track) < np.inf for point in focus.points)
 
 
 def _linked(
@@ -185,16 +195,17 @@ def _single_masses(tracklets: list[Tracklet], floor: float) -> list[float]:
 
 
 def _without_clutter(
-    seeds: list[tuple[Tracklet, float]], floor: float
+    seeds: list[tuple[Tracklet, float]], stage: Stage, focus: Focus
 ) -> list[tuple[Tracklet, float]]:
     """Real footage has many poor seeds, and following them costs time."""
     return [
         (seed, merit)
         for k, (seed, merit) in enumerate(seeds)
-        if k < 3
+        if k < 3 + 2 * (focus.things or 0)
+        or _is_pointed_at(seed, focus, stage)
         or merit > seeds[0][1] / 2
         or (k < 8 and merit * len(seed) > seeds[0][1] * len(seeds[0][0]) / 8)
-        or _traits(seed, floor).is_clean
+        or _traits(seed, stage.floor).is_clean
     ]
 
 

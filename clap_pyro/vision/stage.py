@@ -52,6 +52,8 @@ class Stage:
         self.origin = np.zeros(2)
         """The scene's coordinates of the background's first pixel."""
         self.samples = evenly(len(frames), _SAMPLES)
+        self.outside: np.ndarray | None = None
+        """True at the pixels of a frame in which no thing is to be looked for."""
         self._lights: dict[int, tuple[np.ndarray, np.ndarray]] = {}
         if background is None:
             pictures, seen = self._on_canvas()
@@ -79,7 +81,8 @@ class Stage:
     def whole(self, n: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """As :meth:`view` but in bytes, which is quick, and with each pixel's threshold."""
         every = slice(0, self.shape[0]), slice(0, self.shape[1])
-        return *self._pair(n), self._in_frame(self.threshold, n, *every, False)[..., 0]
+        threshold = self._in_frame(self.threshold, n, *every, False)[..., 0]
+        return *self._pair(n), threshold if self.outside is None else threshold | 255 * self.outside.view(np.uint8)
 
     def _pair(self, n: int) -> tuple[np.ndarray, np.ndarray]:
         behind = self._in_frame(self._bytes, n, slice(0, self.shape[0]), slice(0, self.shape[1]))

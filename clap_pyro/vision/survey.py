@@ -7,6 +7,7 @@ import torch
 
 from clap_pyro.vision.background import own_share, panorama, shared_background
 from clap_pyro.vision.camera import camera_moves
+from clap_pyro.vision.focus import Focus
 from clap_pyro.vision.frames import Clip
 from clap_pyro.vision.inventory import FEW, GAIN, TINT, Size, Survey, take_stock
 from clap_pyro.vision.layout import Layout
@@ -18,13 +19,13 @@ from clap_pyro.vision.ways import PRICE, UNEXPLAINED
 
 _PROBED, _TRIED, _SHARING = 12, 16, 64
 """Sequences for judging the camera and the light, for each rival, and for a shared background."""
-_TRIED_FRAMES, _UNCLEAR_FRAMES = 256, 900
+_TRIED_FRAMES, _UNCLEAR_FRAMES, _RIVALS_FRAMES = 256, 900, 96
 _SOME = 0.25
 """If more than this share of the sequences move the camera or differ in scenery, any may."""
 
 
 @torch.no_grad()
-def survey(clips: Sequence[Clip], size: Size) -> Survey:
+def survey(clips: Sequence[Clip], size: Size, focus: Focus | None = None) -> Survey:
     """:param size: the height and width at which the decoder will draw."""
     probed = [clip.sampled() for clip in clips[:_PROBED]]
     moves = bool(np.mean([len(clip) > 1 and camera_moves(clip) for clip in probed]) > _SOME)
@@ -35,13 +36,17 @@ def survey(clips: Sequence[Clip], size: Size) -> Survey:
         size=clips[0][0].shape[:2],
         camera="pan" if moves else "none",
         light=_light(lit) if lit else "gain",
+        focus=focus or Focus(),
     )
     tried, some = [], clips[: np.clip(_TRIED_FRAMES // len(clips[0]), FEW, _TRIED)]
     for layout, handicap in _rivals(start, clips, lit, size):
+        # A long clip is dear to read, so that is done once, and a later rival gets a sample of it.
+        is_final = len(clips) == 1 and not tried
+        given = [clips[0].sampled(_RIVALS_FRAMES)] if len(clips) == 1 and tried else some
         background = known_background(layout, clips, size)
         if background is None:
             layout = layout.model_copy(update={"own_backgrounds": True})
-        found = _read(layout, some, size, background, False)
+        found = _read(layout, given, size, background, is_final)
         moving = sum(bool(c.thing) and not c.still for c in found.layout.concepts(1))
         cost = np.log(handicap * (found.unexplained + UNEXPLAINED)) + PRICE * min(moving, 12)
         tried.append((cost, found, background))
@@ -49,6 +54,8 @@ def survey(clips: Sequence[Clip], size: Size) -> Survey:
         if found.unexplained < UNEXPLAINED and (found.layout.rigid or len(clips) < FEW):
             break
     _, best, background = min(tried, key=lambda row: row[0])
+    if len(clips) == 1 and best is tried[0][1]:
+        return best
     if not best.is_clear:  # Clutter is slow to follow, and other networks may well win.
         clips = some if best.is_hopeless else clips[: max(_UNCLEAR_FRAMES // len(clips[0]), FEW)]
     return _read(best.layout, clips, size, background, True)
@@ -66,7 +73,8 @@ def known_background(layout: Layout, clips: Sequence[Clip], size: Size) -> np.nd
 
 def setting_of(layout: Layout, size: Size, background: np.ndarray | None) -> Setting:
     moves = layout.camera != "none"
-    return Setting(size, moves, layout.light, layout.rigid, background, not layout.own_backgrounds)
+    shared = not layout.own_backgrounds
+    return Setting(size, moves, layout.light, layout.rigid, background, shared, layout.focus)
 
 
 def _read(

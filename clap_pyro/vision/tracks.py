@@ -55,6 +55,8 @@ class Track:
     sightings: dict[int, Sighting]
     merit: float
     is_rigid: bool = False
+    points: tuple[int, ...] = ()
+    """The numbers of a user's points that lie on it."""
 
     @property
     def blobs(self) -> list[Blob]:

@@ -1,57 +1,54 @@
-"""From one clip, or a table of tracks, to its laws and a page about them."""
+"""From clips, or tables of tracks, to their laws and a page about them."""
 
 import logging
 import os
-import zlib
-from dataclasses import dataclass, replace
-from functools import partial
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from clap_pyro.analysis.concepts import (
-    camera_concepts,
-    concept_table,
-    descriptions,
-    notes_of,
-    place_concepts,
-)
-from clap_pyro.analysis.law_table import LawTable, read_laws, save_laws
-from clap_pyro.concepts import Concepts, Scale
-from clap_pyro.data import ReadOptions, Sequences, load_data
-from clap_pyro.data.readers.options import SizeRule
-from clap_pyro.errors import InputError
-from clap_pyro.files import PathLike, check_output, write_atomically
-from clap_pyro.reports.clip_report import forecast_section, write_laws_page
-from clap_pyro.reports.pages import write_page
+from clap_pyro.analysis.law_table import Fits, fit_table
+from clap_pyro.analysis.law_text import LawTable, save_laws
+from clap_pyro.analysis.lengths import Ruler
+from clap_pyro.analysis.motion.path import FEWEST_VALUES
+from clap_pyro.analysis.sentences import sentences
+from clap_pyro.analysis.table_laws import Family
+from clap_pyro.concepts import Concepts
+from clap_pyro.data import ReadOptions
+from clap_pyro.errors import InputError, warn
+from clap_pyro.files import PathLike, write_atomically
+from clap_pyro.reports.clip_report import Finding, write_laws_page
 from clap_pyro.runtime.folder import RunFolder
-from clap_pyro.runtime.notes import ConceptName
-from clap_pyro.runtime.trained import TrainedModel, read_description
+from clap_pyro.runtime.trained import TrainedModel
+from clap_pyro.tracks.joining import joined
 from clap_pyro.tracks.reading import TRACK_FILES, read_tracks
 from clap_pyro.tracks.writing import tracks_text
-from clap_pyro.training.corpus import fitting_size
-from clap_pyro.training.launch import default_folder, launch
-from clap_pyro.training.request import Request
-from clap_pyro.training.search import layout_settings, surveyed
-from clap_pyro.vision.inventory import Survey
+from clap_pyro.training.launch import default_folder
+from clap_pyro.workflows.asked import Asked
+from clap_pyro.workflows.clip_laws import read_clip
+from clap_pyro.workflows.results_folder import (
+    PAGE,
+    TABLE,
+    TRACKS,
+    check_files,
+    check_room,
+    checksum,
+    is_only_input,
+)
 
 logger = logging.getLogger(__name__)
-
-_TABLE, _PAGE, _TRACKS = "laws.csv", "report.html", "tracks.csv"
-_MARKS = {_TABLE: b"sequence,concept,name,form,probability,", _PAGE: b"clap_pyro report</title>"}
-"""What every release has written in each."""
-_NO_LAW = "so no law is fitted."
-_LARGEST_SIDE = 128
-_LEAST_FRAMES = 8
 
 
 @dataclass(frozen=True)
 class Discovery:
-    """What :func:`discover` found.
+    """What :func:`discover` found. As a text, it is one sentence for each thing.
 
-    :param model: the run on a clip. It is None for a table of tracks, and where nothing moves.
-    :param laws: what :func:`read_laws` gives.
+    :param model: the run on one clip. It is None for several, for a table, and with no thing.
+    :param laws: as :func:`read_laws` gives them, with the trusted ones first. Each sequence also has
+        its ``sentences``.
     :param tracks: the concepts that the laws were read from.
     """
 
@@ -60,9 +57,17 @@ class Discovery:
     report: Path
     tracks: Concepts | None = None
 
+    def __str__(self) -> str:
+        sequences = self.laws["sequences"]
+        return "\n".join(
+            f"{sequence.get('name', s)}: " * (len(sequences) > 1) + line
+            for s, sequence in enumerate(sequences)
+            for line in sequence["sentences"]
+        )
+
 
 def discover(
-    video: PathLike,
+    video: PathLike | Sequence[PathLike],
     out: PathLike | None = None,
     *,
     minutes: float | None = None,
@@ -72,162 +77,126 @@ def discover(
     device: str | torch.device = "auto",
     resume: bool = False,
     progress_bar: bool = True,
+    scale: str | None = None,
+    follow: Sequence[Sequence[float]] = (),
+    region: Sequence[float] | None = None,
+    things: int | None = None,
+    law: Family | None = None,
 ) -> Discovery:
-    """Measure the poses in one clip, and infer their laws.
+    """Follow the things in a clip, and infer their laws and their events.
 
-    Time comes from a table beside the clip, or else from its own timestamps. Training refines only
-    the pictures, so the laws can be read after one step.
+    Time comes from a table beside the clip, or else from its own timestamps. ``out`` gets
+    ``tracks.csv``, ``laws.csv``, ``report.html`` and a run. Places are named ``x`` and ``y``, in the
+    video's own pixels from the top left corner of its first frame.
 
-    The run in ``out`` also gets ``tracks.csv``, ``laws.csv`` and ``report.html``. Its places are
-    named ``x`` and ``y``, in the video's own pixels from the top left corner of its first frame.
-
-    :param video: a clip; or a ``.csv`` of tracks, for which nothing is trained.
+    :param video: a clip; or a ``.csv`` of tracks; or several of either, which each get a folder in
+        ``out``. One of several that cannot be read gets a warning, and an ``error`` in the table.
+    :param minutes: of training, which refines only the frames that the run draws. Or give ``steps``.
     :param read_options: ``start`` and ``end`` trim the clip, and ``fps`` sets its rate.
+    :param scale: such as ``"168px=1m"``. Lengths are then in that unit, with y pointing up.
+    :param follow: for each thing to follow, a point on it: ``(x, y)`` or ``(x, y, time)``.
+    :param region: the left, top, width and height of the part to read, in pixels.
+    :param things: how many there are.
+    :param law: a form to impose, or a plug-in with priors.
     """
-    folder = RunFolder(out or default_folder(video, resume, (_PAGE,)))
-    options, page = read_options or ReadOptions(), dict[str, Any](name=Path(video).name)
-    if Path(video).suffix.lower() in TRACK_FILES:
-        tracks = read_tracks(video, options)
-        _check_tracks(tracks, video)
-        _check_room_for_tracks(folder, video, resume)
-        if minutes or steps:
-            logger.info("A table of tracks needs no training, so the budget is not used.")
-        return _written(None, tracks, read_laws(tracks, seed=seed), folder.path, page, video)
-
-    was_still = (folder.path / _PAGE).is_file() and _NO_LAW.encode() in (
-        folder.path / _PAGE
-    ).read_bytes()
-    _check_room(folder, [video, options.csv], was_still or folder.description_file.exists())
-    size: SizeRule = partial(fitting_size, largest=_LARGEST_SIDE)
-    if resume and folder.has_checkpoint():
-        domain = read_description(folder)[1]
-        options, size = domain.options_for(video, options, resuming=True), domain.shape[:2]
-    elif options.seconds is None and not options.csv:
-        options = replace(options, seconds="auto")
-    clip = load_data(video, options=options, size=size)
-    _check_clip(clip, video)
-    settings = {"training.minutes": minutes, "training.steps": steps, "training.seed": seed}
-    config: dict[str, Any] = {"image_size": clip.shape[2:4]}
-    if not any(file.exists() for file in folder.files):
-        found = surveyed(clip)
-        if not found.layout.moves:
-            return _without_laws(found, clip, folder.path, page)
-        config |= layout_settings(found.layout, clip.shape[4])
-    request = Request.of({"model": config}, settings, preset="clip")
-    model = launch(request, video, folder.path, None, options, device, resume, progress_bar, clip)
-    _name_places(model, *clip.native_sizes[0])
-    tracks = concept_table(model, clip)
-    laws = read_laws(model, tracks, seed=seed)
-    page |= forecast_section(model, clip)
-    _check_room(folder, [video], may_replace=True)  # Tracks may have been mended during training.
-    return _written(model, tracks, laws, model.path, page, video)
+    sources = [video] if isinstance(video, str | os.PathLike) else list(video)
+    if not sources:
+        raise InputError("Give at least one clip, or a table of tracks.")
+    options, ruler = read_options or ReadOptions(), None if scale is None else Ruler.parse(scale)
+    asked = Asked(options, minutes, steps, seed, device, resume, progress_bar, ruler, follow, region, things, law)
+    folder = RunFolder(out or default_folder("clips" if sources[1:] else sources[0], resume, (PAGE,)))
+    if not sources[1:]:
+        return _written([_found(sources[0], folder, asked)], folder.path, [*sources, options.csv])
+    check_room(folder, [*sources, options.csv], resume, is_for_a_run=False)
+    findings = [
+        _one_of_several(source, name, RunFolder(folder.path / own), asked)
+        for source, name, own in zip(sources, *_names(sources), strict=True)
+    ]
+    errors = [finding.fits.laws["sequences"][0].get("error") for finding in findings]
+    if all(errors):
+        raise InputError(f"None of the {len(sources)} files could be read. {errors[0]}")
+    return _written(findings, folder.path, sources)
 
 
-def _without_laws(found: Survey, clip: Sequences, folder: Path, page: dict[str, Any]) -> Discovery:
-    laws: LawTable = {"sequences": [{"laws": [], "note": f"The survey finds {found}, {_NO_LAW}"}]}
-    save_laws(laws, folder / _TABLE)
-    page |= {"note": laws["sequences"][0]["note"], "frames": clip.observed.sum()}
-    return Discovery(None, laws, write_page("still.html", page, folder / _PAGE))
+def _found(source: PathLike, folder: RunFolder, asked: Asked) -> Finding:
+    is_clip = Path(source).suffix.lower() not in TRACK_FILES
+    check_room(folder, [source, asked.options.csv], asked.resume, is_clip)
+    finding = read_clip(source, folder, asked) if is_clip else _read_table(source, asked)
+    for sequence in finding.fits.laws["sequences"]:
+        sequence["laws"].sort(key=_precedence)
+        sequence["sentences"] = sentences(sequence)
+    return finding
 
 
-def _written(
-    model: TrainedModel | None,
-    tracks: Concepts,
-    laws: LawTable,
-    folder: Path,
-    page: dict[str, Any],
-    source: PathLike,
-) -> Discovery:
-    text = tracks_text(tracks).encode()
-    save_laws(laws, folder / _TABLE)
-    is_input = _is_same(folder / _TRACKS, source)
-    page = page | {"checksum": "" if is_input else _checksum(text)}
-    report = write_laws_page(tracks, laws, folder / _PAGE, page)
-    if not is_input:
-        write_atomically(folder / _TRACKS, text)
-    return Discovery(model, laws, report, tracks)
+def _precedence(law: dict[str, Any]) -> tuple[bool, ...]:
+    is_scenery = law["kind"] in ("camera", "light") and "thing" not in law
+    return not law["trusted"], law["minor"], is_scenery, "part_of" in law
 
 
-def _check_room_for_tracks(folder: RunFolder, source: PathLike, resume: bool) -> None:
-    if any(file.exists() for file in folder.files):
+def _read_table(source: PathLike, asked: Asked) -> Finding:
+    if asked.has_focus:
         raise InputError(
-            f"{folder.path} holds a run, whose results would be lost. Choose another --out."
+            f"{source} is a table, and --follow, --region and --things are for clips. Leave them out."
         )
-    _check_room(folder, [source], may_replace=True)
-    if not resume and any((folder.path / name).exists() for name in _MARKS):
-        raise InputError(
-            f"{folder.path} already holds laws. Pass --resume to replace them, or choose another "
-            "--out."
-        )
-
-
-def _check_room(folder: RunFolder, reads: list[Any], may_replace: bool) -> None:
-    """Only files that ``discover`` wrote, and that nobody has mended since, may be replaced."""
-    page = folder.path / _PAGE
-    for name in (_TABLE, _PAGE, _TRACKS):
-        file = folder.path / name
-        if not os.path.lexists(file) or (name == _TRACKS and _is_same(file, reads[0])):
-            continue
-        check_output(file, reads=reads)
-        content = file.read_bytes() if may_replace and file.exists() else b""
-        if name in _MARKS and _MARKS[name] not in content:
-            cause = "is not this run's"
-        elif name == _TRACKS and not (
-            page.exists() and _checksum(content).encode() in page.read_bytes()
-        ):
-            cause = "was edited, or is not this run's"
-        else:
-            continue
-        raise InputError(
-            f"--out would overwrite {file}, which {cause}. Move it, or choose another folder."
-        )
-
-
-def _checksum(content: bytes) -> str:
-    """The page holds that of the tracks that were written with it."""
-    return f"crc32 {zlib.crc32(content):08x}"
-
-
-def _is_same(file: Path, other: PathLike) -> bool:
-    return file.exists() and os.path.exists(other) and file.samefile(other)
-
-
-def _check_clip(clip: Sequences, video: PathLike) -> None:
-    if len(clip) > 1:
-        raise InputError(f"{video} holds {len(clip)} sequences. For several, use train, then laws.")
-    if (count := clip.observed.sum()) < _LEAST_FRAMES:
-        raise InputError(
-            f"{video} gives {count} frame(s), and a law needs at least {_LEAST_FRAMES}. Use a "
-            "longer clip, or widen --start and --end."
-        )
-
-
-def _check_tracks(tracks: Concepts, source: PathLike) -> None:
-    if (count := tracks.present.sum(1).max()) < _LEAST_FRAMES:
+    tracks = given = read_tracks(source, asked.options)
+    if (count := tracks.present.sum(1).max()) < FEWEST_VALUES:
         raise InputError(
             f"{source}: the longest track has {count} value(s), and a law needs at least "
-            f"{_LEAST_FRAMES}. Add rows, widen --start and --end, or check the sequence and thing "
+            f"{FEWEST_VALUES}. Add rows, widen --start and --end, or check the sequence and thing "
             "columns."
         )
+    if asked.has_budget:
+        logger.info("A table of tracks needs no training, so the budget is not used.")
+    if asked.ruler and (tracks := asked.ruler.applied(tracks)).concepts == given.concepts:
+        raise InputError(f"--scale: {source} has no column in pixels. Leave it out.")
+    fits = fit_table(tracks, asked.seed, asked.law)
+    # Other tools' y may point either way.
+    if asked.ruler or any(c.unit == "px" for c in tracks.concepts):
+        for sequence in fits.laws["sequences"]:
+            sequence["y_points"] = "up" if asked.ruler else "down"
+    return Finding(Path(source).name, fits, tracks)
 
 
-def _name_places(model: TrainedModel, height: int, width: int) -> None:
-    """Those that the user has not named."""
-    notes, places = notes_of(model), place_concepts(model)
-    names = list(notes.names)
-    for number, place in enumerate(places, 1):
-        for concept, axis, side in zip(place, "xy", (width, height), strict=True):
-            name = axis if len(places) == 1 else f"{axis}{number}"
-            if not any(name == old.name or concept == old.concept for old in notes.names):
-                scale = Scale(weights=[1], coefficients=[side / 2, side / 2])
-                names.append(
-                    ConceptName(concept=concept, name=name, unit="px", score=1, scale=scale)
-                )
-    for concept, side in zip(camera_concepts(model), (width, height), strict=False):
-        if not any(concept == old.concept for old in notes.names):
-            name, scale = (
-                descriptions(model)[concept].name,
-                Scale(weights=[1], coefficients=[0, side / 2]),
-            )
-            names.append(ConceptName(concept=concept, name=name, unit="px", score=1, scale=scale))
-    notes.model_copy(update={"names": sorted(names, key=lambda n: n.concept)}).write(model.path)
+def _names(sources: Sequence[PathLike]) -> tuple[list[str], list[str]]:
+    """What the table calls each file, and its folder. Files that share a name keep their paths."""
+    if len(set(map(os.path.realpath, sources))) < len(sources):
+        raise InputError("One file is given twice. Give each once.")
+    paths = list(map(Path, sources))
+    counts, stems = Counter(p.name for p in paths), Counter(p.stem.casefold() for p in paths)
+    names = [path.name if counts[path.name] == 1 else str(path) for path in paths]
+    return names, [p.stem + f"-{k}" * (stems[p.stem.casefold()] > 1) for k, p in enumerate(paths, 1)]
+
+
+def _one_of_several(source: PathLike, name: str, folder: RunFolder, asked: Asked) -> Finding:
+    try:
+        finding = _found(source, folder, asked)
+        _written([finding], folder.path, [source, asked.options.csv])
+    except InputError as error:
+        warn(f"{name} is left out. {error}")
+        failed = {"laws": [], "error": str(error), "note": str(error), "sentences": [str(error)]}
+        finding = Finding(name, Fits({"sequences": [failed]}, {}))
+    sequences = finding.fits.laws["sequences"]
+    for s, sequence in enumerate(sequences):
+        sequence["name"] = f"{name}: {sequence.get('name', s)}" if sequences[1:] else name
+    return finding
+
+
+def _written(findings: Sequence[Finding], folder: Path, reads: Sequence[Any]) -> Discovery:
+    check_files(folder, reads)  # Tracks may have been mended meanwhile.
+    laws, tracks, model = findings[0].fits.laws, findings[0].tracks, findings[0].model
+    if findings[1:]:
+        laws = {"sequences": [own for f in findings for own in f.fits.laws["sequences"]]}
+        named = [
+            f.tracks.replace(sequences=[own["name"] for own in f.fits.laws["sequences"]])
+            for f in findings
+            if f.tracks
+        ]
+        tracks, model = joined(named), None
+    text = b"" if tracks is None or is_only_input(folder / TRACKS, reads) else tracks_text(tracks).encode()
+    save_laws(laws, folder / TABLE)
+    report = write_laws_page(findings, folder / PAGE, checksum(text) if text else "")
+    if text:
+        write_atomically(folder / TRACKS, text)
+    elif tracks is None:
+        (folder / TRACKS).unlink(missing_ok=True)  # An earlier reading's, as was just checked.
+    return Discovery(model, laws, report, tracks)

@@ -93,6 +93,17 @@ def open_video(path: Path, options: ReadOptions) -> Clip:
     return Clip(path, frames, False, is_deep, speed, min(bits, 16))
 
 
+def frames_expected(path: Path, options: ReadOptions) -> int:
+    """About how many frames will be read, by what the file states. It is 0 if that is unknown."""
+    if not path.is_file() or path.suffix.lower() not in SUFFIXES:
+        return 0
+    index = _film(path)
+    with _opened(path) as container:
+        (start, end), length = options.stretch, (container.duration or 0) / 1e6
+        seconds = max(min(end, length) - start, 0)
+        return round(seconds * clock.stated_rate(container.streams[index]))
+
+
 def is_video(path: Path) -> bool:
     """Whether FFmpeg finds frames in the file, and more than a picture's one."""
     with suppress(InputError):

@@ -1,8 +1,8 @@
 """Laws with named constants, in the user's unit, and ``auto``, which chooses among them."""
 
-from clap_pyro.laws.readable.auto import Auto, Bounce, Drag, Mixture, Rotation
+from clap_pyro.laws.readable.auto import Auto, Bounce, Drag, Mixture, Repeating, Rotation
 from clap_pyro.laws.readable.base import Readable
-from clap_pyro.laws.readable.cycles import Oscillator, Pendulum, Periodic
+from clap_pyro.laws.readable.cycles import Oscillator, Pendulum
 from clap_pyro.laws.readable.sums import Sum
 from clap_pyro.laws.readable.trends import Constant, Exponential, Line, Parabola
 
@@ -17,8 +17,8 @@ __all__ = [
     "Oscillator",
     "Parabola",
     "Pendulum",
-    "Periodic",
     "Readable",
+    "Repeating",
     "Rotation",
     "Sum",
 ]

@@ -7,9 +7,9 @@ from pydantic import PositiveFloat
 from torch import Tensor, nn
 
 from clap_pyro.laws.points import LawSpec
-from clap_pyro.laws.readable.auto import Auto, Drag, Mixture
+from clap_pyro.laws.readable.auto import Auto, Drag, Mixture, Repeating
 from clap_pyro.laws.readable.base import Readable
-from clap_pyro.laws.readable.cycles import Pendulum, Periodic
+from clap_pyro.laws.readable.cycles import Pendulum
 from clap_pyro.laws.readable.residuals import Residuals
 from clap_pyro.laws.readable.trends import Constant, Flexible, Growth, Line, Parabola
 
@@ -20,7 +20,7 @@ _NONE_ODDS = 6.0
 class AnyForm(Mixture):
     """The forms of ``auto`` and those too dear to train with, against smoother random paths."""
 
-    choices = (*Auto.choices[:-1], *Drag.choices, Growth, Periodic, Pendulum, Flexible)
+    choices = (*Auto.choices[:-1], *Drag.choices, *Repeating.choices, Growth, Pendulum, Flexible)
 
     def __init__(self, spec: LawSpec, *, centre: float = 0.0, unit: PositiveFloat = 1.0) -> None:
         super().__init__(spec, centre=centre, unit=unit)

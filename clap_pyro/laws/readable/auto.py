@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from clap_pyro.laws.points import LawSpec, Points
 from clap_pyro.laws.readable.base import Readable
 from clap_pyro.laws.readable.bounces import Floor, Walls
-from clap_pyro.laws.readable.cycles import Oscillator, Sawtooth, Turn
+from clap_pyro.laws.readable.cycles import Oscillator, Periodic, Pulses, Sawtooth, Turn
 from clap_pyro.laws.readable.drag import LinearDrag, QuadraticDrag
 from clap_pyro.laws.readable.fit import NEVER, Posterior
 from clap_pyro.laws.readable.mixture import UNSEEN_COST, FormMixture
@@ -79,6 +79,12 @@ class Drag(Mixture):
     """Motion that settles to a terminal speed, under linear or quadratic drag."""
 
     choices = (LinearDrag, QuadraticDrag)
+
+
+class Repeating(Mixture):
+    """A repeating signal of any shape, smooth or sharp."""
+
+    choices = (Periodic, Pulses)
 
 
 class Auto(Mixture):

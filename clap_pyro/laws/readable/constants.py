@@ -115,7 +115,7 @@ class FittedForm:
                 # The interval reaches both halves, as far as they differ by more than chance.
                 a, b = self._halves
                 chance = sum((v[..., 2:] - v[..., 1:2]).square() for v in (a, b)) / (2 * Z_90) ** 2
-                extra += ((a - b)[..., :1].square() / 4 - chance).clamp(min=0).nan_to_num(0)
+                extra += ((a - b)[..., :1].square() / 4 - 1.5 * chance).clamp(min=0).nan_to_num(0)
             reach = ((ends - mean).square() + extra).sqrt()
             summary[name] = centre + reach * reach.new_tensor([0, -1, 1])
         return summary

@@ -79,7 +79,10 @@ class Curve:
         basis = self.at(series, given | free) * series.weight.unsqueeze(2)
         loc, scale = self.loc[linear], self.scale[linear]
         misfit = _SCAN_MISFIT**2 * series.variance(series.z) + noise**2
-        gram = (basis.unsqueeze(1) * basis).sum(-1) / misfit
+        # Thousands of tiny products are quicker by broadcasting, and larger ones by BLAS.
+        is_tiny = len(linear) < 5
+        gram = (basis.unsqueeze(1) * basis).sum(-1) if is_tiny else products(basis.movedim(0, -2))
+        gram = gram / misfit
         cross = torch.einsum("pbckn,bcn->pbck", basis, series.weighted(series.z))
         cross = cross / misfit + loc / scale.square()
         system = cross.new_zeros(len(linear) + 1, len(linear) + 1, *cross.shape[1:])

@@ -1,8 +1,9 @@
 """Forms that repeat: oscillators, signals of any shape, and rotations. A ``phase`` is in cycles."""
 
+import itertools
 import math
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, ClassVar
 
 import numpy as np
 import pyro
@@ -14,7 +15,6 @@ from clap_pyro.laws.readable.base import Constants, Readable
 from clap_pyro.laws.readable.series import Series, grid
 
 _OVERTONES = ("cos_2", "sin_2", "cos_3", "sin_3")
-_HARMONICS = [(k, wave) for k in range(1, 8) for wave in ("cos", "sin")]
 _SHAPED = 0.03
 """The share of a signal's power that must lie in its overtones, for it to be no oscillator."""
 _WIDE_SWING = 0.002
@@ -68,7 +68,7 @@ class Oscillator(Readable):
         # The period at a random moment, so that its interval covers the drift.
         moment = torch.rand_like(amplitude) - 0.5
         return {
-            "period": c["period"] / (1 + c["drift"].mean(0) * moment),
+            "period": c["period"] / (1 + _beyond_chance(c["drift"]) * moment),
             "amplitude": amplitude,
             "decay": c["decay"],
             "centre": c["centre"],
@@ -148,7 +148,8 @@ class Periodic(Readable):
     equation = "{centre} + a shape that repeats every {period}"
     headline = "period"
     tolerance = 0.25
-    weight = 0.5
+    weight = 0.3
+    harmonics: ClassVar[int] = 3
 
     def prior(self) -> None:
         pyro.sample("period", LogNormal(math.log(self.span / 5), 1.0))
@@ -157,19 +158,19 @@ class Periodic(Readable):
             pyro.sample(name, Normal(0.0, 0.02))
         pyro.sample("centre", Normal(self.centre, self.unit))
         pyro.sample("trend", Normal(0.0, 0.2 * self.unit))
-        for k, wave in _HARMONICS:
-            pyro.sample(f"{wave}_{k}", Normal(0.0, 0.4 * self.unit / k))
+        for k, wave in self._waves():
+            pyro.sample(f"{wave}_{k}", Normal(0.0, 0.5 * self.unit / k))
 
     def curve(self, t: Tensor, period: Tensor, decay: Tensor, **c: Tensor) -> Tensor:
         u = (t / self.span).clamp(0, 1)
         ahead = self.span * u * (u - 1) * (c["drift"] / 2 + c["bend"] * (u - 0.5))
         angle = 2 * math.pi * (t + ahead) / period
-        shape = sum(c[f"{wave}_{k}"] * getattr(k * angle, wave)() for k, wave in _HARMONICS)
+        shape = sum(c[f"{wave}_{k}"] * getattr(k * angle, wave)() for k, wave in self._waves())
         return c["centre"] + c["trend"] * (u - 0.5) + torch.exp(-decay * t) * shape
 
     def starts(self, series: Series, typical: Constants) -> Mapping[str, Tensor | float]:
         """The strongest frequency may be an overtone, so multiples of its period are tried too."""
-        periods = series.periods(24, self.span, least=1.8, most=5)
+        periods = series.periods(36, self.span, least=1.8, most=5)
         multiples = periods[..., -1:] * torch.arange(2, 6).to(periods)
         still = dict.fromkeys(("decay", "drift", "bend"), 0.0)
         return {"period": torch.cat([periods, multiples], -1), **still}
@@ -177,7 +178,7 @@ class Periodic(Readable):
     def report(self, constants: Constants) -> Constants:
         c = constants
         moment = torch.rand_like(c["period"]) - 0.5
-        pace = 1 + c["drift"].mean(0) * moment + c["bend"].mean(0) * (3 * moment**2 - 0.25)
+        pace = 1 + _beyond_chance(c["drift"]) * moment + _beyond_chance(c["bend"]) * (3 * moment**2 - 0.25)
         amplitude = self._powers(c).sum(0).sqrt()
         return {"period": c["period"] / pace, "amplitude": amplitude, "centre": c["centre"]}
 
@@ -190,8 +191,17 @@ class Periodic(Readable):
         return repeats & (own[0] > _SHAPED) & (own.amin(0) > _SHAPED / 4)
 
     def _powers(self, c: Constants) -> Tensor:
-        squares = torch.stack([c[f"{wave}_{k}"].square() for k, wave in _HARMONICS])
+        squares = torch.stack([c[f"{wave}_{k}"].square() for k, wave in self._waves()])
         return squares[::2] + squares[1::2]
+
+    def _waves(self) -> Iterator[tuple[int, str]]:
+        return itertools.product(range(1, self.harmonics + 1), ("cos", "sin"))
+
+
+class Pulses(Periodic):
+    """A repeating signal with sharp features, which need more harmonics."""
+
+    harmonics = 8
 
 
 class Turn(Readable):
@@ -256,6 +266,11 @@ def passes(series: Series, constants: Constants, events: int) -> Tensor:
         for t in (series.first, series.last)
     )
     return last > first
+
+
+def _beyond_chance(draws: Tensor) -> Tensor:
+    """The size of their mean, less what two of their deviations could account for."""
+    return (draws.mean(0).square() - 4 * draws.var(0)).clamp(min=0).sqrt()
 
 
 def _about_its_mean(phase: Tensor) -> Tensor:

@@ -83,7 +83,7 @@ class Residuals(nn.Module):
     def __init__(self, spans: Sequence[float], inputs: Sequence[int], for_reading: bool = False) -> None:
         super().__init__()
         kernels = _FOR_READING if for_reading else _kernels(inputs)
-        self._has_gaussian = for_reading
+        self._for_reading = for_reading
         kinds = [(0, 0.0)] + [(i, ratio) for i, k in enumerate(kernels) for ratio in k.ratios]
         self._short_kernels = sum(not k.only_if_long for k in kernels)
         self.short_kinds = sum(i < self._short_kernels for i, _ in kinds)
@@ -123,6 +123,8 @@ class Residuals(nn.Module):
         A long series goes in blocks, each given the block before it (Vecchia's approximation),
         so the cost is linear in the points. Up to two blocks are exact.
         """
+        if self._for_reading and all((v == v[:1]).all() for v in (series.t, series.weight)):
+            series = series[:1]  # The sequences of a table often share their times.
         points = series.z.shape[-1]
         brief = points <= LONG
         kernels = self._short_kernels if brief else len(self.rough)
@@ -148,7 +150,7 @@ class Residuals(nn.Module):
         smooth = (~self.rough[kernels]).view(-1, *[1] * t.dim()) * 5**0.5
         r = distance * smooth
         matern = (1 + r + r * r / 3) * torch.exp(-r.maximum(distance))
-        if not self._has_gaussian:
+        if not self._for_reading:
             return matern
         return (distance.square() / -2).exp().where(self.gaussian[kernels].view_as(smooth), matern)
 

@@ -1,0 +1,194 @@
+"""From one clip to its run, its tracks and their laws."""
+
+import colorsys
+import warnings
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from clap_pyro.analysis.concepts import (
+    camera_concepts,
+    clap_of,
+    concept_table,
+    descriptions,
+    notes_of,
+    place_concepts,
+)
+from clap_pyro.analysis.law_table import Fits, fit_table
+from clap_pyro.analysis.motion.path import FEWEST_VALUES
+from clap_pyro.concepts import Concepts, Scale
+from clap_pyro.data import ReadOptions, Sequences, load_data, pixels
+from clap_pyro.data.readers.options import SizeRule, wanted_size
+from clap_pyro.data.readers.video import frames_expected
+from clap_pyro.errors import ClapWarning, InputError, warn
+from clap_pyro.files import PathLike
+from clap_pyro.reports.clip_report import Finding
+from clap_pyro.reports.frame_forecast import forecast_section
+from clap_pyro.reports.player import thing_paths
+from clap_pyro.runtime.folder import RunFolder
+from clap_pyro.runtime.kinds import picture_changes
+from clap_pyro.runtime.measures import clip_of
+from clap_pyro.runtime.notes import ConceptName
+from clap_pyro.runtime.trained import TrainedModel, read_description
+from clap_pyro.training.corpus import fitting_size
+from clap_pyro.training.launch import launch
+from clap_pyro.training.request import Request
+from clap_pyro.training.search import layout_settings, surveyed
+from clap_pyro.vision.focus import Focus
+from clap_pyro.vision.inventory import Survey
+from clap_pyro.workflows.asked import Asked
+from clap_pyro.workflows.results_folder import NO_LAW
+from clap_pyro.workflows.signal_laws import with_signals
+
+_LARGEST_SIDE = 128
+_BRIEF_BELOW = 0.05
+"""Of its thing's change. A size or a colour that makes less is never trusted, so is read briefly."""
+_HUES = {15: "red", 42: "orange", 70: "yellow", 170: "green", 260: "blue", 300: "purple", 340: "pink"}
+"""Each name is for the hues below this, in degrees."""
+
+
+def read_clip(video: PathLike, folder: RunFolder, asked: Asked) -> Finding:
+    clip, options = _decoded(video, folder, asked)
+    height, width = clip.native_sizes[0].tolist()
+    frames = clip_of(clip, 0, None)
+    times = np.arange(len(frames)) if frames.times is None else frames.times
+    focus, survey = asked.focus(height, width, times), None
+    if not any(file.exists() for file in folder.files):
+        survey = surveyed(clip, focus)
+        _check_followed(survey, asked)
+    elif asked.resume:
+        focus = _saved_focus(folder, focus, asked)
+    finding = Finding(Path(video).name, Fits({"sequences": [{"laws": [], "events": []}]}, {}), clip=clip)
+    if survey is None or survey.layout.moves:
+        finding = _with_a_run(finding, _trained(video, clip, folder, options, survey, asked), asked)
+    finding = with_signals(finding, focus, asked)
+    (sequence,) = finding.fits.laws["sequences"]
+    sequence |= {"input_unit": clip.input_unit, "y_points": "up" if asked.ruler else "down"}
+    if survey and survey.layout.moves:
+        sequence["explained"] = 1 - survey.unexplained
+    if not sequence["laws"]:
+        sequence["note"] = f"The survey finds {survey}, {NO_LAW}"
+    return finding
+
+
+def _decoded(video: PathLike, folder: RunFolder, asked: Asked) -> tuple[Sequences, ReadOptions]:
+    options = asked.options
+    size: SizeRule = partial(fitting_size, largest=_LARGEST_SIDE)
+    if asked.resume and folder.has_checkpoint():
+        domain = read_description(folder)[1]
+        options, size = domain.options_for(video, options, resuming=True), domain.shape[:2]
+    elif options.seconds is None and not options.csv:
+        options = replace(options, seconds="auto")
+    # A video is decoded once, at the size at which its things are followed.
+    count = frames_expected(Path(video), options)
+    fine = partial(pixels.measuring_size, frames=count) if count else size
+    clip = load_data(video, options=options, size=fine)
+    clip = clip.resized(wanted_size(size, tuple(clip.native_sizes[0].tolist())))
+    if len(clip) > 1:
+        raise InputError(f"{video} holds {len(clip)} sequences. For several, use train, then laws.")
+    if (count := clip.observed.sum()) < FEWEST_VALUES:
+        raise InputError(
+            f"{video} gives {count} frame(s), and a law needs at least {FEWEST_VALUES}. Use a "
+            "longer clip, or widen --start and --end."
+        )
+    return clip, options
+
+
+def _check_followed(survey: Survey, asked: Asked) -> None:
+    for k, point in enumerate(asked.follow):
+        if k not in survey.followed:
+            raise InputError(
+                f"--follow {','.join(f'{v:g}' for v in point)}: no thing that moves was found there. "
+                "Point at its middle, at a time when it moves, or narrow the --region."
+            )
+    if (count := len(survey.layout.things)) < (asked.things or len(asked.follow)):
+        warn(f"Only {count} separate thing(s) were found, which is fewer than were asked for.")
+
+
+def _saved_focus(folder: RunFolder, focus: Focus, asked: Asked) -> Focus:
+    options = read_description(folder)[0].model.network_options
+    saved = Focus.model_validate((options.get("scene", {}).get("layout") or {}).get("focus", {}))
+    if asked.has_focus and focus != saved:
+        raise InputError(
+            f"--resume: {folder.path} was read with another --follow, --region or --things. Leave "
+            "them out, or choose another --out."
+        )
+    return saved
+
+
+def _trained(
+    video: PathLike,
+    clip: Sequences,
+    folder: RunFolder,
+    options: ReadOptions,
+    survey: Survey | None,
+    asked: Asked,
+) -> TrainedModel:
+    settings = {f"training.{key}": getattr(asked, key) for key in ("minutes", "steps", "seed")}
+    config = {"image_size": clip.shape[2:4]} | (layout_settings(survey.layout, clip.shape[4]) if survey else {})
+    request = Request.of({"model": config}, settings, preset="clip")
+    shows_progress = asked.progress_bar and asked.has_budget
+    with warnings.catch_warnings():
+        # No law rests on the frames that it draws.
+        warnings.filterwarnings("ignore", "The model does not beat", ClapWarning)
+        model = launch(request, video, folder.path, None, options, asked.device, asked.resume, shows_progress, clip)
+    _name_places(model, *clip.native_sizes[0])
+    return model
+
+
+def _with_a_run(finding: Finding, model: TrainedModel, asked: Asked) -> Finding:
+    assert (clip := finding.clip) is not None
+    in_pixels = concept_table(model, clip)
+    changes = picture_changes(clap_of(model), in_pixels, model.domain.shape, model.device)
+    tracks = asked.ruler.applied(in_pixels, clip.native_sizes[0, 0]) if asked.ruler else in_pixels
+    brief = [
+        a
+        for a, concept in enumerate(tracks.concepts)
+        if concept.kind != "place" and changes[0, a].sum() < _BRIEF_BELOW
+    ]
+    fits = fit_table(tracks, asked.seed, asked.law, changes, brief)
+    fits.laws["sequences"][0]["things"] = _colours(in_pixels, clip)
+    forecast = forecast_section(model, clip) if asked.has_budget else {}
+    return replace(finding, fits=fits, tracks=tracks, in_pixels=in_pixels, model=model, forecast=forecast)
+
+
+def _colours(in_pixels: Concepts, clip: Sequences) -> list[dict[str, Any]]:
+    """A word for each thing, from the usual colour at its place."""
+    frames, things = clip_of(clip, 0, None if clip.finer is None else clip.finer.shape[2:4]), []  # type: ignore[arg-type]
+    sides = np.array(frames[0].shape[1::-1])
+    for thing, path in thing_paths(in_pixels, clip, in_frame=True).items():
+        at = path[frames.indices] / clip.native_sizes[0, ::-1] * sides
+        shown = np.flatnonzero(((at >= 0) & (at < sides)).all(1))
+        found = [frames[n][int(at[n, 1]), int(at[n, 0])] for n in shown[:: len(shown) // 9 + 1]]
+        colour = np.broadcast_to(np.median(found or [0], 0) / 255, 3)
+        hue, saturation, value = colorsys.rgb_to_hsv(*colour)
+        name = next((name for end, name in _HUES.items() if 360 * hue < end), "red")
+        if saturation < 0.35 or value < 0.2:
+            name = "dark" if value < 0.35 else "grey" if value < 0.7 else "pale"
+        things.append({"thing": thing, "colour": name})
+    return things
+
+
+def _name_places(model: TrainedModel, height: int, width: int) -> None:
+    """Those that the user has not named."""
+    notes, places = notes_of(model), place_concepts(model)
+    names = list(notes.names)
+    for number, place in enumerate(places, 1):
+        for concept, axis, side in zip(place, "xy", (width, height), strict=True):
+            name = axis if len(places) == 1 else f"{axis}{number}"
+            if not any(name == old.name or concept == old.concept for old in notes.names):
+                scale = Scale(weights=[1], coefficients=[side / 2, side / 2])
+                names.append(
+                    ConceptName(concept=concept, name=name, unit="px", score=1, scale=scale)
+                )
+    for concept, side in zip(camera_concepts(model), (width, height), strict=False):
+        if not any(concept == old.concept for old in notes.names):
+            name, scale = (
+                descriptions(model)[concept].name,
+                Scale(weights=[1], coefficients=[0, side / 2]),
+            )
+            names.append(ConceptName(concept=concept, name=name, unit="px", score=1, scale=scale))
+    notes.model_copy(update={"names": sorted(names, key=lambda n: n.concept)}).write(model.path)
