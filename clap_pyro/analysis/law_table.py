@@ -157,10 +157,7 @@ def _assembled(
                 entry |= {"start": float(own[0].times[0]), "end": float(own[0].times[-1])}
         _sort(entries, sizes[s].sum(-1), changes is not None)
         judge(entries, table, s, ranges[s])
-        for joint in (law for law in entries if law["form"] == "circle" and law["trusted"]):
-            for law in entries:
-                if law is not joint and law["concept"] in joint["concepts"]:
-                    law["part_of"] = "circle"
+        _mark_parts(entries)
         trusted = {law["concept"] for law in entries if law["trusted"]}
         owned = {
             table.concepts[paths[k][0]].thing or k + 1: own
@@ -194,7 +191,8 @@ def _sort(entries: list[dict[str, Any]], sizes: np.ndarray, has_picture: bool) -
 
     def size(law: dict[str, Any]) -> float:
         own = sizes[law.get("concepts", [law["concept"]])]
-        if law["form"] == "circle":  # A model may draw it by an angle, and not by its places.
+        # A model may draw it by an angle, and not by its places.
+        if law["form"] == "circle" or ("concepts" in law and not own.any()):
             own = sizes[[x["concept"] for x in entries if x.get("thing") == law.get("thing")]]
             return float(own.max())
         return float(own.mean())
@@ -207,6 +205,17 @@ def _sort(entries: list[dict[str, Any]], sizes: np.ndarray, has_picture: bool) -
         law["change"] = size(law)
     # Things are numbered from the best, and the camera and the light come after them.
     entries.sort(key=lambda law: (not is_moving(law), law.get("thing", np.inf), -law["change"]))
+
+
+def _mark_parts(entries: list[dict[str, Any]]) -> None:
+    """Of a thing on a circle, the places and any angle of the same period say nothing more."""
+    for joint in (law for law in entries if "concepts" in law and law["trusted"]):
+        period = joint["constants"]["period"]["mean"]
+        for law in (law for law in entries if law is not joint):
+            own = law["constants"].get("period", {"mean": 0})["mean"]
+            turns_with_it = law["kind"] == "angle" and abs(own / period - 1) < 0.02
+            if law["concept"] in joint["concepts"] or (turns_with_it and law.get("thing") == joint.get("thing")):
+                law["part_of"] = joint["name"]
 
 
 def _joins(law: Family) -> bool:
@@ -251,9 +260,11 @@ def _entry(table: Concepts, a: int, column: Column, found: list[Summary], main: 
 
 
 def _joint_entry(table: Concepts, axes: list[int], column: Column, law: Summary) -> dict[str, Any]:
-    name = ", ".join(table.names[a] for a in axes)
-    note = f"{column.note} Its angles are in degrees.".strip()
-    return _entry(table, axes[0], replace(column, note=note), [law], 0) | {"name": name, "concepts": axes}
+    entry = _entry(table, axes[0], column, [law], 0) | {"concepts": axes}
+    if law.form == "circle":
+        return entry | {"name": ", ".join(table.names[a] for a in axes)}
+    name = table.names[axes[0]].replace("x", "swing", 1)
+    return entry | {"name": name, "kind": "angle", "unit": "°", "length_unit": column.unit}
 
 
 def _fields(law: Summary) -> dict[str, Any]:

@@ -36,9 +36,10 @@ def rounded(constant: Entry, sign: float = 1.0) -> str:
 def unit_of(constant: str, law: Entry, time: str) -> str:
     """Empty where the constant has none, or it is not known."""
     length, time = law.get("unit", ""), {"frames": "frame"}.get(time, time)
-    is_angle = "concepts" in law and constant in ("amplitude", "centre")
-    if constant.startswith("angular") or is_angle:
+    if constant.startswith("angular"):
         length = "°"
+    elif constant in ("length", "gravity"):
+        length = law.get("length_unit", length)
     if constant.endswith(("period", "time", "half_life", "time_constant")):
         return {"frame": "frames"}.get(time, time)
     if constant in ("decay", "rate") and law["form"] != "rotation":
@@ -61,13 +62,14 @@ def sentences(sequence: Entry) -> list[str]:
     for laws in groups.values():
         subject, trusted = _subject(laws[0], sequence), [law for law in laws if law["trusted"]]
         is_scenery = laws[0]["kind"] in ("camera", "light") and "thing" not in laws[0]
+        is_aside = "things" in sequence and "thing" not in laws[0]
         if trusted and not (is_scenery and told):
             told.append(f"{subject} {_Teller(sequence, trusted).predicate()}.")
-        elif not (trusted or (is_scenery and (told or doubted))):
+        elif not (trusted or (is_aside and (told or doubted))):
             doubted.append(f"{subject} has no trusted law. {laws[0]['note']}")
     told += _collisions(sequence)
     shown = 0 if told and len(doubted) > 1 else _MOST_LISTED
-    rest = [f"{len(doubted) - shown} more have no trusted law."] * (len(doubted) > shown)
+    rest = [f"No law is trusted for {len(doubted) - shown} more."] * (len(doubted) > shown)
     return told + doubted[:shown] + rest or [sequence.get("note", "Nothing was found to move.")]
 
 
@@ -77,7 +79,7 @@ def title_of(law: Entry) -> str:
 
 def _subject(law: Entry, sequence: Entry) -> str:
     if "thing" not in law:
-        return title_of(law)
+        return f"The picture's {title_of(law).replace('_', ' ')}" if "things" in sequence else title_of(law)
     colours = {own["thing"]: own["colour"] for own in sequence.get("things", [])}
     if law["thing"] not in colours:
         return f"Thing {law['thing']}"
@@ -136,6 +138,9 @@ class _Teller:
             text = f"goes to and fro between two walls at {self._value(law, 'speed')}"
         elif form == "drag":
             text = f"settles to a terminal speed of {self._value(law, 'terminal_speed')}"
+        elif "gravity" in constants:
+            angle = round(constants["amplitude"]["mean"])
+            text = f"swings by {angle}° to each side at first, with a period of {self._value(law, 'period')}"
         elif "period" in constants:
             verb = {"oscillator": "oscillates", "rotation": "turns"}.get(form, "repeats")
             text = f"{verb} with a period of {self._value(law, 'period')}"

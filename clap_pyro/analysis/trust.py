@@ -35,8 +35,10 @@ def judge(entries: list[dict[str, Any]], table: Concepts, row: int, ranges: np.n
     for law in entries:
         a, least = law["concept"], _LEAST_CHANGE.get(law["kind"], _OTHERS_CHANGE)
         is_slight = a in axes and ranges[a] < SLIGHT * np.linalg.norm(ranges[axes[a]])
+        # A thing that swings is drawn by its angle, so its places make no change at all.
+        is_slight |= (law.get("change", 1) or a in axes) < least
         is_lone = "concepts" not in law
-        law["minor"] = bool(is_lone and (is_slight or law.get("change", 1) < least or table.concepts[a].still))
+        law["minor"] = bool(is_lone and (is_slight or table.concepts[a].still))
         law["doubt"] = _track_doubt(table, row, law) or law["doubt"]
         if is_lone:
             doubts[a] = law["doubt"]

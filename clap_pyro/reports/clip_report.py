@@ -83,7 +83,7 @@ def _card(fits: Fits, row: int, law: dict[str, Any], time: str) -> dict[str, Any
     card["stretches"] = [own | {"rows": _rows(law | own | {"halves": {}}, time)} for own in law.get("segments", [])]
     if (behind := fits.of(row, law)) and len(behind[0]) > 1:
         card["chart"] = fit_chart(*behind, law["trusted"])
-    card["axis_unit"] = "angle, °" if "concepts" in law else law.get("unit", "")
+    card["axis_unit"] = "its angle, in °" if law["form"] == "circle" else law.get("unit", "")
     return card
 
 

@@ -67,6 +67,7 @@ def read_clip(video: PathLike, folder: RunFolder, asked: Asked) -> Finding:
     finding = with_signals(finding, focus, asked)
     (sequence,) = finding.fits.laws["sequences"]
     sequence |= {"input_unit": clip.input_unit, "y_points": "up" if asked.ruler else "down"}
+    sequence.setdefault("things", [])
     if survey and survey.layout.moves:
         sequence["explained"] = 1 - survey.unexplained
     if not sequence["laws"]:
@@ -166,6 +167,7 @@ def _colours(in_pixels: Concepts, clip: Sequences) -> list[dict[str, Any]]:
         colour = np.broadcast_to(np.median(found or [0], 0) / 255, 3)
         hue, saturation, value = colorsys.rgb_to_hsv(*colour)
         name = next((name for end, name in _HUES.items() if 360 * hue < end), "red")
+        name = "brown" if name == "orange" and value < 0.6 else name
         if saturation < 0.35 or value < 0.2:
             name = "dark" if value < 0.35 else "grey" if value < 0.7 else "pale"
         things.append({"thing": thing, "colour": name})

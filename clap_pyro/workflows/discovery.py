@@ -130,7 +130,7 @@ def _found(source: PathLike, folder: RunFolder, asked: Asked) -> Finding:
 
 def _precedence(law: dict[str, Any]) -> tuple[bool, ...]:
     is_scenery = law["kind"] in ("camera", "light") and "thing" not in law
-    return not law["trusted"], law["minor"], is_scenery, "part_of" in law
+    return not law["trusted"], law["minor"], is_scenery
 
 
 def _read_table(source: PathLike, asked: Asked) -> Finding:

@@ -43,9 +43,9 @@ def with_signals(finding: Finding, focus: Focus, asked: Asked) -> Finding:
             law |= {"trusted": False, "note": doubt}
     if has_law and not laws[0]["trusted"]:
         return finding
-    # Signals that share a period say one thing.
-    for law in [law for law in laws if law["trusted"] and "period" in law["constants"]][1:]:
-        law["part_of"] = "picture"
+    laws.sort(key=lambda law: (not law["trusted"], law["kind"] == "light"))
+    for law in laws[1:]:  # They tell of one picture, so the best speaks for all.
+        law["part_of"] = laws[0]["name"]
     sequence["laws"] += laws
     finding.fits.behind.update(fits.behind)
     return replace(finding, tracks=tracks.beside(table) if tracks else table)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+from scipy.special import ellipk
 
 from clap_pyro.analysis.motion.path import Path
 from clap_pyro.concepts import Concept
@@ -73,10 +74,8 @@ def on_a_circle(path: Path, seed: int, is_imposed: bool = False) -> tuple[Summar
     turned = Path(path.times, angles, deviations, (Concept("angle", "angle", unit="°"),))
     law = turned.read(0, "rotation" if is_imposed else "auto", seed)
     geometry, constants = _geometry(path, ellipse, not is_slanted), law.constants
-    if law.form == "oscillator" and "small_angle_period" in constants:
-        length, period = geometry.pop("radius"), constants["small_angle_period"]
-        gravity = _product(math.tau**2, (length, 1), (period, -2))
-        return replace(law, constants=constants | {"length": length, "gravity": gravity}), turned
+    if law.form == "oscillator":
+        return _as_a_pendulum(law, geometry["radius"], np.unwrap(angles[:, 0], period=360)), turned
     rate = constants.get("rate" if law.form == "rotation" else "slope")
     if law.form not in ("rotation", "parabola") or not rate or not (is_imposed or swept > _LEAST_TURN):
         return None
@@ -91,6 +90,15 @@ def on_a_circle(path: Path, seed: int, is_imposed: bool = False) -> tuple[Summar
     halves = {"period": law.halves["period"]} if "period" in law.halves else {}
     equation = law.equation.replace("z =", "angle =")
     return replace(law, form="circle", constants=found, equation=equation, halves=halves, doubt=doubt), turned
+
+
+def _as_a_pendulum(law: Summary, length: dict[str, float], angles: np.ndarray) -> Summary:
+    """With the ``gravity`` that would swing a point mass on a string of this length."""
+    lengthening = 2 / math.pi * ellipk(np.sin(np.radians(2**0.5 * angles.std()) / 2) ** 2)
+    constants = law.constants | {"length": length}
+    constants.setdefault("small_angle_period", _product(1 / lengthening, (constants["period"], 1)))
+    gravity = _product(math.tau**2, (length, 1), (constants["small_angle_period"], -2))
+    return replace(law, constants=constants | {"gravity": gravity})
 
 
 def _geometry(path: Path, ellipse: _Ellipse, is_round: bool) -> Intervals:

@@ -17,9 +17,9 @@ from clap_pyro.laws.readable.constants import Intervals, about, deviation_of
 from clap_pyro.laws.readable.summary import Segment, Summary
 
 FEWEST_POINTS = 18
-_MOST_STRETCHES, _MOST_ARCS = 30, 4
+_MOST_STRETCHES, _MOST_ARCS = 30, 3
 """Of a path; and of a stretch that is to be cut where it has no kink."""
-_LOOSE, _LEAST_KEPT = 0.1, 0.75
+_LOOSE, _LEAST_KEPT = 0.1, 0.65
 """Arcs are no use if they miss by this share of the path's spread, or keep less than that share."""
 _LEAST_MISFIT, _CLOSER = 0.007, 2.0
 """One sound law stays, unless it misses by this share of the spread and that many times more."""
@@ -27,11 +27,15 @@ _LEAST_BEND, _TELLING = 0.02, 0.2
 """With no kink, it must miss by this share. An axis with that share of the travel needs a law."""
 _EVENT_PRICE, _SURE = 2.0, 0.95
 """In nats, beside the logarithm of the number of times at which an event might have been."""
+_PUSH = 5.0
+"""A contact's acceleration, over that of the arcs beside it."""
 _RESTING = 0.015
 """Of the path's travel."""
-_LEAST_LAWFUL, _SAME_PULL = 0.5, 0.3
-"""The share of the moving points that sound laws must cover; and by which two arcs of a bounce may
-differ in acceleration, as perspective makes them."""
+_LEAST_LAWFUL = 0.75, 0.5
+"""The share of the moving points that sound laws must cover; and in a bounce, whose arcs vouch for
+each other."""
+_SAME_PULL = 0.3
+"""Perspective can make the accelerations of two arcs differ by this share."""
 
 
 @dataclass(frozen=True)
@@ -55,18 +59,12 @@ def by_stretches(
     bounces = any(whole[a].form == "bounce" and not whole[a].doubt for a in axes)
     if not axes or (fitting == axes and not (bounces or is_imposed)):
         return list(whole), []
-    groups = _between_events(path, find_arcs(path))
+    groups = _between_events(path, _without_contacts(find_arcs(path)))
     if not groups or not (is_imposed or _is_worth_reading(path, groups)):
         return list(whole), []
     stretches = [part for arcs in groups for part in _read(path, arcs, whole, axes, seed)]
     events = [Event.between(path, a.arcs[-1], b.arcs[0]) for a, b in pairwise(stretches)]
-    gains = {
-        a: sum(len(own.path) * (own.laws[a].log_density - whole[a].log_density) for own in stretches)
-        for a in axes
-    }
-    # An axis that gains nothing from the events can keep its one law.
-    gain = sum(max(own, 0) for own in gains.values())
-    chance = float(expit(gain - len(events) * (math.log(len(path)) + _EVENT_PRICE)))
+    chance = _chance(path, stretches, {a: whole[a] for a in axes})
     laws, is_sharp = list(whole), not events or any(event.kind != "change" for event in events)
     for a in axes if chance > 0.5 or is_imposed else ():
         cut = _joined(path, a, stretches, events, 1.0 if is_imposed else chance)
@@ -82,10 +80,25 @@ def _is_close(law: Summary, count: int) -> bool:
     return law.misfit < max(_LEAST_MISFIT**2, 2 * law.unexplained / count**0.5) and not law.outliers
 
 
+def _without_contacts(arcs: list[Arc]) -> list[Arc]:
+    """A brief, strong push between two longer arcs, as of a spring or a magnet, is their event."""
+    lengths = [arc.points.stop - arc.points.start for arc in arcs]
+    pulls = [np.linalg.norm(arc.at(arc.middle, 2)) for arc in arcs]
+    return [
+        arc
+        for k, arc in enumerate(arcs)
+        if k in (0, len(arcs) - 1)
+        or lengths[k] > min(lengths[k - 1], lengths[k + 1])
+        or pulls[k] <= _PUSH * max(pulls[k - 1], pulls[k + 1])
+        or arcs[k - 1].is_rest
+        or arcs[k + 1].is_rest
+    ]
+
+
 def _between_events(path: Path, arcs: list[Arc]) -> list[list[Arc]]:
     groups, blur = [[arc] for arc in arcs[:1]], np.median(np.diff(path.times)) / 2
 
-    def without_contact(arc: Arc, event: Event) -> Arc:
+    def unblurred(arc: Arc, event: Event) -> Arc:
         """The frame of a bounce shows the thing squashed, or smeared both ways."""
         points = np.arange(len(path))[arc.points]
         clear = points[np.abs(path.times[points] - event.time) > blur]
@@ -96,8 +109,8 @@ def _between_events(path: Path, arcs: list[Arc]) -> list[list[Arc]]:
         if (event := Event.between(path, groups[-1][-1], arc)).kind == "change":
             groups[-1].append(arc)
         else:
-            groups[-1][-1] = without_contact(groups[-1][-1], event)
-            groups.append([without_contact(arc, event)])
+            groups[-1][-1] = unblurred(groups[-1][-1], event)
+            groups.append([unblurred(arc, event)])
     return groups
 
 
@@ -120,8 +133,21 @@ def _read(
             level = level_of(own.places[:, a], own.deviations[:, a])
             laws[a] = replace(level, log_density=laws[a].log_density)
     if 1 < len(arcs) <= _MOST_ARCS and any(laws[a].doubt and own.ranges[a] > _TELLING * own.travel for a in axes):
-        return [_read(path, [arc], whole, axes, seed)[0] for arc in arcs]
+        parts = [_read(path, [arc], whole, axes, seed)[0] for arc in arcs]
+        if _chance(path, parts, laws) > _SURE:  # Parabolas, end to end, fit any smooth path.
+            return parts
     return [_Stretch(arcs, own, laws)]
+
+
+def _chance(path: Path, stretches: list[_Stretch], whole: dict[int, Summary]) -> float:
+    """The posterior of these stretches, against one law for each axis."""
+    gains = (
+        sum(len(own.path) * (own.laws[a].log_density - law.log_density) for own in stretches)
+        for a, law in whole.items()
+    )
+    # An axis that gains nothing from the events can keep its one law.
+    gain = sum(max(own, 0) for own in gains)
+    return float(expit(gain - (len(stretches) - 1) * (math.log(len(path)) + _EVENT_PRICE)))
 
 
 def _joined(
@@ -141,11 +167,12 @@ def _joined(
     moving = np.array([law.form != "constant" for law in laws])
     sound = moving & [not law.doubt for law in laws]
     doubt = "The fit is unsure: a random path fits too." * (chance < _SURE)
-    if sound @ counts < max(_LEAST_LAWFUL * (moving @ counts), FEWEST_VALUES):
-        doubt = "The fit is poor: most of the stretches between its events have no law."
+    constants = _of_a_bounce(laws, events, axis)
+    if sound @ counts < max(_LEAST_LAWFUL[bool(constants)] * (moving @ counts), FEWEST_VALUES):
+        doubt = "The fit is poor: too much of the way between its events has no law."
     main = laws[(sound * [own.path.travel for own in stretches]).argmax()]
     found = Summary("piecewise", chance, {}, "", unexplained, misfit, left_out, {}, doubt)
-    if constants := _of_a_bounce(laws, events, axis):
+    if constants:
         return replace(found, form="bounce", constants=constants, segments=segments)
     if sound.any():
         found = replace(found, constants=main.constants, halves=main.halves)
@@ -161,7 +188,9 @@ def _of_a_bounce(laws: list[Summary], events: list[Event], axis: int) -> Interva
             before, after = event.before[axis], event.after[axis]
             if abs(one / other - 1) < _SAME_PULL and before * one > 0 > after * one:
                 arcs |= {k, k + 1}
-                rebounds.append((-after / before, np.hypot(*event.deviations) / abs(before)))
+                # An arc that is too short to show its bend does not give its first velocity.
+                doubt = np.hypot(*event.deviations) / abs(before) + any(law.doubt for law in laws[k : k + 2])
+                rebounds.append((-after / before, doubt))
     if not arcs:
         return {}
     pulls = [laws[k].constants["acceleration"] for k in sorted(arcs)]
