@@ -97,7 +97,9 @@ def coffee_filter(pen, t, phase):
 def colony(pen, t, phase):
     """Cells are added on a spiral, so each covers the same area."""
     for k in range(round(12 * 2 ** (t / 1.6))):
-        pen.disc(160 + 4 * k**0.5 * np.cos(2.4 * k), 90 + 4 * k**0.5 * np.sin(2.4 * k), 3.5, "#495057")
+        pen.disc(
+            160 + 4 * k**0.5 * np.cos(2.4 * k), 90 + 4 * k**0.5 * np.sin(2.4 * k), 3.5, "#495057"
+        )
 
 
 def crowd(pen, t, phase):
@@ -113,7 +115,18 @@ def crowd(pen, t, phase):
 
 PAINTERS = {
     paint.__name__.removeprefix("coffee_").replace("_", "-"): paint
-    for paint in (pendulum, spring, turntable, heart, ripple, wide_swing, ball, coffee_filter, colony, crowd)
+    for paint in (
+        pendulum,
+        spring,
+        turntable,
+        heart,
+        ripple,
+        wide_swing,
+        ball,
+        coffee_filter,
+        colony,
+        crowd,
+    )
 }
 
 
@@ -147,4 +160,7 @@ if __name__ == "__main__":
     args = parser.parse_args()
     write_clip(args.kind, args.out)
     name, value = TRUTHS[args.kind]
-    print(f"{args.out}: " + (f"the true {name} is {value:g}, in pixels and seconds" if value else "no law"))
+    print(
+        f"{args.out}: "
+        + (f"the true {name} is {value:g}, in pixels and seconds" if value else "no law")
+    )

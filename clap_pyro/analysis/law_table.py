@@ -18,10 +18,12 @@ from clap_pyro.analysis.summaries import Summaries, shared_laws, under_own_laws,
 from clap_pyro.analysis.table_laws import Family, Source, TableLaws
 from clap_pyro.analysis.trust import judge
 from clap_pyro.concepts import HALF_TURNS, Concepts
+from clap_pyro.data.episodes import choose
 from clap_pyro.laws import JointLaw
 from clap_pyro.laws.base import defines
 from clap_pyro.laws.forces.mechanics import PAIR_FORCES
 from clap_pyro.laws.readable.any_form import Polynomial
+from clap_pyro.laws.readable.series import LONG
 from clap_pyro.laws.readable.summary import Summary
 from clap_pyro.registry import LAWS
 from clap_pyro.runtime.kinds import picture_changes
@@ -106,13 +108,17 @@ def fit_table(
         laws = TableLaws.of(table, None, law)
         table, own, shared = laws.table, under_own_laws(laws, seed, True), shared_laws(laws, seed)
         columns = [
-            Column(table.select(a), own[a], c.unit) if a in own else _afresh(table.select(a), "auto", seed)
+            Column(table.select(a), own[a], c.unit)
+            if a in own
+            else _afresh(table.select(a), "auto", seed)
             for a, c in enumerate(table.concepts)
         ]
     else:
         # A look is constant by assumption, whatever law is imposed on what moves.
         columns = [
-            _afresh(table.in_unit(a), Polynomial if a in brief or c.still else law, seed)
+            _briefly(table.in_unit(a), seed)
+            if a in brief
+            else _afresh(table.in_unit(a), "auto" if c.still else law, seed)
             for a, c in enumerate(table.concepts)
         ]
     return _assembled(table, columns, shared, changes, seed, of_paths)
@@ -180,7 +186,9 @@ def _paths(columns: list[Column], is_table: bool) -> list[list[int]]:
         is_timed = one.inputs.shape[-1] == 1 and not any(one.input_periods)
         if column.is_free and is_timed and len(column.summaries) == 1 and not concept.still:
             if concept.kind == "place":  # Without things, x_left and y_left go together.
-                paths.setdefault(concept.thing or re.sub("[xyz]", "", concept.name.lower()), []).append(a)
+                paths.setdefault(
+                    concept.thing or re.sub("[xyz]", "", concept.name.lower()), []
+                ).append(a)
             elif concept.kind == "learnt" and is_table and not has_places:
                 paths[a,] = [a]
     return [axes for axes in paths.values() if len(axes) <= 3]
@@ -199,7 +207,9 @@ def _sort(entries: list[dict[str, Any]], sizes: np.ndarray, has_picture: bool) -
 
     if not has_picture:
         # With no picture to go by, what moves a whole thing comes before what only changes it.
-        entries.sort(key=lambda x: (x["form"] == "constant", x["kind"] not in ("place", "angle"), -size(x)))
+        entries.sort(
+            key=lambda x: (x["form"] == "constant", x["kind"] not in ("place", "angle"), -size(x))
+        )
         return
     for law in entries:
         law["change"] = size(law)
@@ -214,7 +224,9 @@ def _mark_parts(entries: list[dict[str, Any]]) -> None:
         for law in (law for law in entries if law is not joint):
             own = law["constants"].get("period", {"mean": 0})["mean"]
             turns_with_it = law["kind"] == "angle" and abs(own / period - 1) < 0.02
-            if law["concept"] in joint["concepts"] or (turns_with_it and law.get("thing") == joint.get("thing")):
+            if law["concept"] in joint["concepts"] or (
+                turns_with_it and law.get("thing") == joint.get("thing")
+            ):
                 law["part_of"] = joint["name"]
 
 
@@ -248,7 +260,15 @@ def _afresh(one: Concepts, family: Family, seed: int) -> Column:
     return Column(one, summaries, unit, note, family == "auto")
 
 
-def _entry(table: Concepts, a: int, column: Column, found: list[Summary], main: int) -> dict[str, Any]:
+def _briefly(one: Concepts, seed: int) -> Column:
+    few = choose(one.present[..., 0], LONG, np.random.default_rng(0))
+    few = one.observed if one.concepts[0].still else few
+    return replace(_afresh(one.replace(observed=few), Polynomial, seed), table=one)
+
+
+def _entry(
+    table: Concepts, a: int, column: Column, found: list[Summary], main: int
+) -> dict[str, Any]:
     concept = table.concepts[a]
     label: dict[str, Any] = {"concept": a, "kind": concept.kind}
     label |= {"name": concept.name} if has_name(concept, a) else {}

@@ -29,7 +29,9 @@ def save_laws(table: LawTable, out: PathLike) -> None:
         writer.writeheader()
         for s, sequence in enumerate(table["sequences"]):
             name = as_text(sequence.get("name", str(s)))
-            stretches = ([law, *(law | own for own in law.get("segments", []))] for law in sequence["laws"])
+            stretches = (
+                [law, *(law | own for own in law.get("segments", []))] for law in sequence["laws"]
+            )
             for law in chain(*stretches):
                 texts = {key: as_text((sequence | law).get(key, "")) for key in _USERS_TEXT}
                 for constant, ends in (law["constants"] or {"": {}}).items():
@@ -86,7 +88,11 @@ def _event_rows(event: dict[str, Any]) -> Iterator[dict[str, Any]]:
     for side in ("before", "after"):
         for thing, velocity in zip(event["things"], event[side], strict=True):
             for axis, value in zip(event["axes"], velocity, strict=True):
-                yield row | {"thing": thing, "constant": as_text(f"{axis}_velocity_{side}"), "mean": value}
+                yield row | {
+                    "thing": thing,
+                    "constant": as_text(f"{axis}_velocity_{side}"),
+                    "mean": value,
+                }
     for name, ends in event.get("constants", {}).items():
         yield row | {"thing": event["things"][0], "constant": name} | ends
 
@@ -101,5 +107,3 @@ def _listed(laws: list[dict[str, Any]]) -> str:
     others = [name for name in names if not name.startswith("look_")]
     looks = len(names) - len(others)
     return ", ".join([*others, f"{looks} looks"] if looks > 1 else names)
-
-

@@ -25,7 +25,9 @@ class Ruler:
     def parse(cls, text: str) -> Self:
         """From a text such as ``168px=1m``."""
         sides = [_LENGTH.fullmatch(side) for side in str(text).split("=")]
-        lengths = [(side[2].lower() not in _PIXELS, float(side[1]), side[2]) for side in sides if side]
+        lengths = [
+            (side[2].lower() not in _PIXELS, float(side[1]), side[2]) for side in sides if side
+        ]
         if len(sides) == len(lengths) == 2:
             (first_is_real, pixels, _), (is_real, length, unit) = sorted(lengths)
             if is_real and not first_is_real and pixels and 1e-30 < length / pixels < math.inf:
@@ -46,7 +48,9 @@ class Ruler:
             line = Polynomial(scale.coefficients) * zoom[0, a]
             if re.match(r"(.*[_ ])?y(\d|_|$)", concept.name, re.IGNORECASE):
                 line = height * (concept.kind == "place") - line
-            scale = scale.model_copy(update={"coefficients": (line * self.pixel**power).coef.tolist()})
+            scale = scale.model_copy(
+                update={"coefficients": (line * self.pixel**power).coef.tolist()}
+            )
             concepts[a] = replace(concept, unit=self.unit + "²" * (power == 2), scale=scale)
             zoom[:, a] = 1
         return table.replace(concepts=concepts, zoom=zoom)

@@ -79,7 +79,11 @@ def title_of(law: Entry) -> str:
 
 def _subject(law: Entry, sequence: Entry) -> str:
     if "thing" not in law:
-        return f"The picture's {title_of(law).replace('_', ' ')}" if "things" in sequence else title_of(law)
+        return (
+            f"The picture's {title_of(law).replace('_', ' ')}"
+            if "things" in sequence
+            else title_of(law)
+        )
     colours = {own["thing"]: own["colour"] for own in sequence.get("things", [])}
     if law["thing"] not in colours:
         return f"Thing {law['thing']}"
@@ -116,7 +120,9 @@ class _Teller:
         if main["form"] != "piecewise":
             return self._of(main, laws)
         # The stretch whose constants the main law gives.
-        k, own = next((k, s) for k, s in enumerate(main["segments"]) if s["constants"] == main["constants"])
+        k, own = next(
+            (k, s) for k, s in enumerate(main["segments"]) if s["constants"] == main["constants"]
+        )
         parts = [
             {**law, **law["segments"][k]} if "segments" in law else law
             for law in laws
@@ -132,7 +138,9 @@ class _Teller:
         if form == "circle":
             text = f"goes round a circle of radius {self._value(law, 'radius')} every {self._value(law, 'period')}"
         elif form == "bounce" and "acceleration" in constants:
-            arcs = [own for own in axes if own["form"] == form and "acceleration" in own["constants"]]
+            arcs = [
+                own for own in axes if own["form"] == form and "acceleration" in own["constants"]
+            ]
             text = f"{self._accelerating(arcs)}, and bounces with restitution {self._value(law, 'restitution')}"
         elif form == "bounce":
             text = f"goes to and fro between two walls at {self._value(law, 'speed')}"

@@ -19,11 +19,18 @@ from clap_pyro.laws.base import mistake
 from clap_pyro.laws.ode import Circular, ODELaw
 from clap_pyro.laws.program import ProgramGroup
 from clap_pyro.laws.readable import Auto
-from clap_pyro.laws.readable.mixture import FormMixture
-from clap_pyro.laws.readable.series import Series
 from clap_pyro.laws.readable.any_form import AnyForm, Polynomial
 from clap_pyro.laws.readable.constants import DRAWS, about, intervals, summarise
-from clap_pyro.laws.readable.summary import NO_FORM, Summary, misfit_doubt, read, read_tuned, shares_left
+from clap_pyro.laws.readable.mixture import FormMixture
+from clap_pyro.laws.readable.series import Series
+from clap_pyro.laws.readable.summary import (
+    NO_FORM,
+    Summary,
+    misfit_doubt,
+    read,
+    read_tuned,
+    shares_left,
+)
 from clap_pyro.laws.shared_group import SharedGroup
 from clap_pyro.laws.values import centre
 from clap_pyro.runtime.devices import private_randomness
@@ -98,7 +105,9 @@ def _read_number(number: Concepts, family: Family) -> list[Summary]:
         erratic = [_jumps_about(values[row], deviations[row], period) for row in rows]
         summaries = [
             replace(own, curve=own.curve and replace(own.curve, origin=origin))
-            for own, origin in zip(read_tuned(law, points, torch.tensor(erratic)), origins, strict=True)
+            for own, origin in zip(
+                read_tuned(law, points, torch.tensor(erratic)), origins, strict=True
+            )
         ]
     else:
         laws = TableLaws.untrained(number, family)

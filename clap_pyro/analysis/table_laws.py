@@ -23,7 +23,6 @@ from clap_pyro.laws.readable.mixture import FormMixture
 from clap_pyro.laws.shared_group import SharedGroup, law_group
 from clap_pyro.laws.values import side_by_side
 from clap_pyro.registry import LAWS
-from clap_pyro.runtime.devices import private_randomness
 from clap_pyro.runtime.trained import Data, TrainedModel
 from clap_pyro.runtime.windows import windows
 

@@ -14,11 +14,16 @@ _LEAST_RANGE = 8.0
 """In a value's usual deviations."""
 _JUMP, _FAR = 8.0, 0.15
 """A step is a jump if it is so many times the ninth decile of steps, and this share of the range."""
-_LEAST_CHANGE = {"place": 0.01, "camera": 0.01}
-_OTHERS_CHANGE = 0.1
-"""Shares of a thing's change. A size or a colour also changes with the blur, and with the light."""
 _COMPARABLE = 0.5
 """An axis whose range is this share of the other's must have a law too."""
+
+
+def least_change(kind: str) -> float:
+    """The share of its thing's change below which a concept is minor.
+
+    A size or a colour also changes with the blur and the light, so it needs more.
+    """
+    return 0.01 if kind in ("place", "camera") else 0.1
 
 
 def judge(entries: list[dict[str, Any]], table: Concepts, row: int, ranges: np.ndarray) -> None:
@@ -27,13 +32,17 @@ def judge(entries: list[dict[str, Any]], table: Concepts, row: int, ranges: np.n
     :param ranges: how far each concept goes in this sequence, in its unit.
     """
     axes = {
-        law["concept"]: [a for a, c in enumerate(table.concepts) if (c.kind, c.thing) == ("place", law.get("thing"))]
+        law["concept"]: [
+            a
+            for a, c in enumerate(table.concepts)
+            if (c.kind, c.thing) == ("place", law.get("thing"))
+        ]
         for law in entries
         if law["kind"] == "place"
     }
     doubts = {}
     for law in entries:
-        a, least = law["concept"], _LEAST_CHANGE.get(law["kind"], _OTHERS_CHANGE)
+        a, least = law["concept"], least_change(law["kind"])
         is_slight = a in axes and ranges[a] < SLIGHT * np.linalg.norm(ranges[axes[a]])
         # A thing that swings is drawn by its angle, so its places make no change at all.
         is_slight |= (law.get("change", 1) or a in axes) < least
@@ -66,7 +75,9 @@ def _doubt_clutter(entries: list[dict[str, Any]], table: Concepts, row: int) -> 
     for law in owned:
         seen = table.present[row, :, law["concept"]].sum() / table.observed[row].sum()
         if seen < _LEAST_SEEN and law["thing"] > min(lawless, default=np.inf) and not law["doubt"]:
-            law["doubt"] = f"The track is unsure: it is seen in {seen:.0%} of the frames, among clutter."
+            law["doubt"] = (
+                f"The track is unsure: it is seen in {seen:.0%} of the frames, among clutter."
+            )
 
 
 def _track_doubt(table: Concepts, row: int, law: dict[str, Any]) -> str:
@@ -75,10 +86,14 @@ def _track_doubt(table: Concepts, row: int, law: dict[str, Any]) -> str:
     seen = np.flatnonzero(table.present[row, frames, a])
     if len(seen) < FEWEST_VALUES:
         return f"The track is too short: it is present in {len(seen)} frame(s), and a law needs {FEWEST_VALUES}."
-    if len(seen) < _LEAST_SEEN * (np.ptp(seen) + 1) or (len(seen) < _LEAST_SHARE * len(frames) and law["doubt"]):
+    if len(seen) < _LEAST_SEEN * (np.ptp(seen) + 1) or (
+        len(seen) < _LEAST_SHARE * len(frames) and law["doubt"]
+    ):
         return f"The track is unsound: the thing is lost, and is seen in only {len(seen)} of {len(frames)} frames."
     values, deviations = (v[row, frames[seen], a, 0] for v in (table.values, table.deviations))
-    if law["form"] != "constant" and np.ptp(values) < _LEAST_RANGE * np.median(np.nan_to_num(deviations)):
+    if law["form"] != "constant" and np.ptp(values) < _LEAST_RANGE * np.median(
+        np.nan_to_num(deviations)
+    ):
         return "The track is unsound: it moves hardly more than it can be measured."
     # A law that fits shows by itself that its track kept to one thing.
     steps = np.abs(np.diff(values)) / np.diff(seen)

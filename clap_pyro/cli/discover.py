@@ -7,22 +7,47 @@ import logging
 from clap_pyro.cli.arguments import at_least
 from clap_pyro.cli.data_options import add_data_options, read_options
 
-_PASSED_ON = ("minutes", "steps", "seed", "device", "resume", "scale", "follow", "region", "things", "law")
+_PASSED_ON = (
+    "minutes",
+    "steps",
+    "seed",
+    "device",
+    "resume",
+    "scale",
+    "follow",
+    "region",
+    "things",
+    "law",
+)
 
 
 def add_parser(commands: argparse._SubParsersAction) -> None:
     summary = "infer the laws in clips, or in a table of tracks"
     parser = commands.add_parser("discover", help=summary, description=summary)
     add = parser.add_argument
-    add("data", metavar="VIDEO", nargs="+", help="a video, a GIF or a TIFF stack; or a .csv of tracks")
+    add(
+        "data",
+        metavar="VIDEO",
+        nargs="+",
+        help="a video, a GIF or a TIFF stack; or a .csv of tracks",
+    )
     add("--out", metavar="RUN", help="the run folder (default: a new one under runs/)")
     add("--scale", metavar="168px=1m", help="give lengths in that unit, with y pointing up")
-    add("--follow", metavar="X,Y[,SECONDS]", type=numbers, action="append", default=[], help="a point on a thing to follow; it may repeat")
+    add(
+        "--follow",
+        metavar="X,Y[,SECONDS]",
+        type=numbers,
+        action="append",
+        default=[],
+        help="a point on a thing to follow; it may repeat",
+    )
     add("--region", metavar="X,Y,W,H", type=numbers, help="the part of the picture to read")
     add("--things", metavar="N", type=at_least(1), help="how many things there are")
     add("--law", metavar="L", help="a form to impose, such as parabola or circle, or module:Class")
     budget = parser.add_mutually_exclusive_group()
-    budget.add_argument("--minutes", metavar="M", type=float, help="of training, for better drawn frames")
+    budget.add_argument(
+        "--minutes", metavar="M", type=float, help="of training, for better drawn frames"
+    )
     budget.add_argument("--steps", metavar="N", type=at_least(1))
     add("--seed", metavar="N", type=at_least(0), default=0)
     add("--device", metavar="D", default="auto", help="auto, cpu, cuda or cuda:N")

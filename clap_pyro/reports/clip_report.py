@@ -17,8 +17,24 @@ from clap_pyro.runtime.trained import TrainedModel
 _MOST_SEQUENCES, _MOST_OPEN, _MOST_CHARTS, _MOST_FRAMES = 12, 6, 12, 120
 """Sequences with a section of their own; a section's charts that are open, and in all; and the
 frames of a lone clip, of which several clips get a third each."""
-_HEADLINES = ("period", "terminal_speed", "doubling_time", "half_life", "acceleration", "speed", "slope")
-_IN_THE_EQUATION = ("start", "velocity", "phase", "overtones", "distance", "head_start", "terminal_velocity")
+_HEADLINES = (
+    "period",
+    "terminal_speed",
+    "doubling_time",
+    "half_life",
+    "acceleration",
+    "speed",
+    "slope",
+)
+_IN_THE_EQUATION = (
+    "start",
+    "velocity",
+    "phase",
+    "overtones",
+    "distance",
+    "head_start",
+    "terminal_velocity",
+)
 """Constants that depend on the clock's zero, or only shape a curve. ``laws.csv`` has them."""
 
 
@@ -80,7 +96,9 @@ def _section(finding: Finding, row: int, sequence: dict[str, Any], frames: int) 
 
 def _card(fits: Fits, row: int, law: dict[str, Any], time: str) -> dict[str, Any]:
     card = law | {"title": title_of(law), "rows": _rows(law, time)}
-    card["stretches"] = [own | {"rows": _rows(law | own | {"halves": {}}, time)} for own in law.get("segments", [])]
+    card["stretches"] = [
+        own | {"rows": _rows(law | own | {"halves": {}}, time)} for own in law.get("segments", [])
+    ]
     if (behind := fits.of(row, law)) and len(behind[0]) > 1:
         card["chart"] = fit_chart(*behind, law["trusted"])
     card["axis_unit"] = "its angle, in °" if law["form"] == "circle" else law.get("unit", "")
@@ -91,10 +109,15 @@ def _rows(law: Mapping[str, Any], time: str) -> list[dict[str, str]]:
     rows = []
     for name, ends in law["constants"].items():
         if name not in _IN_THE_EQUATION or not law["equation"]:
-            halves = (rounded(ends | {"mean": v}).partition(" ±")[0] for v in law.get("halves", {}).get(name, ()))
+            halves = (
+                rounded(ends | {"mean": v}).partition(" ±")[0]
+                for v in law.get("halves", {}).get(name, ())
+            )
             title = "mean velocity" if name == "slope" and law["kind"] == "place" else name
             value = f"{rounded(ends)} {unit_of(name, law, time)}"
-            rows.append({"name": title.replace("_", " "), "value": value, "halves": " and ".join(halves)})
+            rows.append(
+                {"name": title.replace("_", " "), "value": value, "halves": " and ".join(halves)}
+            )
     return rows
 
 
@@ -106,14 +129,27 @@ def _comparisons(sequences: Sequence[tuple[Any, Mapping[str, Any]]]) -> list[dic
         own = [law for law in trusted if law.get("thing") == trusted[0].get("thing")]
         for key in _HEADLINES:
             given = [law for law in own if key in law["constants"]]
-            given = [law for law in given if law["constants"][key]["low"] * law["constants"][key]["high"] > 0]
+            given = [
+                law
+                for law in given
+                if law["constants"][key]["low"] * law["constants"][key]["high"] > 0
+            ]
             if given:
-                law = given[0] if key == "period" else max(given, key=lambda x: abs(x["constants"][key]["mean"]))
+                law = (
+                    given[0]
+                    if key == "period"
+                    else max(given, key=lambda x: abs(x["constants"][key]["mean"]))
+                )
                 group = groups.setdefault((key, unit_of(key, law, sequence["input_unit"])), [])
                 group.append((f"{name} ({title_of(law)})", law["constants"][key]))
                 break
     return [
-        {"name": key.replace("_", " "), "unit": unit, "rows": rows, **comparison([ends for _, ends in rows])}
+        {
+            "name": key.replace("_", " "),
+            "unit": unit,
+            "rows": rows,
+            **comparison([ends for _, ends in rows]),
+        }
         for (key, unit), rows in groups.items()
         if len(sequences) > 1
     ]

@@ -46,7 +46,9 @@ def polyline(x: np.ndarray, y: np.ndarray) -> str:
     """An SVG path, with a break at each NaN."""
     real = np.isfinite(x + y)
     pens = np.where(np.r_[False, real[:-1]], "L", "M")
-    return "".join(f"{p}{a:.1f} {b:.1f}" for p, a, b in zip(pens[real], x[real], y[real], strict=True))
+    return "".join(
+        f"{p}{a:.1f} {b:.1f}" for p, a, b in zip(pens[real], x[real], y[real], strict=True)
+    )
 
 
 def fit_chart(path: Path, law: Summary, forecasts: bool) -> dict[str, Any]:
@@ -86,7 +88,10 @@ def fit_chart(path: Path, law: Summary, forecasts: bool) -> dict[str, Any]:
     if np.isfinite(misses).any():
         reach = np.nanmax(np.abs(misses))
         residual = Axis.around(np.array([-reach, reach]))
-        chart |= {"residual": residual, "misses": _dots(x(times[shown]), 1000 - residual(misses[shown]))}
+        chart |= {
+            "residual": residual,
+            "misses": _dots(x(times[shown]), 1000 - residual(misses[shown])),
+        }
     return chart
 
 

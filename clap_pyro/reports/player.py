@@ -16,13 +16,18 @@ _LONGEST_SIDE, _QUALITY, _TRAIL_POINTS = 560, 65, 600
 _CAMERA = ("camera_x", "camera_y", "camera_angle", "camera_zoom")
 
 
-def thing_paths(in_pixels: Concepts, clip: Sequences, in_frame: bool = False) -> dict[int, np.ndarray]:
+def thing_paths(
+    in_pixels: Concepts, clip: Sequences, in_frame: bool = False
+) -> dict[int, np.ndarray]:
     """Each thing's ``(frame, 2)``, in the video's own pixels: of the scene, or of each frame."""
     axes: dict[int, list[np.ndarray]] = {}
     for a, concept in enumerate(in_pixels.concepts):
         if concept.kind == "place" and concept.thing:  # From -1 to 1, whatever unit it was given.
             axes.setdefault(concept.thing, []).append(in_pixels.values[0, :, a, 0])
-    paths = {thing: (np.transpose(own) + 1) / 2 * clip.native_sizes[0, ::-1] for thing, own in axes.items()}
+    paths = {
+        thing: (np.transpose(own) + 1) / 2 * clip.native_sizes[0, ::-1]
+        for thing, own in axes.items()
+    }
     if not in_frame:
         return paths
     turn, shift = _to_frame(in_pixels, clip)

@@ -45,7 +45,8 @@ def measure_kinds(network: ConditionalModel, feed: Feed, usable: np.ndarray) -> 
     """
     assert isinstance(network, HasLaws)
     rng, shape = np.random.default_rng(0), feed.domain.shape
-    pairs = int(np.clip(_DECODES // network.concepts, 32, 128))
+    # One sequence has one look, so a few pairs of its frames tell as much as many.
+    pairs = int(np.clip(_DECODES // network.concepts, 32, 128)) if len(usable) > 1 else 10
     rows = np.resize(rng.permutation(np.flatnonzero(usable.any(1))), pairs)
     ranked = np.argsort(-(rng.random(usable[rows].shape) + usable[rows]), 1)
     second = ranked[np.arange(pairs), (usable[rows].sum(1) > 1).astype(int)]

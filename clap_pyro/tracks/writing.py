@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from clap_pyro.concepts import HALF_TURNS, Concept, Concepts, owned_name, whole_turn
+from clap_pyro.concepts import HALF_TURNS, Concepts, whole_turn
 from clap_pyro.errors import InputError
 from clap_pyro.files import PathLike, as_text, check_output, write_atomically
 from clap_pyro.tracks.columns import DEVIATION, key_of, measured_by, split_title

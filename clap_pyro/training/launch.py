@@ -23,7 +23,7 @@ from clap_pyro.runtime.notes import NOTES_FILE, Notes, record_kinds
 from clap_pyro.runtime.trained import Data, TrainedModel
 from clap_pyro.training.assembly import new_task
 from clap_pyro.training.corpus import Corpus, read_corpus
-from clap_pyro.training.loop import fit
+from clap_pyro.training.loop import fit, save_untrained
 from clap_pyro.training.memory import reused_memory
 from clap_pyro.training.monitor import check_tensorboard
 from clap_pyro.training.request import Request
@@ -115,10 +115,12 @@ def launch(
     resume: bool,
     progress_bar: bool,
     decoded: Sequences | None = None,
+    trains: bool = True,
 ) -> TrainedModel:
     """Settle the settings, read the data, build the task and fit it.
 
     :param decoded: ``data`` at the model's size, if the caller has read it already.
+    :param trains: if false, no step is taken, and a new run is saved as it stands.
     """
     place = devices.choose_device(device)
     with devices.process_group(place), ExitStack() as stack:
@@ -144,7 +146,10 @@ def launch(
         if chosen.model.networks in ("paper", "parts") or chosen.model.kind == "gqn":
             stack.enter_context(reused_memory())
         param_name, network.param_name = network.param_name, None
-        fit(task, folder, progress_bar=progress_bar)
+        if trains:
+            fit(task, folder, progress_bar=progress_bar)
+        elif not folder.has_checkpoint():
+            devices.on_leader(lambda: save_untrained(task, folder))
         network.param_name = param_name
         best = devices.on_leader(folder.checkpoint)
     best.restore(network)

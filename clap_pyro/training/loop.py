@@ -38,6 +38,12 @@ def fit(task: Task, folder: RunFolder, *, progress_bar: bool = True) -> None:
     _Loop(task, folder).run(progress_bar)
 
 
+def save_untrained(task: Task, folder: RunFolder) -> None:
+    """A checkpoint from which :func:`fit` would take the first step."""
+    note = {"step": 0, "seconds": 0.0}
+    Checkpoint.of(note, network=task.network.state_dict()).write(folder.latest)
+
+
 def try_out(task: Task) -> float:
     """Train as :func:`fit` does, but write nothing, and give the best validation error."""
     loop = _Loop(task, None)

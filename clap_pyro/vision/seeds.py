@@ -143,7 +143,9 @@ def find_seeds(
             own = sum(blob.mass * blob.contrast**2 for blob in tracklet.blobs)
             share = own / max(energy[frames].sum(), energy.mean() * len(frames) / 2, 1)
             is_asked = _is_pointed_at(tracklet, focus, stage)
-            if not (in_scene[frames].any() and (is_asked or traits.is_thing(len(frames), share, stage))):
+            if not (
+                in_scene[frames].any() and (is_asked or traits.is_thing(len(frames), share, stage))
+            ):
                 continue
             if traits.solidity < 0.85 and any(1.4 < traits.mass / mass < 3.5 for mass in singles):
                 tracklet.is_compound = True

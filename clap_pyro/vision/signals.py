@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import cv2
 import numpy as np
-from scipy.signal import detrend
 
 from clap_pyro.concepts import Concept
 from clap_pyro.vision.frames import Clip, evenly
@@ -43,7 +42,8 @@ class Signals:
 
         The modes of a pattern that only travels are sinusoids too, so a mode's period is no proof.
         """
-        modes, span = detrend(self.modes, axis=0), np.ptp(self.times)
+        line, span = np.vander(self.times - self.times[0], 2), np.ptp(self.times)
+        modes = self.modes - line @ np.linalg.lstsq(line, self.modes)[0]
         lags = np.linspace(0, period, 17) if period else np.linspace(0, 2 / 3 * span, 257)
         gaps = []
         for lag in lags[1:]:

@@ -82,7 +82,9 @@ class Stage:
         """As :meth:`view` but in bytes, which is quick, and with each pixel's threshold."""
         every = slice(0, self.shape[0]), slice(0, self.shape[1])
         threshold = self._in_frame(self.threshold, n, *every, False)[..., 0]
-        return *self._pair(n), threshold if self.outside is None else threshold | 255 * self.outside.view(np.uint8)
+        return *self._pair(
+            n
+        ), threshold if self.outside is None else threshold | 255 * self.outside.view(np.uint8)
 
     def _pair(self, n: int) -> tuple[np.ndarray, np.ndarray]:
         behind = self._in_frame(self._bytes, n, slice(0, self.shape[0]), slice(0, self.shape[1]))

@@ -111,9 +111,7 @@ def _rivals(
         yield own, 1
         # A thing that stays put, such as a spinner, never shows what is behind its middle.
         best = observe(clips[0], setting_of(own, size, None)).things[:1]
-        if start.camera == "none" and any(
-            np.ptp(t.places, axis=0).max() < 2 * t.reach for t in best
-        ):
+        if start.camera == "none" and any(np.ptp(t.places, axis=0).max() < t.reach for t in best):
             yield hidden, 1.2
     elif start.camera != "none":
         yield start, 1

@@ -65,7 +65,10 @@ def find_ways(
     :param behind: the background's mean colour.
     :param change: the whole scene's. Without it, the things' pictures are not sized.
     """
-    samples = [_Sample(own[: _PAIRS // 2], size, behind, noise) for own in tracks]
+    # The frames of one track differ less than those of many, so fewer pairs serve.
+    samples = [
+        _Sample(own[: _PAIRS // 2], size, behind, noise, 1 if own[1:] else 0.4) for own in tracks
+    ]
     things: list[Thing] = []
     for sample, own in zip(samples, tracks, strict=True):
         known = [Thing(), *(thing for thing in things[:SEARCHED] if thing.turning != "swing")]
@@ -104,7 +107,7 @@ class _Sample:
         size: tuple[int, int],
         behind: np.ndarray,
         noise: float,
-        more: int = 1,
+        more: float = 1,
     ) -> None:
         rng, pictures, places, sources = np.random.default_rng(0), list[np.ndarray](), [], []
         area = np.median([track.cutouts[0][0].size for track in tracks])

@@ -38,12 +38,24 @@ class Asked:
 
     def __post_init__(self) -> None:
         for point in self.follow:
-            if np.ndim(point) != 1 or len(point) not in (2, 3) or not all(map(math.isfinite, point)):
+            if (
+                np.ndim(point) != 1
+                or len(point) not in (2, 3)
+                or not all(map(math.isfinite, point))
+            ):
                 raise InputError("--follow: give each point as X,Y or X,Y,SECONDS.")
         box = self.region
-        if box is not None and not (len(box) == 4 and np.isfinite(box).all() and min(box[2:]) >= _LEAST_SIDE):
-            raise InputError(f"--region: give X,Y,W,H in pixels, with sides of at least {_LEAST_SIDE}.")
-        if not max(len(self.follow), 1) <= (MOST_THINGS if self.things is None else self.things) <= MOST_THINGS:
+        if box is not None and not (
+            len(box) == 4 and np.isfinite(box).all() and min(box[2:]) >= _LEAST_SIDE
+        ):
+            raise InputError(
+                f"--region: give X,Y,W,H in pixels, with sides of at least {_LEAST_SIDE}."
+            )
+        if (
+            not max(len(self.follow), 1)
+            <= (MOST_THINGS if self.things is None else self.things)
+            <= MOST_THINGS
+        ):
             raise InputError(
                 f"--things: give from 1 to {MOST_THINGS}, and no fewer than the points to --follow."
             )

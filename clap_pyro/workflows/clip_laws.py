@@ -19,9 +19,10 @@ from clap_pyro.analysis.concepts import (
 )
 from clap_pyro.analysis.law_table import Fits, fit_table
 from clap_pyro.analysis.motion.path import FEWEST_VALUES
+from clap_pyro.analysis.trust import least_change
 from clap_pyro.concepts import Concepts, Scale
-from clap_pyro.data import ReadOptions, Sequences, load_data, pixels
-from clap_pyro.data.readers.options import SizeRule, wanted_size
+from clap_pyro.data import ReadOptions, Sequences, load_data
+from clap_pyro.data.readers.options import AlsoFiner, SizeRule
 from clap_pyro.data.readers.video import frames_expected
 from clap_pyro.errors import ClapWarning, InputError, warn
 from clap_pyro.files import PathLike
@@ -44,9 +45,15 @@ from clap_pyro.workflows.results_folder import NO_LAW
 from clap_pyro.workflows.signal_laws import with_signals
 
 _LARGEST_SIDE = 128
-_BRIEF_BELOW = 0.05
-"""Of its thing's change. A size or a colour that makes less is never trusted, so is read briefly."""
-_HUES = {15: "red", 42: "orange", 70: "yellow", 170: "green", 260: "blue", 300: "purple", 340: "pink"}
+_HUES = {
+    15: "red",
+    42: "orange",
+    70: "yellow",
+    170: "green",
+    260: "blue",
+    300: "purple",
+    340: "pink",
+}
 """Each name is for the hues below this, in degrees."""
 
 
@@ -61,7 +68,9 @@ def read_clip(video: PathLike, folder: RunFolder, asked: Asked) -> Finding:
         _check_followed(survey, asked)
     elif asked.resume:
         focus = _saved_focus(folder, focus, asked)
-    finding = Finding(Path(video).name, Fits({"sequences": [{"laws": [], "events": []}]}, {}), clip=clip)
+    finding = Finding(
+        Path(video).name, Fits({"sequences": [{"laws": [], "events": []}]}, {}), clip=clip
+    )
     if survey is None or survey.layout.moves:
         finding = _with_a_run(finding, _trained(video, clip, folder, options, survey, asked), asked)
     finding = with_signals(finding, focus, asked)
@@ -83,11 +92,8 @@ def _decoded(video: PathLike, folder: RunFolder, asked: Asked) -> tuple[Sequence
         options, size = domain.options_for(video, options, resuming=True), domain.shape[:2]
     elif options.seconds is None and not options.csv:
         options = replace(options, seconds="auto")
-    # A video is decoded once, at the size at which its things are followed.
     count = frames_expected(Path(video), options)
-    fine = partial(pixels.measuring_size, frames=count) if count else size
-    clip = load_data(video, options=options, size=fine)
-    clip = clip.resized(wanted_size(size, tuple(clip.native_sizes[0].tolist())))
+    clip = load_data(video, options=options, size=AlsoFiner(size, count) if count else size)
     if len(clip) > 1:
         raise InputError(f"{video} holds {len(clip)} sequences. For several, use train, then laws.")
     if (count := clip.observed.sum()) < FEWEST_VALUES:
@@ -129,13 +135,25 @@ def _trained(
     asked: Asked,
 ) -> TrainedModel:
     settings = {f"training.{key}": getattr(asked, key) for key in ("minutes", "steps", "seed")}
-    config = {"image_size": clip.shape[2:4]} | (layout_settings(survey.layout, clip.shape[4]) if survey else {})
+    config = {"image_size": clip.shape[2:4]} | (
+        layout_settings(survey.layout, clip.shape[4]) if survey else {}
+    )
     request = Request.of({"model": config}, settings, preset="clip")
-    shows_progress = asked.progress_bar and asked.has_budget
     with warnings.catch_warnings():
         # No law rests on the frames that it draws.
         warnings.filterwarnings("ignore", "The model does not beat", ClapWarning)
-        model = launch(request, video, folder.path, None, options, asked.device, asked.resume, shows_progress, clip)
+        model = launch(
+            request,
+            video,
+            folder.path,
+            None,
+            options,
+            asked.device,
+            asked.resume,
+            asked.progress_bar,
+            clip,
+            asked.has_budget,
+        )
     _name_places(model, *clip.native_sizes[0])
     return model
 
@@ -148,12 +166,14 @@ def _with_a_run(finding: Finding, model: TrainedModel, asked: Asked) -> Finding:
     brief = [
         a
         for a, concept in enumerate(tracks.concepts)
-        if concept.kind != "place" and changes[0, a].sum() < _BRIEF_BELOW
+        if concept.kind != "place" and changes[0, a].sum() < least_change(concept.kind)
     ]
     fits = fit_table(tracks, asked.seed, asked.law, changes, brief)
     fits.laws["sequences"][0]["things"] = _colours(in_pixels, clip)
     forecast = forecast_section(model, clip) if asked.has_budget else {}
-    return replace(finding, fits=fits, tracks=tracks, in_pixels=in_pixels, model=model, forecast=forecast)
+    return replace(
+        finding, fits=fits, tracks=tracks, in_pixels=in_pixels, model=model, forecast=forecast
+    )
 
 
 def _colours(in_pixels: Concepts, clip: Sequences) -> list[dict[str, Any]]:

@@ -4,6 +4,7 @@ import logging
 import os
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -38,6 +39,7 @@ from clap_pyro.workflows.results_folder import (
     checksum,
     is_only_input,
 )
+from clap_pyro.workflows.threads import one_thread
 
 logger = logging.getLogger(__name__)
 
@@ -103,8 +105,30 @@ def discover(
     if not sources:
         raise InputError("Give at least one clip, or a table of tracks.")
     options, ruler = read_options or ReadOptions(), None if scale is None else Ruler.parse(scale)
-    asked = Asked(options, minutes, steps, seed, device, resume, progress_bar, ruler, follow, region, things, law)
-    folder = RunFolder(out or default_folder("clips" if sources[1:] else sources[0], resume, (PAGE,)))
+    asked = Asked(
+        options,
+        minutes,
+        steps,
+        seed,
+        device,
+        resume,
+        progress_bar,
+        ruler,
+        follow,
+        region,
+        things,
+        law,
+    )
+    folder = RunFolder(
+        out or default_folder("clips" if sources[1:] else sources[0], resume, (PAGE,))
+    )
+    # Only training gains from more threads.
+    with nullcontext() if asked.has_budget else one_thread():
+        return _discovered(sources, folder, asked)
+
+
+def _discovered(sources: Sequence[PathLike], folder: RunFolder, asked: Asked) -> Discovery:
+    options, resume = asked.options, asked.resume
     if not sources[1:]:
         return _written([_found(sources[0], folder, asked)], folder.path, [*sources, options.csv])
     check_room(folder, [*sources, options.csv], resume, is_for_a_run=False)
@@ -164,7 +188,9 @@ def _names(sources: Sequence[PathLike]) -> tuple[list[str], list[str]]:
     paths = list(map(Path, sources))
     counts, stems = Counter(p.name for p in paths), Counter(p.stem.casefold() for p in paths)
     names = [path.name if counts[path.name] == 1 else str(path) for path in paths]
-    return names, [p.stem + f"-{k}" * (stems[p.stem.casefold()] > 1) for k, p in enumerate(paths, 1)]
+    return names, [
+        p.stem + f"-{k}" * (stems[p.stem.casefold()] > 1) for k, p in enumerate(paths, 1)
+    ]
 
 
 def _one_of_several(source: PathLike, name: str, folder: RunFolder, asked: Asked) -> Finding:
@@ -192,7 +218,11 @@ def _written(findings: Sequence[Finding], folder: Path, reads: Sequence[Any]) ->
             if f.tracks
         ]
         tracks, model = joined(named), None
-    text = b"" if tracks is None or is_only_input(folder / TRACKS, reads) else tracks_text(tracks).encode()
+    text = (
+        b""
+        if tracks is None or is_only_input(folder / TRACKS, reads)
+        else tracks_text(tracks).encode()
+    )
     save_laws(laws, folder / TABLE)
     report = write_laws_page(findings, folder / PAGE, checksum(text) if text else "")
     if text:

@@ -44,7 +44,9 @@ def check_files(folder: Path, reads: Sequence[Any]) -> None:
         content = file.read_bytes() if file.exists() else b""
         if name in _MARKS and _MARKS[name] not in content:
             cause = "is not this run's"
-        elif name == TRACKS and not (page.exists() and checksum(content).encode() in page.read_bytes()):
+        elif name == TRACKS and not (
+            page.exists() and checksum(content).encode() in page.read_bytes()
+        ):
             cause = "was edited, or is not this run's"
         else:
             continue

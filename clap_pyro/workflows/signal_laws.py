@@ -18,22 +18,34 @@ from clap_pyro.workflows.asked import Asked
 def with_signals(finding: Finding, focus: Focus, asked: Asked) -> Finding:
     """Every signal if no thing has a trusted law, and otherwise only an area that grows."""
     assert (clip := finding.clip) is not None
-    (sequence,), frames, tracks = finding.fits.laws["sequences"], clip_of(clip, 0, None), finding.tracks
+    (sequence,), frames, tracks = (
+        finding.fits.laws["sequences"],
+        clip_of(clip, 0, None),
+        finding.tracks,
+    )
     if frames.times is None or focus.points or (tracks and tracks.values.shape[-1] > 1):
         return finding
     pixel_area = clip.native_sizes[0].prod() / np.prod(clip.shape[2:4])
-    signals = signals_of(frames, focus.window(clip.shape[2:]), pixel_area)
+    window = focus.window(clip.shape[2:])
     has_law = any(law["trusted"] and "thing" in law for law in sequence["laws"])
-    if not (signals.changes and (signals.may_grow or not has_law)):
+    if has_law and not signals_of(frames.sampled(16), window, pixel_area).may_grow:
+        return finding
+    if not (signals := signals_of(frames, window, pixel_area)).changes:
         return finding
     values = np.full((*clip.shape[:2], len(signals.concepts)), np.nan)
     values[0, frames.indices] = signals.values
     table = Concepts(
-        values, padded(own_inputs(clip), clip), signals.concepts, observed=clip.observed, input_unit=clip.input_unit
+        values,
+        padded(own_inputs(clip), clip),
+        signals.concepts,
+        observed=clip.observed,
+        input_unit=clip.input_unit,
     )
     table = table.select(0) if has_law else table
     table = asked.ruler.applied(table) if asked.ruler else table
-    brief = () if asked.law or signals.returns() else range(int(signals.may_grow), len(table.concepts))
+    brief = (
+        () if asked.law or signals.returns() else range(int(signals.may_grow), len(table.concepts))
+    )
     fits = fit_table(table, asked.seed, asked.law, np.ones((1, len(table.concepts), 1)), brief)
     laws = fits.laws["sequences"][0]["laws"]
     for law in laws:
@@ -54,7 +66,9 @@ def with_signals(finding: Finding, focus: Focus, asked: Asked) -> Finding:
 def _doubt(law: dict[str, Any], signals: Signals, is_imposed: bool) -> str:
     if period := law["constants"].get("period"):
         is_back = signals.returns(period["mean"])
-        return "The fit is unsure: the picture does not come back after that period." * (not is_back)
+        return "The fit is unsure: the picture does not come back after that period." * (
+            not is_back
+        )
     if is_imposed or (law["name"] == "area" and "doubling_time" in law["constants"]):
         return ""
     return "The track is of no thing, so only a period or an area's growth is trusted."

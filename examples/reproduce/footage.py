@@ -23,8 +23,8 @@ for frame in av.open(sys.argv[1]).decode(video=0):
 
 def timed(*arguments):
     """What Python prints with these arguments, and the core-seconds that it takes."""
-    before, one_thread = os.times(), os.environ | {"OMP_NUM_THREADS": "1"}
-    done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, env=one_thread)
+    before = os.times()
+    done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True)
     if done.returncode:
         sys.exit(done.stderr)
     after = os.times()
@@ -32,7 +32,9 @@ def timed(*arguments):
 
 
 def value_of(law, quantity):
-    name, _, axis = quantity.rpartition("_") if quantity[-2:] in ("_x", "_y") else (quantity, "", "")
+    name, _, axis = (
+        quantity.rpartition("_") if quantity[-2:] in ("_x", "_y") else (quantity, "", "")
+    )
     has_it = name in law["constants"] and law.get("name", "").startswith(axis)
     return law["constants"][name] if has_it else None
 
@@ -52,12 +54,19 @@ def verdict(laws, reference):
 
 
 def scored(clip, reference):
-    stretch = [f"--{end}={reference[f'{end}_s']}" for end in ("start", "end") if reference[f"{end}_s"]]
+    stretch = [
+        f"--{end}={reference[f'{end}_s']}" for end in ("start", "end") if reference[f"{end}_s"]
+    ]
     with tempfile.TemporaryDirectory() as out:
-        printed, seconds = timed("-m", "clap_pyro", "discover", clip, "--json", "--out", out, *stretch)
+        printed, seconds = timed(
+            "-m", "clap_pyro", "discover", clip, "--json", "--out", out, *stretch
+        )
     row = {key: reference[key] for key in ("quantity", "value")}
     row |= verdict(json.loads(printed)["sequences"][0]["laws"], reference)
-    return row | {"core_seconds": round(seconds, 1), "decoding": round(timed("-c", DECODE, clip)[1], 2)}
+    return row | {
+        "core_seconds": round(seconds, 1),
+        "decoding": round(timed("-c", DECODE, clip)[1], 2),
+    }
 
 
 def main():
@@ -69,7 +78,9 @@ def main():
     args = parser.parse_args()
     results = json.loads(args.results.read_text()) if args.results and args.results.exists() else {}
     with (args.references or args.folder / "references.tsv").open(encoding="utf-8") as file:
-        references = {row["name"]: row for row in reversed(list(csv.DictReader(file, delimiter="\t")))}
+        references = {
+            row["name"]: row for row in reversed(list(csv.DictReader(file, delimiter="\t")))
+        }
     for name, reference in sorted(references.items()):
         if any(fnmatch(name, pattern) for pattern in args.patterns):
             results[name] = scored(args.folder / name, reference)

@@ -64,7 +64,9 @@ def drag(rng, t):
 
 def bounce(rng, t):
     flight, restitution = SECONDS / rng.uniform(1.7, 2.3), rng.uniform(0.8, 0.95)
-    ends = np.r_[0, np.cumsum(flight * restitution ** np.arange(8))] - rng.uniform(0.2, 0.6) * flight
+    ends = (
+        np.r_[0, np.cumsum(flight * restitution ** np.arange(8))] - rng.uniform(0.2, 0.6) * flight
+    )
     k = np.searchsorted(ends, t)
     return -50 * (t - ends[k - 1]) * (ends[k] - t), {"acceleration": 100.0}
 
@@ -85,7 +87,9 @@ def scores(kind, points, count, is_alone, seed):
     row = {"trusted": np.mean([law["trusted"] for law in laws])}
     if truths[0]:
         (name,) = truths[0]
-        given = [(law["constants"].get(name), own[name]) for law, own in zip(laws, truths, strict=True)]
+        given = [
+            (law["constants"].get(name), own[name]) for law, own in zip(laws, truths, strict=True)
+        ]
         holds = [ends["low"] <= true <= ends["high"] for ends, true in given if ends]
         row |= {"given": len(holds) / count, "holds": np.mean(holds or np.nan)}
     return {key: round(float(value), 3) for key, value in row.items()}

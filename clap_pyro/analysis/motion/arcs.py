@@ -105,4 +105,6 @@ def _fitted(path: Path, points: slice, order: int, weights: np.ndarray) -> Arc:
     solver = np.linalg.pinv(basis * roots[:, None])
     coefficients, units = solver * roots @ places, span ** -np.c_[np.arange(order + 1.0)]
     squares = float(np.square(basis @ coefficients - places).sum())
-    return Arc(points, times.mean(), units * coefficients, units * solver @ solver.T * units.T, squares)
+    return Arc(
+        points, times.mean(), units * coefficients, units * solver @ solver.T * units.T, squares
+    )

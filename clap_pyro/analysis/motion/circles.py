@@ -33,7 +33,9 @@ class _Ellipse:
         """By least squares on the conic's equation. Its shape is NaN if it is no ellipse."""
         middle, unit = places.mean(0), places.std(0).max()
         x, y = ((places - middle) / unit).T
-        terms = np.stack([2 * x, 2 * y, x**0, (y * y - x * x) * (not is_round), 2 * x * y * (not is_round)], 1)
+        terms = np.stack(
+            [2 * x, 2 * y, x**0, (y * y - x * x) * (not is_round), 2 * x * y * (not is_round)], 1
+        )
         *linear, level, stretch, shear = np.linalg.lstsq(terms, x * x + y * y)[0]
         form = np.array([[1 + stretch, -shear], [-shear, 1 - stretch]])
         centre = np.linalg.pinv(form) @ linear
@@ -77,19 +79,29 @@ def on_a_circle(path: Path, seed: int, is_imposed: bool = False) -> tuple[Summar
     if law.form == "oscillator":
         return _as_a_pendulum(law, geometry["radius"], np.unwrap(angles[:, 0], period=360)), turned
     rate = constants.get("rate" if law.form == "rotation" else "slope")
-    if law.form not in ("rotation", "parabola") or not rate or not (is_imposed or swept > _LEAST_TURN):
+    if (
+        law.form not in ("rotation", "parabola")
+        or not rate
+        or not (is_imposed or swept > _LEAST_TURN)
+    ):
         return None
-    if abs(constants.get("acceleration", {"mean": 0})["mean"]) * np.ptp(path.times) > 2 * abs(rate["mean"]):
+    if abs(constants.get("acceleration", {"mean": 0})["mean"]) * np.ptp(path.times) > 2 * abs(
+        rate["mean"]
+    ):
         return None  # It turns back.
     period = constants.get("period") or _product(360, (rate, -1))
     found = {"period": period, **geometry, "angular_velocity": _product(1, (rate, 1), signed=True)}
     found["speed"] = _product(math.tau, (geometry["radius"], 1), (period, -1))
     if law.form == "parabola":
         found["angular_acceleration"] = constants["acceleration"]
-    doubt = law.doubt or "The fit is poor: the path is no circle." * (ellipse.miss(path.places) > most)
+    doubt = law.doubt or "The fit is poor: the path is no circle." * (
+        ellipse.miss(path.places) > most
+    )
     halves = {"period": law.halves["period"]} if "period" in law.halves else {}
     equation = law.equation.replace("z =", "angle =")
-    return replace(law, form="circle", constants=found, equation=equation, halves=halves, doubt=doubt), turned
+    return replace(
+        law, form="circle", constants=found, equation=equation, halves=halves, doubt=doubt
+    ), turned
 
 
 def _as_a_pendulum(law: Summary, length: dict[str, float], angles: np.ndarray) -> Summary:
@@ -110,7 +122,9 @@ def _geometry(path: Path, ellipse: _Ellipse, is_round: bool) -> Intervals:
     return dict(zip(("radius", "centre_x", "centre_y"), map(about, means, deviations), strict=True))
 
 
-def _product(factor: float, *powers: tuple[dict[str, float], int], signed: bool = False) -> dict[str, float]:
+def _product(
+    factor: float, *powers: tuple[dict[str, float], int], signed: bool = False
+) -> dict[str, float]:
     mean = factor * math.prod(ends["mean"] ** power for ends, power in powers)
     share = math.hypot(*(power * deviation_of(ends) / ends["mean"] for ends, power in powers))
     return about(mean if signed else abs(mean), abs(mean) * share)

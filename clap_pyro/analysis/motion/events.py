@@ -24,11 +24,13 @@ _OPPOSED = -0.85
 class Event:
     """:param duration: from the last point before it to the first after.
 
+    :param gap: how far apart the two arcs stay.
     :param before: the velocity, as is ``after``. They have these two ``deviations``.
     """
 
     time: float
     duration: float
+    gap: float
     place: np.ndarray
     before: np.ndarray
     after: np.ndarray
@@ -53,7 +55,8 @@ class Event:
             kind = "release" if one.is_rest else "stop"
         (before, after), doubts = zip(*(_velocity(arc, time) for arc in (one, other)), strict=True)
         deviations = np.hypot(deviations, doubts)
-        return cls(time, duration, one.at(time), before, after, deviations, kind, path.axes)
+        gap = float(np.linalg.norm(one.at(time) - other.at(time)))
+        return cls(time, duration, gap, one.at(time), before, after, deviations, kind, path.axes)
 
     @property
     def impulse(self) -> np.ndarray:

@@ -118,7 +118,12 @@ def _is_worth_reading(path: Path, groups: list[list[Arc]]) -> bool:
     arcs = [arc for group in groups for arc in group]
     kept = sum(arc.points.stop - arc.points.start for arc in arcs)
     is_tight = sum(arc.squares for arc in arcs) < _LOOSE**2 * kept * path.places.var(0).sum()
-    return is_tight and kept > _LEAST_KEPT * len(path) and len(groups) <= _MOST_STRETCHES
+    # Arcs that do not meet are of a track that has passed from one thing to another.
+    meets = all(
+        event.gap < _LOOSE * path.travel
+        for event in (Event.between(path, a, b) for a, b in pairwise(arcs))
+    )
+    return meets and is_tight and kept > _LEAST_KEPT * len(path) and len(groups) <= _MOST_STRETCHES
 
 
 def _read(
@@ -132,7 +137,9 @@ def _read(
         if own.ranges[a] < _RESTING * path.travel or all(arc.is_rest for arc in arcs):
             level = level_of(own.places[:, a], own.deviations[:, a])
             laws[a] = replace(level, log_density=laws[a].log_density)
-    if 1 < len(arcs) <= _MOST_ARCS and any(laws[a].doubt and own.ranges[a] > _TELLING * own.travel for a in axes):
+    if 1 < len(arcs) <= _MOST_ARCS and any(
+        laws[a].doubt and own.ranges[a] > _TELLING * own.travel for a in axes
+    ):
         parts = [_read(path, [arc], whole, axes, seed)[0] for arc in arcs]
         if _chance(path, parts, laws) > _SURE:  # Parabolas, end to end, fit any smooth path.
             return parts
@@ -157,13 +164,17 @@ def _joined(
     laws, counts = [own.laws[axis] for own in stretches], [len(own.path) for own in stretches]
     left_out = len(path) - sum(counts) + sum(law.outliers for law in laws)
     spreads = np.array([len(own.path) * own.path.places[:, axis].var() for own in stretches])
-    shares = np.array([(law.unexplained, law.unexplained if law.form == "none" else law.misfit) for law in laws])
+    shares = np.array(
+        [(law.unexplained, law.unexplained if law.form == "none" else law.misfit) for law in laws]
+    )
     unexplained, misfit = (spreads @ shares / len(path) / path.places[:, axis].var()).tolist()
     if not events:
         doubt = laws[0].doubt or "The fit is unsure: a random path fits too." * (chance < _SURE)
         return replace(laws[0], outliers=left_out, doubt=doubt)
     ends = [path.times[0], *(event.time for event in events), path.times[-1]]
-    segments = [Segment(*map(float, span), law) for span, law in zip(pairwise(ends), laws, strict=True)]
+    segments = [
+        Segment(*map(float, span), law) for span, law in zip(pairwise(ends), laws, strict=True)
+    ]
     moving = np.array([law.form != "constant" for law in laws])
     sound = moving & [not law.doubt for law in laws]
     doubt = "The fit is unsure: a random path fits too." * (chance < _SURE)
@@ -189,7 +200,9 @@ def _of_a_bounce(laws: list[Summary], events: list[Event], axis: int) -> Interva
             if abs(one / other - 1) < _SAME_PULL and before * one > 0 > after * one:
                 arcs |= {k, k + 1}
                 # An arc that is too short to show its bend does not give its first velocity.
-                doubt = np.hypot(*event.deviations) / abs(before) + any(law.doubt for law in laws[k : k + 2])
+                doubt = np.hypot(*event.deviations) / abs(before) + any(
+                    law.doubt for law in laws[k : k + 2]
+                )
                 rebounds.append((-after / before, doubt))
     if not arcs:
         return {}

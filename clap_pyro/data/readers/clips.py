@@ -15,7 +15,7 @@ from clap_pyro.data import pixels, stores
 from clap_pyro.data.readers import pictures, tiff, video
 from clap_pyro.data.readers.account import Account, Found
 from clap_pyro.data.readers.failures import FileError, damaged, naming
-from clap_pyro.data.readers.options import ReadOptions, SizeRule, wanted_size
+from clap_pyro.data.readers.options import AlsoFiner, ReadOptions, SizeRule, wanted_size
 from clap_pyro.data.readers.pictures import Clip, open_picture
 from clap_pyro.data.sequences import Sequences, log_resizing
 from clap_pyro.errors import InputError, warn
@@ -60,6 +60,7 @@ def read_clips(rows: Sequence[dict[int, Clip]], options: ReadOptions, size: Size
     deep_range = _deep_range([clip for row in rows for clip in row.values()], options)
     account = Account("as in the file", _source_of_times(firsts, bool(options.seconds)))
     spool, seconds, wanted = _Spool(), [], (0, 0)
+    finer, fine = _Spool(), (0, 0)
     for sequence, row in enumerate(rows):
         for start, clip in row.items():
             ends = (deep_range if clip.is_deep else options.pixel_range) or (0, 255)
@@ -68,6 +69,8 @@ def read_clips(rows: Sequence[dict[int, Clip]], options: ReadOptions, size: Size
                 pixels.check_limits(index + 1, 1, 1)
                 if not account.sizes:
                     wanted = wanted_size(size, usual or frame.shape[:2])
+                    if isinstance(size, AlsoFiner):
+                        fine = pixels.measuring_size(frame.shape[:2], size.frames)
                 if len(account.sizes) == sequence:
                     account.sizes.append(frame.shape[:2])
                 if frame.shape[:2] != account.sizes[sequence]:
@@ -76,6 +79,8 @@ def read_clips(rows: Sequence[dict[int, Clip]], options: ReadOptions, size: Size
                         f"with {account.sizes[sequence]} in {firsts[sequence].path}. Use one size."
                     )
                 spool.add(sequence, index, pixels.standardise(frame[None], ends, wanted)[0])
+                if fine[0] > wanted[0] and fine[1] > wanted[1]:
+                    finer.add(sequence, index, pixels.standardise(frame[None], ends, fine)[0])
                 seconds.append(second)
         if options.is_trimmed and not clip.is_still:
             account.stretches.append((stretch.skipped, stretch.counted))
@@ -95,7 +100,9 @@ def read_clips(rows: Sequence[dict[int, Clip]], options: ReadOptions, size: Size
         warn(f"{untimed} keeps no time, so the other files' timestamps are not used either.")
     stays = options.streams(math.prod(spool.shape))
     images = spool if stays else stores.materialise(spool, observed)
-    return Sequences(images, inputs, observed, lengths=lengths, input_unit="s"), account
+    sequences = Sequences(images, inputs, observed, lengths=lengths, input_unit="s")
+    sequences.finer = finer if finer.places else None
+    return sequences, account
 
 
 @dataclass

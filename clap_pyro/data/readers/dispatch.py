@@ -20,7 +20,7 @@ from clap_pyro.data.readers.containers import held, open_arrays
 from clap_pyro.data.readers.failures import damaged, naming
 from clap_pyro.data.readers.folders import list_files, read_folder
 from clap_pyro.data.readers.inputs import column_of_times, find_tables, meant_tables, with_inputs
-from clap_pyro.data.readers.options import ReadOptions, SizeRule, wanted_size
+from clap_pyro.data.readers.options import AlsoFiner, ReadOptions, SizeRule, wanted_size
 from clap_pyro.data.sequences import Sequences
 from clap_pyro.errors import ClapWarning, InputError, warn
 from clap_pyro.files import PathLike
@@ -74,10 +74,11 @@ def load_with_account(source: Any, split: str, options: ReadOptions, size: SizeR
     check_split(split)
     natives = []
 
-    def resize(native: tuple[int, ...]) -> tuple[int, int]:
+    def noting(native: tuple[int, ...]) -> tuple[int, int]:
         natives.append(native)
         return wanted_size(size, native)
 
+    resize = replace(size, rule=noting) if isinstance(size, AlsoFiner) else noting
     is_made = isinstance(source, Sequences) or (isinstance(source, str) and source in BUILTIN_NAMES)
     if is_made:
         data = source if isinstance(source, Sequences) else builtin(source, split)
@@ -103,7 +104,7 @@ def load_with_account(source: Any, split: str, options: ReadOptions, size: SizeR
     if not is_made:
         data.native_sizes = np.array(account.sizes or [natives[0][:2]] * len(data))
         fine = pixels.measuring_size(natives[0][:2], data.shape[1])
-        if fine[0] > data.shape[2] and fine[1] > data.shape[3]:
+        if data.finer is None and fine[0] > data.shape[2] and fine[1] > data.shape[3]:
             place = os.path.abspath(source) if isinstance(source, str | os.PathLike) else source
             load = partial(_read_again, place, split, options, fine, data.images)
             data.finer = stores.Deferred(load, (*data.shape[:2], *fine, data.shape[4]))

@@ -120,6 +120,20 @@ class ReadOptions:
             raise InputError(f"--mpi3d-split {self.mpi3d_split}: give paper or leak-free.")
 
 
+@dataclass(frozen=True)
+class AlsoFiner:
+    """A size rule that has a video's ``finer`` frames kept as it is decoded, and not read again.
+
+    :param frames: about how many there are, which sets their size.
+    """
+
+    rule: SizeRule
+    frames: int
+
+    def __call__(self, native: Size) -> Size:
+        return wanted_size(self.rule, native)
+
+
 def wanted_size(rule: SizeRule, native: tuple[int, ...]) -> Size:
     native = as_size(native)
     return native if rule is None else as_size(rule(native) if callable(rule) else rule)

@@ -34,7 +34,9 @@ def intervals(summary: Mapping[str, Tensor], *index: int) -> Intervals:
     """A constant that is NaN does not apply, and is left out."""
     found = {name: values[index].tolist() for name, values in summary.items()}
     keys = ("mean", "low", "high")
-    return {k: dict(zip(keys, v, strict=True)) for k, v in found.items() if all(map(math.isfinite, v))}
+    return {
+        k: dict(zip(keys, v, strict=True)) for k, v in found.items() if all(map(math.isfinite, v))
+    }
 
 
 def about(mean: float, deviation: float) -> dict[str, float]:
@@ -104,7 +106,9 @@ class FittedForm:
 
     @cached_property
     def _summary(self) -> dict[str, Tensor]:
-        only_white = torch.where(self.found.kinds == 0, torch.zeros_like(self.found.log_joint), NEVER)
+        only_white = torch.where(
+            self.found.kinds == 0, torch.zeros_like(self.found.log_joint), NEVER
+        )
         white = replace(self.found, log_joint=only_white)
         centres = _reported(self.form, _drawn(self.form, white), self.series)
         summary = {}
@@ -146,7 +150,9 @@ def _reported(form: Readable, draws: Constants, series: Series) -> dict[str, Ten
     if form.averages:
         u = torch.linspace(-0.5, 0.5, _AVERAGED_AT).to(series.z)
         seen = series.last - series.first
-        values = form.curve(series.first + seen * (u + 0.5), **{k: v[..., None] for k, v in draws.items()})
+        values = form.curve(
+            series.first + seen * (u + 0.5), **{k: v[..., None] for k, v in draws.items()}
+        )
         _, slope, bend = (values @ torch.linalg.vander(u, N=3).pinverse().T).unbind(-1)
         means = {"slope": slope / seen[..., 0], "acceleration": 2 * bend / seen[..., 0].square()}
         reported |= {name: means[name] for name in form.averages}

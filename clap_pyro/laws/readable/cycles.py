@@ -120,13 +120,17 @@ class Pendulum(Readable):
 
     def shows(self, series: Series, constants: Constants) -> Tensor:
         """A narrow swing is left to the oscillator."""
-        return (constants["period"] < series.last - series.first) & (constants["nome"] > _WIDE_SWING)
+        return (constants["period"] < series.last - series.first) & (
+            constants["nome"] > _WIDE_SWING
+        )
 
     def suits(self, angles: Tensor) -> Tensor:
         return angles
 
     def _swing(self, phase: Tensor, q: Tensor) -> Tensor:
-        terms = [(-1) ** (n // 2) / n * q ** (n / 2) / (1 + q**n) * (n * phase).cos() for n in (1, 3, 5)]
+        terms = [
+            (-1) ** (n // 2) / n * q ** (n / 2) / (1 + q**n) * (n * phase).cos() for n in (1, 3, 5)
+        ]
         return 8 * self.spec.half_turn / math.pi * (terms[0] + terms[1] + terms[2])
 
     def _nome(self, t: Tensor | float, c: Constants) -> Tensor:
@@ -178,7 +182,11 @@ class Periodic(Readable):
     def report(self, constants: Constants) -> Constants:
         c = constants
         moment = torch.rand_like(c["period"]) - 0.5
-        pace = 1 + _beyond_chance(c["drift"]) * moment + _beyond_chance(c["bend"]) * (3 * moment**2 - 0.25)
+        pace = (
+            1
+            + _beyond_chance(c["drift"]) * moment
+            + _beyond_chance(c["bend"]) * (3 * moment**2 - 0.25)
+        )
         amplitude = self._powers(c).sum(0).sqrt()
         return {"period": c["period"] / pace, "amplitude": amplitude, "centre": c["centre"]}
 

@@ -18,7 +18,9 @@ class LinearDrag(Readable):
     """A steady pull against a drag in proportion to the speed, as in oil."""
 
     name = "drag"
-    equation = "from {start}, a velocity that settles to {terminal_velocity} in about {time_constant}"
+    equation = (
+        "from {start}, a velocity that settles to {terminal_velocity} in about {time_constant}"
+    )
     headline = "terminal_speed"
     averages = ("slope", "acceleration")
     weight = 0.2

@@ -80,7 +80,9 @@ class Residuals(nn.Module):
     kernel: Tensor
     ratio: Tensor
 
-    def __init__(self, spans: Sequence[float], inputs: Sequence[int], for_reading: bool = False) -> None:
+    def __init__(
+        self, spans: Sequence[float], inputs: Sequence[int], for_reading: bool = False
+    ) -> None:
         super().__init__()
         kernels = _FOR_READING if for_reading else _kernels(inputs)
         self._for_reading = for_reading

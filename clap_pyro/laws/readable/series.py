@@ -107,7 +107,11 @@ class Series:
     def clear(self) -> Self:
         """Without the points that are far less sure than most, which show nothing."""
         is_clear = self.levelled().weight > _CLEAR
-        return self if (is_clear == self.mask).all() else self.of(self.t, self.z, self.weight * is_clear)
+        return (
+            self
+            if (is_clear == self.mask).all()
+            else self.of(self.t, self.z, self.weight * is_clear)
+        )
 
     def periods(
         self, count: int, span: float, least: float = 0.25, most: float = _MOST_CYCLES

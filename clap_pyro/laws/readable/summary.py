@@ -30,6 +30,8 @@ _FEWEST_TO_TRIM, _OUTLIER, _MOST_TRIMMED = 20, 8.0, 0.1
 """Of 20 points or more, up to a tenth are set aside if they miss by 8 times the median."""
 _SETTLED = 0.2
 """A change in a point's weight that is not worth another fit."""
+_SKETCHED = 160
+"""The points of a first fit, which only finds the outliers and the forms that are in the running."""
 _FAR_BEHIND, _VAGUE = 25.0, 0.3
 """In nats; and the half-width of an interval, over its mean, past which it says little."""
 _SURE, _SAME_PERIOD, _MOST_MISFIT = 0.95, 0.05, 2.0
@@ -114,14 +116,17 @@ def read(
         aside = ((place - 0.5).abs() > 0.5 - _MOST_TRIMMED) & given.mask & (given.count > LONG)
         weight = law.reweighted(given, law.spec.sigma_z)
         rivals = laws
-        for _ in range(3):
+        for turn in range(3):
             series = Series.of(given.t, given.z, weight * ~aside)
             series = series.unwrapped(law.angles, law.clock.is_time, law.spec.half_turn)
+            is_sketch = not turn and series.z.shape[-1] > _SKETCHED
+            series = series.thinned(_SKETCHED) if is_sketch else series
             found, before = _Candidates(rivals, series), (aside, weight)
             rivals = found.contenders
             weight = law.reweighted(given, found.noise)
             aside = found.outliers(replace(given, weight=weight), law)
-            if (aside == before[0]).all() and (weight - before[1]).abs().max() < _SETTLED:
+            is_settled = (aside == before[0]).all() and (weight - before[1]).abs().max() < _SETTLED
+            if is_settled and not is_sketch:
                 break
         outliers = (given.count - series.count).expand(-1, len(law.angles), -1)
         jumps = False if erratic is None else erratic[start : start + size, None, None]
@@ -153,7 +158,9 @@ def misfit_doubt(misfit: float, tolerance: float) -> str:
     """A :attr:`Summary.doubt`, if the misfit is too great."""
     if misfit <= (_MOST_MISFIT * tolerance) ** 2:
         return ""
-    return f"The fit is poor: the values depart from the curve by {misfit**0.5:.0%} of their spread."
+    return (
+        f"The fit is poor: the values depart from the curve by {misfit**0.5:.0%} of their spread."
+    )
 
 
 def _wrapped(misses: Tensor, wraps: Tensor, half_turn: float) -> Tensor:
@@ -177,7 +184,9 @@ class _Candidates:
             logits.append(posterior.log_joint + math.log(weight))
             best = logits[-1].where(shown[-1], NEVER).nan_to_num(NEVER).amax(-1, keepdim=True)
             is_near = (logits[-1] > best - _FAR_BEHIND).flatten(0, 1).any(0)
-            self.contenders.append((law.among(is_near) if isinstance(law, AnyForm) else law, weight))
+            self.contenders.append(
+                (law.among(is_near) if isinstance(law, AnyForm) else law, weight)
+            )
         self.logits, self.shown = torch.cat(logits, -1), torch.cat(shown, -1)
         fits, forms = [each.found for each in self.fitted], [each.form for each in self.fitted]
         curves = torch.stack([f.curve.at(series, f.least_squares)[:, :, 0] for f in fits])
@@ -202,7 +211,9 @@ class _Candidates:
     def outliers(self, series: Series, law: FormMixture) -> Tensor:
         """Those points of a long ``series`` that lie far from the closest curve."""
         fits = (each.found for each in self.fitted)
-        misses = series.z - torch.stack([f.curve.at(series, f.least_squares)[:, :, 0] for f in fits])
+        misses = series.z - torch.stack(
+            [f.curve.at(series, f.least_squares)[:, :, 0] for f in fits]
+        )
         wraps, half_turn = law.angles.unsqueeze(-1), law.spec.half_turn
         misses = _wrapped(misses, wraps, half_turn) * series.weight
         distances = misses.abs().where(series.mask, torch.nan)
@@ -221,7 +232,9 @@ class _Candidates:
         nameless = torch.tensor([form.name == "none" for form in forms], device=device)
         if "none" in names:  # A curve that explains little names nothing, however likely it is.
             varying = torch.tensor([form.name != "constant" for form in forms], device=device)
-            nameless = nameless | (varying & (self.unexplained > _NONE_ABOVE)) | (~varying & erratic)
+            nameless = (
+                nameless | (varying & (self.unexplained > _NONE_ABOVE)) | (~varying & erratic)
+            )
             labels = labels.masked_fill(nameless, names.index("none"))
         by_name = shares.new_zeros(*shares.shape[:2], len(names)).scatter_add(-1, labels, shares)
         probability, label = by_name.max(-1)
