@@ -6,7 +6,7 @@ import logging
 from draw_clip import PERIODS, write_clip
 
 import clap_pyro
-from clap_pyro.analysis import describe_laws, save_edit
+from clap_pyro.analysis import save_edit
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--minutes", type=float, default=0.6, help="the budget of each training")
@@ -25,4 +25,4 @@ print(f"2. A noisy clip of a spring, whose true period is {PERIODS['spring']} s.
 clip = model.path / "spring.mp4"
 write_clip("spring", clip, seconds=6)
 found = clap_pyro.discover(clip, minutes=minutes)
-print(*describe_laws(found.laws), found.report, sep="\n")
+print(found, found.report, sep="\n")

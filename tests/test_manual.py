@@ -39,10 +39,8 @@ def stand_ins(tmp_path_factory):
             )
         return runs[law]
 
-    def brief_discover(clip, **budget):
-        if "clip" not in runs:
-            runs["clip"] = discover(clip, tmp_path_factory.mktemp("clip"), steps=1)
-        return runs["clip"]
+    def brief_discover(clip, minutes=None, **settings):
+        return discover(clip, tmp_path_factory.mktemp("clip"), **settings)
 
     return {
         "train": brief_train,
@@ -82,7 +80,7 @@ def test_own_law(briefly):
 
 
 def test_video(briefly):
-    assert follow("video")["period"]["mean"] == pytest.approx(1.1, rel=0.02)
+    assert follow("video")["g"]["mean"] == pytest.approx(-9.81, rel=0.01)
 
 
 def test_raven(briefly):
@@ -95,7 +93,7 @@ def test_demo(briefly, monkeypatch, capsys):
     printed = capsys.readouterr().out
     written = re.findall(r"^\S+\.(?:png|gif|html)$", printed, re.MULTILINE)
     assert len(written) == 3 and all(Path(path).is_file() for path in written)
-    assert "oscillator" in printed
+    assert "oscillates with a period" in printed
 
 
 def test_the_readmes_law_reads_a_throw(briefly):

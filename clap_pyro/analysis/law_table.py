@@ -197,11 +197,13 @@ def _paths(columns: list[Column], is_table: bool) -> list[list[int]]:
 def _sort(entries: list[dict[str, Any]], sizes: np.ndarray, has_picture: bool) -> None:
     """A circle comes before its x and y, and a pendulum's angle between them."""
 
+    owners = {law["concept"]: law.get("thing") for law in entries}
+
     def size(law: dict[str, Any]) -> float:
         own = sizes[law.get("concepts", [law["concept"]])]
         # A model may draw it by an angle, and not by its places.
         if law["form"] == "circle" or ("concepts" in law and not own.any()):
-            own = sizes[[x["concept"] for x in entries if x.get("thing") == law.get("thing")]]
+            own = sizes[[a for a, thing in owners.items() if thing == law.get("thing")]]
             return float(own.max())
         return float(own.mean())
 

@@ -70,7 +70,8 @@ def describe_laws(table: LawTable) -> Iterator[str]:
             yield from (f"    {law[key]}" for key in ("equation", "note") if law[key])
             yield from _constant_lines(law)
             for own in law.get("segments", []):
-                yield f"    from {own['start']:.4g} to {own['end']:.4g}: {own['equation'] or own['form']}"
+                stretch = f"from {own['start']:.4g} to {own['end']:.4g}"
+                yield f"    {stretch}: {own['equation'] or own['form']}"
         rest = sorted((x for x in sequence["laws"] if not is_moving(x)), key=lambda x: x["concept"])
         if unseen := [law for law in rest if law["form"] != "constant"]:
             yield f"  too small to see: {_listed(unseen)}"

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -53,12 +54,12 @@ def unit_of(constant: str, law: Entry, time: str) -> str:
 
 
 def sentences(sequence: Entry) -> list[str]:
-    """One for each thing, then one for each collision. Things with no law come last, and briefly."""
+    """One for each thing, then one for each collision. Things with no law come last."""
     groups: dict[Any, list[Entry]] = {}
     for law in sequence["laws"]:
         if not (law["minor"] or "part_of" in law):
             groups.setdefault(law.get("thing", title_of(law)), []).append(law)
-    told, doubted = [], []
+    told, doubted = list[str](), list[str]()
     for laws in groups.values():
         subject, trusted = _subject(laws[0], sequence), [law for law in laws if law["trusted"]]
         is_scenery = laws[0]["kind"] in ("camera", "light") and "thing" not in laws[0]
@@ -129,35 +130,38 @@ class _Teller:
             if "segments" not in law or law["segments"][k]["trusted"]
         ]
         span = f"{own['start']:.3g} to {own['end']:.3g} {self.sequence['input_unit']}".strip()
-        return f"{self._of({**main, **own}, parts)} from {span}, one of {len(main['segments'])} stretches"
+        count = len(main["segments"])
+        return f"{self._of({**main, **own}, parts)} from {span}, one of its {count} stretches"
 
     def _of(self, law: Entry, axes: Sequence[Entry]) -> str:
-        form, constants = law["form"], law["constants"]
+        form, constants, value = law["form"], law["constants"], partial(self._value, law)
         is_aside = "thing" in law and law["kind"] not in ("place", "angle")
         text = f"has the form “{form}”"
         if form == "circle":
-            text = f"goes round a circle of radius {self._value(law, 'radius')} every {self._value(law, 'period')}"
+            text = f"goes round a circle of radius {value('radius')} every {value('period')}"
         elif form == "bounce" and "acceleration" in constants:
             arcs = [
                 own for own in axes if own["form"] == form and "acceleration" in own["constants"]
             ]
-            text = f"{self._accelerating(arcs)}, and bounces with restitution {self._value(law, 'restitution')}"
+            text = (
+                f"{self._accelerating(arcs)}, and bounces with restitution {value('restitution')}"
+            )
         elif form == "bounce":
-            text = f"goes to and fro between two walls at {self._value(law, 'speed')}"
+            text = f"goes to and fro between two walls at {value('speed')}"
         elif form == "drag":
-            text = f"settles to a terminal speed of {self._value(law, 'terminal_speed')}"
+            text = f"settles to a terminal speed of {value('terminal_speed')}"
         elif "gravity" in constants:
             angle = round(constants["amplitude"]["mean"])
-            text = f"swings by {angle}° to each side at first, with a period of {self._value(law, 'period')}"
+            text = f"swings by {angle}° to each side at first, with a period of {value('period')}"
         elif "period" in constants:
             verb = {"oscillator": "oscillates", "rotation": "turns"}.get(form, "repeats")
-            text = f"{verb} with a period of {self._value(law, 'period')}"
+            text = f"{verb} with a period of {value('period')}"
         elif "doubling_time" in constants:
-            text = f"doubles every {self._value(law, 'doubling_time')}"
+            text = f"doubles every {value('doubling_time')}"
         elif "half_life" in constants:
-            text = f"settles with a half-life of {self._value(law, 'half_life')}"
+            text = f"settles with a half-life of {value('half_life')}"
         elif form == "constant":
-            text = f"stays at {self._value(law, 'level')}"
+            text = f"stays at {value('level')}"
         elif form in _TRENDS and "slope" in constants:
             text = self._trend([own for own in axes if own["form"] in _TRENDS])
         return text + f" in its {title_of(law)}" * is_aside

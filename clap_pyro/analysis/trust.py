@@ -13,7 +13,7 @@ _LEAST_SEEN, _LEAST_SHARE = 0.5, 0.1
 _LEAST_RANGE = 8.0
 """In a value's usual deviations."""
 _JUMP, _FAR = 8.0, 0.15
-"""A step is a jump if it is so many times the ninth decile of steps, and this share of the range."""
+"""A step is a jump if it is so many times their ninth decile, and this share of the range."""
 _COMPARABLE = 0.5
 """An axis whose range is this share of the other's must have a law too."""
 
@@ -27,7 +27,7 @@ def least_change(kind: str) -> float:
 
 
 def judge(entries: list[dict[str, Any]], table: Concepts, row: int, ranges: np.ndarray) -> None:
-    """Set each entry's ``trusted`` and ``minor``, and turn its ``doubt`` into the start of its note.
+    """Set each entry's ``trusted`` and ``minor``, and move its ``doubt`` into its note.
 
     :param ranges: how far each concept goes in this sequence, in its unit.
     """
@@ -68,8 +68,8 @@ def judge(entries: list[dict[str, Any]], table: Concepts, row: int, ranges: np.n
 
 
 def _doubt_clutter(entries: list[dict[str, Any]], table: Concepts, row: int) -> None:
-    """A clip's things are numbered from the best. If a good track has no law, the clip is cluttered,
-    and among its scraps some will fit a curve by chance."""
+    """A clip's things are numbered from the best. If a good track has no law, the clip is
+    cluttered, and among its scraps some will fit a curve by chance."""
     owned = [law for law in entries if "thing" in law and "change" in law and not law["minor"]]
     lawless = {law["thing"] for law in owned} - {law["thing"] for law in owned if not law["doubt"]}
     for law in owned:
@@ -85,11 +85,13 @@ def _track_doubt(table: Concepts, row: int, law: dict[str, Any]) -> str:
     frames = frames[table.inputs[row, frames, 0].argsort(kind="stable")]
     seen = np.flatnonzero(table.present[row, frames, a])
     if len(seen) < FEWEST_VALUES:
-        return f"The track is too short: it is present in {len(seen)} frame(s), and a law needs {FEWEST_VALUES}."
+        return f"The track is too short: it is present in {len(seen)} frame(s)."
     if len(seen) < _LEAST_SEEN * (np.ptp(seen) + 1) or (
         len(seen) < _LEAST_SHARE * len(frames) and law["doubt"]
     ):
-        return f"The track is unsound: the thing is lost, and is seen in only {len(seen)} of {len(frames)} frames."
+        return (
+            f"The track is unsound: it is lost in {1 - len(seen) / len(frames):.0%} of the frames."
+        )
     values, deviations = (v[row, frames[seen], a, 0] for v in (table.values, table.deviations))
     if law["form"] != "constant" and np.ptp(values) < _LEAST_RANGE * np.median(
         np.nan_to_num(deviations)

@@ -1,4 +1,4 @@
-"""A law's chart, as shapes for a page to stretch: its values, its fit, its residuals and its forecast.
+"""A law's values, fit, residuals and forecast, as shapes for a page to stretch.
 
 Coordinates run from 0 to 1000, across and down.
 """

@@ -38,7 +38,8 @@ def survey(clips: Sequence[Clip], size: Size, focus: Focus | None = None) -> Sur
         light=_light(lit) if lit else "gain",
         focus=focus or Focus(),
     )
-    tried, some = [], clips[: np.clip(_TRIED_FRAMES // len(clips[0]), FEW, _TRIED)]
+    tried: list[tuple[float, Survey, np.ndarray | None]] = []
+    some = clips[: np.clip(_TRIED_FRAMES // len(clips[0]), FEW, _TRIED)]
     for layout, handicap in _rivals(start, clips, lit, size):
         # A long clip is dear to read, so that is done once, and a later rival gets a sample of it.
         is_final = len(clips) == 1 and not tried

@@ -12,6 +12,7 @@ from clap_pyro.analysis.lengths import Ruler
 from clap_pyro.analysis.table_laws import Family
 from clap_pyro.data import ReadOptions
 from clap_pyro.errors import InputError
+from clap_pyro.laws.base import defines
 from clap_pyro.registry import LAWS
 from clap_pyro.vision.focus import Focus, Point
 from clap_pyro.vision.seeds import MOST_THINGS
@@ -61,7 +62,7 @@ class Asked:
             )
         if self.law and self.law not in OF_PATHS:
             family = LAWS.find(LAWS.name(self.law), [self.law])
-            if not hasattr(family, "model"):
+            if not defines(family, "model"):
                 raise InputError(f"--law {self.law} must be trained first. Use a law with priors.")
 
     @property

@@ -62,22 +62,25 @@ def read_clip(video: PathLike, folder: RunFolder, asked: Asked) -> Finding:
     height, width = clip.native_sizes[0].tolist()
     frames = clip_of(clip, 0, None)
     times = np.arange(len(frames)) if frames.times is None else frames.times
-    focus, survey = asked.focus(height, width, times), None
-    if not any(file.exists() for file in folder.files):
-        survey = surveyed(clip, focus)
-        _check_followed(survey, asked)
-    elif asked.resume:
+    focus, is_new = asked.focus(height, width, times), not any(map(Path.exists, folder.files))
+    if not is_new:
         focus = _saved_focus(folder, focus, asked)
+    survey = surveyed(clip, focus)
+    _check_followed(survey, asked)
     finding = Finding(
         Path(video).name, Fits({"sequences": [{"laws": [], "events": []}]}, {}), clip=clip
     )
-    if survey is None or survey.layout.moves:
-        finding = _with_a_run(finding, _trained(video, clip, folder, options, survey, asked), asked)
+    if survey.layout.moves or not is_new:
+        finding = _with_a_run(
+            finding,
+            _trained(video, clip, folder, options, survey if is_new else None, asked),
+            asked,
+        )
     finding = with_signals(finding, focus, asked)
     (sequence,) = finding.fits.laws["sequences"]
     sequence |= {"input_unit": clip.input_unit, "y_points": "up" if asked.ruler else "down"}
     sequence.setdefault("things", [])
-    if survey and survey.layout.moves:
+    if survey.layout.moves:
         sequence["explained"] = 1 - survey.unexplained
     if not sequence["laws"]:
         sequence["note"] = f"The survey finds {survey}, {NO_LAW}"
@@ -108,8 +111,8 @@ def _check_followed(survey: Survey, asked: Asked) -> None:
     for k, point in enumerate(asked.follow):
         if k not in survey.followed:
             raise InputError(
-                f"--follow {','.join(f'{v:g}' for v in point)}: no thing that moves was found there. "
-                "Point at its middle, at a time when it moves, or narrow the --region."
+                f"--follow {','.join(f'{v:g}' for v in point)}: no thing that moves was found "
+                "there. Point at its middle, at a time when it moves, or narrow the --region."
             )
     if (count := len(survey.layout.things)) < (asked.things or len(asked.follow)):
         warn(f"Only {count} separate thing(s) were found, which is fewer than were asked for.")
@@ -159,7 +162,8 @@ def _trained(
 
 
 def _with_a_run(finding: Finding, model: TrainedModel, asked: Asked) -> Finding:
-    assert (clip := finding.clip) is not None
+    clip = finding.clip
+    assert clip is not None
     in_pixels = concept_table(model, clip)
     changes = picture_changes(clap_of(model), in_pixels, model.domain.shape, model.device)
     tracks = asked.ruler.applied(in_pixels, clip.native_sizes[0, 0]) if asked.ruler else in_pixels

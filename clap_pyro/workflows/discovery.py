@@ -49,8 +49,8 @@ class Discovery:
     """What :func:`discover` found. As a text, it is one sentence for each thing.
 
     :param model: the run on one clip. It is None for several, for a table, and with no thing.
-    :param laws: as :func:`read_laws` gives them, with the trusted ones first. Each sequence also has
-        its ``sentences``.
+    :param laws: as :func:`read_laws` gives them, with the trusted ones first. Each sequence also
+        has its ``sentences``.
     :param tracks: the concepts that the laws were read from.
     """
 
@@ -88,12 +88,13 @@ def discover(
     """Follow the things in a clip, and infer their laws and their events.
 
     Time comes from a table beside the clip, or else from its own timestamps. ``out`` gets
-    ``tracks.csv``, ``laws.csv``, ``report.html`` and a run. Places are named ``x`` and ``y``, in the
-    video's own pixels from the top left corner of its first frame.
+    ``tracks.csv``, ``laws.csv``, ``report.html`` and a run. Places are named ``x`` and ``y``, in
+    the video's own pixels from the top left corner of its first frame.
 
     :param video: a clip; or a ``.csv`` of tracks; or several of either, which each get a folder in
         ``out``. One of several that cannot be read gets a warning, and an ``error`` in the table.
-    :param minutes: of training, which refines only the frames that the run draws. Or give ``steps``.
+    :param minutes: of training, which refines only the frames that the run draws. Or give
+        ``steps``. By default it takes no step.
     :param read_options: ``start`` and ``end`` trim the clip, and ``fps`` sets its rate.
     :param scale: such as ``"168px=1m"``. Lengths are then in that unit, with y pointing up.
     :param follow: for each thing to follow, a point on it: ``(x, y)`` or ``(x, y, time)``.
@@ -160,7 +161,7 @@ def _precedence(law: dict[str, Any]) -> tuple[bool, ...]:
 def _read_table(source: PathLike, asked: Asked) -> Finding:
     if asked.has_focus:
         raise InputError(
-            f"{source} is a table, and --follow, --region and --things are for clips. Leave them out."
+            f"{source} is a table, but --follow, --region and --things are for clips. Drop them."
         )
     tracks = given = read_tracks(source, asked.options)
     if (count := tracks.present.sum(1).max()) < FEWEST_VALUES:

@@ -1,4 +1,4 @@
-"""The files of ``discover``. Only those that it wrote, and nobody has mended since, are replaced."""
+"""The files of ``discover``. It replaces only those that it wrote, and nobody has mended."""
 
 import os
 import zlib
@@ -24,9 +24,14 @@ def check_room(folder: RunFolder, reads: Sequence[Any], resume: bool, is_for_a_r
             f"{folder.path} holds a run, whose results would be lost. Choose another --out."
         )
     check_files(folder.path, reads)
+    if has_run and not resume:
+        raise InputError(
+            f"{folder.path} already holds a run. Pass --resume to continue it, or choose another "
+            "--out."
+        )
     was_still = page.is_file() and NO_LAW.encode() in page.read_bytes()
     was_still = was_still and not (folder.path / TRACKS).exists()
-    if not (resume or has_run or was_still) and any((folder.path / n).exists() for n in _MARKS):
+    if not (resume or was_still) and any((folder.path / n).exists() for n in _MARKS):
         raise InputError(
             f"{folder.path} already holds laws. Pass --resume to replace them, or choose another "
             "--out."
@@ -34,7 +39,7 @@ def check_room(folder: RunFolder, reads: Sequence[Any], resume: bool, is_for_a_r
 
 
 def check_files(folder: Path, reads: Sequence[Any]) -> None:
-    """:param reads: the inputs. If the only one is the folder's own tracks, that is left as it is."""
+    """:param reads: the inputs. A lone input that is the folder's own tracks is left as it is."""
     page = folder / PAGE
     for name in (TABLE, PAGE, TRACKS):
         file = folder / name

@@ -17,7 +17,8 @@ from clap_pyro.workflows.asked import Asked
 
 def with_signals(finding: Finding, focus: Focus, asked: Asked) -> Finding:
     """Every signal if no thing has a trusted law, and otherwise only an area that grows."""
-    assert (clip := finding.clip) is not None
+    clip = finding.clip
+    assert clip is not None
     (sequence,), frames, tracks = (
         finding.fits.laws["sequences"],
         clip_of(clip, 0, None),

@@ -10,6 +10,7 @@ from typing import Any
 import jobs
 from jobs import Job
 
+from clap_pyro.analysis.sentences import rounded
 from clap_pyro.data.generators.worlds import WORLDS
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -33,19 +34,6 @@ WINNERS = {
     ("patch", "auto"): "whole-frames",
     ("patch", "course"): "views",
     ("palette", "course"): "surfaces",
-}
-CLIPS = {
-    "pendulum-apple.mp4": ("apple", "2.0781 s"),
-    "pendulum-apple.mp4:0:13.33": ("apple, two thirds", "2.0781 s"),
-    "pendulum-star.mp4": ("star", "1.350 s"),
-    "pendulum-star.mp4:0:4.15": ("star, two thirds", "1.350 s"),
-    "ball-bounce.mp4:0.76:1.44": ("ball, one arc", "1474 px/s²"),
-    "leaf.mp4": ("leaf", "no exact law"),
-    "pendulum.mp4": ("drawn pendulum", "1.7 s"),
-    "spring.mp4": ("drawn spring", "1.1 s"),
-    "turntable.mp4": ("drawn turntable", "1.8 s"),
-    "wander.mp4": ("drawn random walk", "none"),
-    "shuffled.mp4": ("drawn pendulum, shuffled", "none"),
 }
 FORCES = {
     "billiards": {("contact", "radius"): 3.84, ("contact", "restitution"): 1},
@@ -210,22 +198,41 @@ def summary() -> Rows:
     return ([name, *scores] for name, _, _, *scores in no_preset())
 
 
+def verdicts(name: str) -> Rows:
+    yield ["Clip", "Reference", "`discover`", "Verdict", "Trivial", "Core-seconds", "× decoding"]
+    for clip, row in read(f"verdicts-{name}").items():
+        true, found, trivial = float(row["value"] or 0), row.get("found"), row["trivial"]
+        reference = f"{row['quantity'].replace('_', ' ')} {true:.4g}" if true else "no law"
+        ours = f"{row['form']}, {rounded(found)}" if found else "no trusted law"
+        ours = "a trusted law" if row["verdict"] == "wrong" else ours
+        is_near = true and abs(trivial / true - 1) <= float(row["tolerance"])
+        trivial = f"{trivial:.4g}{'' if is_near else ' (wrong)'}" if true else ""
+        times = f"{row['core_seconds']:.0f}", f"{row['core_seconds'] / row['decoding']:.0f}"
+        yield [clip.partition(".")[0], reference, ours, row["verdict"], trivial, *times]
+
+
+def classroom() -> Rows:
+    return verdicts("footage")
+
+
 def clips() -> Rows:
-    ours = "`discover`", "90% interval", "After one step"
-    yield ["Clip", "Reference", *ours, "Tracker", "Forecast", "Core-seconds"]
-    for row in read("clips")["rows"]:
-        label, reference = CLIPS[row["clip"]]
-        key = "acceleration" if row["form"] == "parabola" else "period"
-        found, brief = (each["constants"].get(key) for each in (row, row["one_step"]))
-        form = row["form"] + " (poor fit)" * row["poor_fit"]
-        if found:
-            figures = f"{form}, {found['mean']:.5g}", f"{found['low']:.5g} to {found['high']:.5g}"
-        else:
-            figures = row["form"], ""
-        one_step = f"{brief['mean']:.5g}" if brief else row["one_step"]["form"]
-        forecast = f"{row['forecast']:.2f}" if "forecast" in row else ""
-        tracker = f"{row['tracker'][key]:.5g}"
-        yield [label, reference, *figures, one_step, tracker, forecast, row["core_seconds"]]
+    return verdicts("clips")
+
+
+def drawn() -> Rows:
+    return verdicts("drawn")
+
+
+def trust() -> Rows:
+    columns = [(points, way) for way in ("alone", "together") for points in (24, 120)]
+    yield ["Track", *(f"{points} points, {way}" for points, way in columns)]
+    results = read("trust")
+    for kind in dict.fromkeys(job.partition("/")[0] for job in results):
+        rows = (results[f"{kind}/{points}/{way}"] for points, way in columns)
+        cells = (
+            ", ".join(f"{row[k]:.0%}" for k in ("trusted", "holds") if k in row) for row in rows
+        )
+        yield [kind.replace("_", " "), *cells]
 
 
 def forces() -> Rows:

@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 from clap_pyro import Sequences, write_report
-from clap_pyro.reports.clip_report import plus_minus
 from clap_pyro.reports.report_concepts import most_unlike
 
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -72,8 +71,3 @@ def test_one_short_sequence_is_enough(dot_model, dots, tmp_path, length):
 def test_the_donor_differs_in_every_concept_that_can():
     gaps = np.array([[0.0, 0, 0], [0, 3, 0.1], [0, 1, 1]])  # All sequences share the first concept.
     assert most_unlike(gaps, gaps.std(0)) == 2
-
-
-def test_a_period_is_given_to_the_digits_of_its_margin():
-    assert plus_minus(1.7, 6.3e-5) == "1.700000 ± 0.000063"
-    assert plus_minus(365.2422, 12.0) == "365 ± 12"

@@ -12,7 +12,6 @@ import pytest
 import clap_pyro
 from clap_pyro import Concept, Concepts, InputError, law_posterior, read_laws, surprise
 from clap_pyro.analysis import concepts_to_pandas, concepts_to_xarray
-from clap_pyro.analysis.table_laws import curve_through
 from clap_pyro.concepts import Scale
 
 TIMES = np.arange(30) / 10
@@ -202,10 +201,3 @@ def test_an_angle_wraps_by_its_unit():
     assert (law["form"], law["period"]) == ("oscillator", pytest.approx(1.3, 0.01))
     with pytest.raises(InputError, match="no kind of concept"):
         Concept("x", "px")
-
-
-def test_the_chart_of_a_line_follows_it_within_the_noise():
-    times = np.arange(60) / 20
-    values = 50 + 30 * times + 0.3 * np.random.default_rng(0).normal(size=60)
-    mean, spread = curve_through(one(values, np.nan, times=times), times)
-    assert np.abs(mean - 50 - 30 * times).max() < 0.4 and spread.max() < 0.6

@@ -2,12 +2,12 @@
 
 import csv
 import json
+import re
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
-from matplotlib.figure import Figure
 
 import clap_pyro
 from clap_pyro.analysis import concept_names
@@ -49,16 +49,8 @@ def clip(run, discovered, tmp_path):
     shutil.copytree(discovered, tmp_path, dirs_exist_ok=True)
 
 
-@pytest.fixture
-def axis_titles(monkeypatch):
-    titles, save = [], Figure.savefig
-
-    def noting(figure, *arguments, **named):
-        titles.extend(axes.get_xlabel() for axes in figure.axes)
-        save(figure, *arguments, **named)
-
-    monkeypatch.setattr(Figure, "savefig", noting)
-    return titles
+def axis_titles(page):
+    return set(re.findall(r'class="axis-title">(.*?)<', page))
 
 
 @pytest.mark.parametrize(
@@ -69,7 +61,7 @@ def axis_titles(monkeypatch):
         ("clip.mkv --no-seconds", 1, "frames", "frame"),
     ],
 )
-def test_every_output_has_the_true_unit(run, clip, axis_titles, line, step, unit, axis):
+def test_every_output_has_the_true_unit(run, clip, line, step, unit, axis):
     shutil.copy("clip.mkv", "timed.mkv")
     np.savetxt("timed.csv", 3 * np.arange(COUNT), header="time (min)", comments="")
     law = first_law(run(f"discover {line} --out new --steps 1 --json"))
@@ -78,7 +70,7 @@ def test_every_output_has_the_true_unit(run, clip, axis_titles, line, step, unit
         row = next(csv.DictReader(file))
     assert (row["unit"], row["input_unit"]) == ("px", unit)
     page = Path("new/report.html").read_text("utf-8")
-    assert f" {unit}. " in page.partition("with period")[2][:40] and set(axis_titles) == {axis}
+    assert f" {unit}.<" in page.partition("a period of")[2][:40] and axis_titles(page) == {axis}
     assert ("in seconds" in page) == (unit == "s")
     # The run reads the clip in the same way again.
     name, *flags = line.split()
@@ -230,18 +222,18 @@ def test_mended_tracks_are_never_overwritten(run, clip):
 def test_tracks_that_are_mended_during_training_are_kept(run, clip, monkeypatch):
     mended = []
     monkeypatch.setattr(
-        "clap_pyro.workflows.discovery._name_places", lambda *_: mended.append(mend("m/tracks.csv"))
+        "clap_pyro.workflows.clip_laws._name_places", lambda *_: mended.append(mend("m/tracks.csv"))
     )
     assert "was edited" in run("discover clip.mkv --out m --steps 2 --resume", status=2).err
     assert [Path("m/tracks.csv").read_bytes()] == mended
 
 
-def test_a_tables_page_keeps_names_as_text_and_lists_what_is_absent(run, axis_titles):
+def test_a_tables_page_keeps_names_as_text_and_lists_what_is_absent(run):
     rows = [f"<b>,{t},{2 * t}," for t in range(9)] + [f"=c,{t},,{3 * t}" for t in range(9)]
     Path("t.csv").write_text("\n".join([r"sequence,time,<i>$\no$,y", *rows]))
     run("discover t.csv --out new")
     page = Path("new/report.html").read_text("utf-8")
-    assert "<b>" not in page and "<i>" not in page and "Sequence &lt;b&gt;" in page
-    assert "Too few values for a law: y." in page and axis_titles == ["time", "time"]
+    assert "<b>" not in page and "<i>" not in page and "<h2>&lt;b&gt;" in page
+    assert "it is present in 0 frame(s)" in page and axis_titles(page) == {"time"}
     assert "at least 8" in run("discover t.csv --end 5 --out short", status=2).err
     assert not Path("short").exists()

@@ -84,7 +84,7 @@ def find_arcs(path: Path) -> list[Arc]:
 
 
 def _squares(path: Path, weights: np.ndarray) -> np.ndarray:
-    """``(order, k)``: the weighted squares that each polynomial leaves of the first k + 1 points."""
+    """``(order, k)``: the weighted squares that a polynomial leaves of the first k + 1 points."""
     t, z = path.times - path.times[0], path.places - path.places[0]
     powers = (t / (t[-1] or 1)) ** np.arange(5)[:, None] * weights
     gram = powers.cumsum(1)[np.add.outer(range(3), range(3))]

@@ -18,7 +18,7 @@ _LEAST_TURN, _LEAST_SWING = 200.0, 30.0
 """In degrees, from end to end. A flatter arc fixes neither its middle nor its radius."""
 _FLATTEST = 0.5
 """A circle that is seen at a slant is an ellipse, whose axes may have this ratio."""
-_BLOCKS = 6
+_BLOCKS, _TINY = 6, 1e-100
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class _Ellipse:
     @property
     def radii(self) -> np.ndarray:
         """The longer first, which is the circle's own."""
-        return 1 / np.linalg.eigvalsh(np.nan_to_num(self.shape, nan=1e-300))
+        return 1 / np.linalg.eigvalsh(np.nan_to_num(self.shape)).clip(_TINY)
 
     def polar(self, places: np.ndarray) -> np.ndarray:
         return (places - self.centre) @ self.shape @ [1, 1j]
@@ -66,7 +66,7 @@ def on_a_circle(path: Path, seed: int, is_imposed: bool = False) -> tuple[Summar
     directions = np.sort(np.angle(ellipse.polar(path.places), deg=True))
     swept = 360 - np.diff(directions, append=directions[0] + 360).max()
     slanted = _Ellipse.through(path.places, False)
-    if is_slanted := swept > 270 and slanted.radii[1] > _FLATTEST * slanted.radii[0]:
+    if is_slanted := swept > 270 and 1 / _TINY > slanted.radii[1] > _FLATTEST * slanted.radii[0]:
         ellipse = slanted
     most = _ROUND if swept > _LEAST_TURN else _ROUND_ARC
     if not (is_imposed or (swept > _LEAST_SWING and ellipse.miss(path.places) < most)):
@@ -118,7 +118,7 @@ def _geometry(path: Path, ellipse: _Ellipse, is_round: bool) -> Intervals:
     blocks = np.arange(len(path)) * _BLOCKS // len(path)
     others = [_Ellipse.through(path.places[blocks != k], is_round) for k in range(_BLOCKS)]
     means, *rest = ([own.radii[0], *own.centre] for own in (ellipse, *others))
-    deviations = np.nan_to_num(np.std(np.clip(rest, -1e100, 1e100), 0)) * (_BLOCKS - 1) ** 0.5
+    deviations = np.nan_to_num(np.std(rest, 0)) * (_BLOCKS - 1) ** 0.5
     return dict(zip(("radius", "centre_x", "centre_y"), map(about, means, deviations), strict=True))
 
 

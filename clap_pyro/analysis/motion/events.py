@@ -42,7 +42,7 @@ class Event:
     def between(cls, path: Path, one: Arc, other: Arc) -> Self:
         """At the time when the two arcs come closest. A ``change`` is one of acceleration alone."""
         last, first = one.points.stop - 1, other.points.start
-        times = np.linspace(*path.times[[last - 1, first + 1]], 61)
+        times = np.linspace(path.times[last - 1], path.times[first + 1], 61)
         time = float(times[np.square(one.at(times) - other.at(times)).sum(1).argmin()])
         duration = float(path.times[first] - path.times[last])
         before, after = one.at(time, 1), other.at(time, 1)

@@ -171,9 +171,9 @@ def _joined(
     if not events:
         doubt = laws[0].doubt or "The fit is unsure: a random path fits too." * (chance < _SURE)
         return replace(laws[0], outliers=left_out, doubt=doubt)
-    ends = [path.times[0], *(event.time for event in events), path.times[-1]]
+    ends = [float(path.times[0]), *(event.time for event in events), float(path.times[-1])]
     segments = [
-        Segment(*map(float, span), law) for span, law in zip(pairwise(ends), laws, strict=True)
+        Segment(start, end, law) for (start, end), law in zip(pairwise(ends), laws, strict=True)
     ]
     moving = np.array([law.form != "constant" for law in laws])
     sound = moving & [not law.doubt for law in laws]
@@ -212,7 +212,7 @@ def _of_a_bounce(laws: list[Summary], events: list[Event], axis: int) -> Interva
 
 
 def _pooled(estimates: Sequence[tuple[float, float]]) -> dict[str, float]:
-    """From each one's mean and deviation. Arcs share their errors, so their scatter is kept whole."""
+    """From each one's mean and deviation. Arcs err alike, so their scatter is kept whole."""
     means, deviations = np.transpose(estimates)
     mean = np.average(means, weights=deviations**-2)
     scatter = np.average((means - mean) ** 2, weights=deviations**-2)

@@ -130,7 +130,7 @@ class AlsoFiner:
     rule: SizeRule
     frames: int
 
-    def __call__(self, native: Size) -> Size:
+    def __call__(self, native: tuple[int, ...]) -> Size:
         return wanted_size(self.rule, native)
 
 

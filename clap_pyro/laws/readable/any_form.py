@@ -1,7 +1,8 @@
 """The mixtures under which a track's form is read. They are never trained."""
 
 import copy
-from typing import Self
+from collections.abc import Sequence
+from typing import ClassVar, Self
 
 from pydantic import PositiveFloat
 from torch import Tensor, nn
@@ -20,7 +21,14 @@ _NONE_ODDS = 6.0
 class AnyForm(Mixture):
     """The forms of ``auto`` and those too dear to train with, against smoother random paths."""
 
-    choices = (*Auto.choices[:-1], *Drag.choices, *Repeating.choices, Growth, Pendulum, Flexible)
+    choices: ClassVar[Sequence[type[Readable]]] = (
+        *Auto.choices[:-1],
+        *Drag.choices,
+        *Repeating.choices,
+        Growth,
+        Pendulum,
+        Flexible,
+    )
 
     def __init__(self, spec: LawSpec, *, centre: float = 0.0, unit: PositiveFloat = 1.0) -> None:
         super().__init__(spec, centre=centre, unit=unit)

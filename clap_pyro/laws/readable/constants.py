@@ -97,7 +97,7 @@ class FittedForm:
 
     def curve(self, *at: int) -> FittedCurve:
         fitted = {name: value[at] for name, value in self.found.least_squares.items()}
-        drawn = {name: value[:_CURVES, *at].clone() for name, value in self._draws.items()}
+        drawn = {name: value[:_CURVES, at[0], at[1]].clone() for name, value in self._draws.items()}
         return FittedCurve(self.form, fitted, drawn)
 
     @cached_property

@@ -195,7 +195,9 @@ class Periodic(Readable):
         powers = self._powers(constants)
         shares = powers / powers.sum(0)
         own = 1 - torch.stack([shares[0], shares[1::2].sum(0), shares[2::3].sum(0)])
-        repeats = constants["period"] < (series.last - series.first) / 1.8
+        # Over two cycles, any slow wander of a fast oscillation could pass for a fundamental.
+        cycles = torch.where(shares.argmax(0) < 2, 1.8, 3.5)
+        repeats = constants["period"] < (series.last - series.first) / cycles
         return repeats & (own[0] > _SHAPED) & (own.amin(0) > _SHAPED / 4)
 
     def _powers(self, c: Constants) -> Tensor:

@@ -23,7 +23,7 @@ class LinearDrag(Readable):
     )
     headline = "terminal_speed"
     averages = ("slope", "acceleration")
-    weight = 0.2
+    weight = 0.07
 
     def prior(self) -> None:
         pyro.sample("start", Normal(self.centre, self.unit))

@@ -31,7 +31,7 @@ _FEWEST_TO_TRIM, _OUTLIER, _MOST_TRIMMED = 20, 8.0, 0.1
 _SETTLED = 0.2
 """A change in a point's weight that is not worth another fit."""
 _SKETCHED = 160
-"""The points of a first fit, which only finds the outliers and the forms that are in the running."""
+"""The points of a first fit, which only finds the outliers and the likely forms."""
 _FAR_BEHIND, _VAGUE = 25.0, 0.3
 """In nats; and the half-width of an interval, over its mean, past which it says little."""
 _SURE, _SAME_PERIOD, _MOST_MISFIT = 0.95, 0.05, 2.0
@@ -277,7 +277,7 @@ class _Candidates:
         return [[summary(s, a) for a in range(best.shape[1])] for s in range(len(best))]
 
     def _periods(self) -> Tensor:
-        """Zero for a form that does not repeat. Such forms agree, as they give one mean velocity."""
+        """Zero for a form that does not repeat. Those agree, since they give one mean velocity."""
         zero = torch.zeros_like(self.logits[..., :1])
         return torch.cat([f.found.least_squares.get("period", zero) for f in self.fitted], -1)
 
