@@ -1,6 +1,5 @@
 """Each concept's law in each sequence, as a form with named constants."""
 
-import re
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,13 +11,14 @@ from clap_pyro.analysis.concepts import clap_of, concept_names, has_name
 from clap_pyro.analysis.law_text import LawTable, is_moving
 from clap_pyro.analysis.motion.circles import on_a_circle
 from clap_pyro.analysis.motion.events import event_entries
-from clap_pyro.analysis.motion.path import FEWEST_VALUES, Path
+from clap_pyro.analysis.motion.path import FEWEST_VALUES, Path, axis_and_owner
 from clap_pyro.analysis.motion.piecewise import FEWEST_POINTS, by_stretches
 from clap_pyro.analysis.summaries import Summaries, shared_laws, under_own_laws, under_untrained_law
 from clap_pyro.analysis.table_laws import Family, Source, TableLaws
 from clap_pyro.analysis.trust import judge
-from clap_pyro.concepts import HALF_TURNS, Concepts
+from clap_pyro.concepts import HALF_TURNS, Concept, Concepts, owned_name
 from clap_pyro.data.episodes import choose
+from clap_pyro.errors import warn
 from clap_pyro.laws import JointLaw
 from clap_pyro.laws.base import defines
 from clap_pyro.laws.forces.mechanics import PAIR_FORCES
@@ -29,7 +29,7 @@ from clap_pyro.registry import LAWS
 from clap_pyro.runtime.kinds import picture_changes
 from clap_pyro.runtime.trained import Data, TrainedModel
 
-OF_PATHS = ("circle", "piecewise")
+OF_PATHS = ("circle", "pendulum", "piecewise")
 """Forms of a thing's whole path, which are no one concept's law."""
 
 _ANGLE = "It is an angle, in half turns (1 is 180°), times the shape's symmetry if it has one."
@@ -76,8 +76,8 @@ def read_laws(
     ``shared``: those that a model inferred from its training data, or those of the table.
 
     :param model: a model, with its ``data``; or a table of :class:`~clap_pyro.Concepts` alone.
-    :param law: for a table, a readable law or a Pyro program to impose; or ``"circle"`` or
-        ``"piecewise"``, to impose on each thing's path.
+    :param law: for a table, a readable law or a Pyro program to impose; or ``"circle"``,
+        ``"pendulum"`` or ``"piecewise"``, to impose on each thing's path.
     """
     if isinstance(model, Concepts) and data is None:
         return fit_table(model, seed, law).laws
@@ -102,8 +102,8 @@ def fit_table(
 
     :param brief: concepts that matter too little to be read as more than a polynomial.
     """
-    shared, of_paths = [], law if law in OF_PATHS else None
-    law = "auto" if of_paths or not law else law
+    shared, imposed = [], str(law) if law in OF_PATHS else ""
+    law = "auto" if imposed or not law else law
     if _joins(law):
         laws = TableLaws.of(table, None, law)
         table, own, shared = laws.table, under_own_laws(laws, seed, True), shared_laws(laws, seed)
@@ -114,14 +114,20 @@ def fit_table(
             for a, c in enumerate(table.concepts)
         ]
     else:
-        # A look is constant by assumption, whatever law is imposed on what moves.
         columns = [
             _briefly(table.in_unit(a), seed)
             if a in brief
-            else _afresh(table.in_unit(a), "auto" if c.still else law, seed)
-            for a, c in enumerate(table.concepts)
+            else _afresh(table.in_unit(a), _family_of(concept, law, imposed), seed)
+            for a, concept in enumerate(table.concepts)
         ]
-    return _assembled(table, columns, shared, changes, seed, of_paths)
+    return _assembled(table, columns, shared, changes, seed, imposed)
+
+
+def _family_of(concept: Concept, law: Family, imposed: str) -> Family:
+    """A look is constant, and an angle has no drag, whatever law is imposed on the rest."""
+    if concept.period and imposed == "pendulum":
+        return imposed
+    return "auto" if concept.still or (concept.period and law == "drag") else law
 
 
 def _assembled(
@@ -130,7 +136,7 @@ def _assembled(
     shared: list[dict[str, Any]],
     changes: np.ndarray | None,
     seed: int,
-    imposed: Family | None = None,
+    imposed: str = "",
 ) -> Fits:
     sizes = _signal_to_noise(table) if changes is None else changes
     coupled = {a for entry in shared if entry["form"] in _COUPLING for a in entry["concepts"]}
@@ -140,20 +146,27 @@ def _assembled(
     for s, name in enumerate(table.sequences):
         found, events, entries = [[number[s] for number in c.summaries] for c in columns], {}, []
         for k, axes in enumerate(paths):
-            path = Path.of([columns[a].table for a in axes], s)
-            laws = [found[a][0] for a in axes]
-            circle = len(path) >= FEWEST_VALUES and on_a_circle(path, seed, imposed == "circle")
-            if circle and imposed != "piecewise" and (imposed or not circle[0].doubt):
+            if not all(columns[a].is_free and _is_timed(columns[a]) for a in axes):
+                continue
+            path, laws = Path.of([columns[a].table for a in axes], s), [found[a][0] for a in axes]
+            may_turn = len(path) >= FEWEST_VALUES and imposed != "piecewise"
+            circle = on_a_circle(path, seed, imposed) if may_turn else None
+            if circle and (imposed or not circle[0].doubt):
                 entries.append(_joint_entry(table, axes, columns[axes[0]], circle[0]))
                 behind[s, id(entries[-1])] = circle[1], circle[0]
             elif len(path) >= FEWEST_POINTS:
                 laws, events[k] = by_stretches(path, laws, seed, imposed == "piecewise")
                 for a, law in zip(axes, laws, strict=True):
                     found[a] = [law]
+        if imposed and not (events if imposed == "piecewise" else entries):
+            needs = (
+                f"{FEWEST_POINTS} points" if imposed == "piecewise" else "an x and a y that curve"
+            )
+            warn(f"--law {imposed} applies to no thing's path, since it needs {needs}.")
         for a, column in enumerate(columns):
             main = int(sizes[s, a].argmax()) % len(found[a])
             entries.append(entry := _entry(table, a, column, found[a], main))
-            if table.inputs.shape[-1] == 1 == len(found[a]):
+            if _is_timed(column):
                 behind[s, id(entry)] = Path.of([column.table], s), found[a][0]
             if a in coupled and entry["form"] != "constant":
                 own_scale = _OWN_SCALE * bool(entry["constants"] and "unit" not in entry)
@@ -162,7 +175,7 @@ def _assembled(
             if (own := behind.get((s, id(entry)))) and len(own[0]):
                 entry |= {"start": float(own[0].times[0]), "end": float(own[0].times[-1])}
         _sort(entries, sizes[s].sum(-1), changes is not None)
-        judge(entries, table, s, ranges[s])
+        judge(entries, table, s, paths, ranges[s])
         _mark_parts(entries)
         trusted = {law["concept"] for law in entries if law["trusted"]}
         owned = {
@@ -177,21 +190,28 @@ def _assembled(
     return Fits({"sequences": sequences} | ({"shared": shared} if shared else {}), behind)
 
 
+def _is_timed(column: Column) -> bool:
+    """Whether it is one number along one input that does not repeat."""
+    one = column.table
+    return one.inputs.shape[-1] == len(column.summaries) == 1 and not any(one.input_periods)
+
+
 def _paths(columns: list[Column], is_table: bool) -> list[list[int]]:
-    """Each thing's places. In a table with none, such as one of heights, each column is a path."""
+    """Each thing's places in one unit, x first. In a table with none, each column is a path."""
+    concepts = [column.table.concepts[0] for column in columns]
     paths: dict[Any, list[int]] = {}
-    has_places = any(column.table.concepts[0].kind == "place" for column in columns)
-    for a, column in enumerate(columns):
-        one, (concept,) = column.table, column.table.concepts
-        is_timed = one.inputs.shape[-1] == 1 and not any(one.input_periods)
-        if column.is_free and is_timed and len(column.summaries) == 1 and not concept.still:
-            if concept.kind == "place":  # Without things, x_left and y_left go together.
-                paths.setdefault(
-                    concept.thing or re.sub("[xyz]", "", concept.name.lower()), []
-                ).append(a)
-            elif concept.kind == "learnt" and is_table and not has_places:
-                paths[a,] = [a]
-    return [axes for axes in paths.values() if len(axes) <= 3]
+    for a, concept in enumerate(concepts):
+        if concept.kind == "place" and not concept.still:
+            paths.setdefault(
+                (concept.thing or axis_and_owner(concept)[1], concept.unit), []
+            ).append(a)
+    if not paths and is_table:
+        return [[a] for a, c in enumerate(concepts) if c.kind == "learnt" and not c.still]
+    return [
+        sorted(axes, key=lambda a: axis_and_owner(concepts[a]))
+        for axes in paths.values()
+        if len(axes) <= 3
+    ]
 
 
 def _sort(entries: list[dict[str, Any]], sizes: np.ndarray, has_picture: bool) -> None:
@@ -275,6 +295,8 @@ def _entry(
     label: dict[str, Any] = {"concept": a, "kind": concept.kind}
     label |= {"name": concept.name} if has_name(concept, a) else {}
     label |= {"thing": concept.thing} if concept.thing is not None else {}
+    if concept.kind == "place":
+        label["axis"], label["owner"] = axis_and_owner(concept)
     label |= {"unit": column.unit} if column.unit else {}
     numbers = [_fields(summary) | {"note": summary.doubt} for summary in found]
     label |= _fields(found[main]) | {"doubt": found[main].doubt, "note": column.note}
@@ -285,7 +307,7 @@ def _joint_entry(table: Concepts, axes: list[int], column: Column, law: Summary)
     entry = _entry(table, axes[0], column, [law], 0) | {"concepts": axes}
     if law.form == "circle":
         return entry | {"name": ", ".join(table.names[a] for a in axes)}
-    name = table.names[axes[0]].replace("x", "swing", 1)
+    name = owned_name("swing", str(entry["owner"])) if len(table.names[axes[0]]) > 1 else "swing"
     return entry | {"name": name, "kind": "angle", "unit": "°", "length_unit": column.unit}
 
 

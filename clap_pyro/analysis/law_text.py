@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import Any
 
+from clap_pyro.analysis.quantities import unit_of
 from clap_pyro.files import PathLike, as_text, atomic_path, check_output
 
 LawTable = dict[str, list[dict[str, Any]]]
@@ -15,7 +16,7 @@ _COLUMNS = ("concept", "name", "form", "probability", "poor_fit", "unexplained",
 _USERS_TEXT = ("name", "unit", "input_unit", "note")
 _HEADER = (
     *("sequence", *_COLUMNS, "constant", "mean", "low", "high", "unit", "input_unit"),
-    *("thing", "trusted", "start", "end", "note"),
+    *("constant_unit", "thing", "trusted", "start", "end", "note"),
 )
 
 
@@ -35,9 +36,12 @@ def save_laws(table: LawTable, out: PathLike) -> None:
             for law in chain(*stretches):
                 texts = {key: as_text((sequence | law).get(key, "")) for key in _USERS_TEXT}
                 for constant, ends in (law["constants"] or {"": {}}).items():
-                    writer.writerow(law | texts | {"sequence": name, "constant": constant} | ends)
+                    own = as_text(unit_of(constant, law, sequence.get("input_unit", "")))
+                    row = {"sequence": name, "constant": constant, "constant_unit": own}
+                    writer.writerow(law | texts | row | ends)
             for event in sequence.get("events", []):
-                writer.writerows(row | {"sequence": name} for row in _event_rows(event))
+                rows = _event_rows(event, sequence["input_unit"])
+                writer.writerows(row | {"sequence": name} for row in rows)
             if not sequence["laws"] and "name" in sequence:
                 writer.writerow({"sequence": name, "note": as_text(sequence.get("note", ""))})
         for law in table.get("shared", []):
@@ -70,7 +74,7 @@ def describe_laws(table: LawTable) -> Iterator[str]:
             yield from (f"    {law[key]}" for key in ("equation", "note") if law[key])
             yield from _constant_lines(law)
             for own in law.get("segments", []):
-                stretch = f"from {own['start']:.4g} to {own['end']:.4g}"
+                stretch = f"from {own['start']:g} to {own['end']:g}"
                 yield f"    {stretch}: {own['equation'] or own['form']}"
         rest = sorted((x for x in sequence["laws"] if not is_moving(x)), key=lambda x: x["concept"])
         if unseen := [law for law in rest if law["form"] != "constant"]:
@@ -84,7 +88,7 @@ def is_moving(law: dict[str, Any]) -> bool:
     return law["form"] != "constant" and law.get("change", 1) >= _UNSEEN
 
 
-def _event_rows(event: dict[str, Any]) -> Iterator[dict[str, Any]]:
+def _event_rows(event: dict[str, Any], time: str) -> Iterator[dict[str, Any]]:
     row = {"name": "event", "form": event["kind"], "start": event["time"], "end": event["time"]}
     for side in ("before", "after"):
         for thing, velocity in zip(event["things"], event[side], strict=True):
@@ -93,6 +97,7 @@ def _event_rows(event: dict[str, Any]) -> Iterator[dict[str, Any]]:
                     "thing": thing,
                     "constant": as_text(f"{axis}_velocity_{side}"),
                     "mean": value,
+                    "constant_unit": as_text(unit_of("velocity", event, time)),
                 }
     for name, ends in event.get("constants", {}).items():
         yield row | {"thing": event["things"][0], "constant": name} | ends

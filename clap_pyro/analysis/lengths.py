@@ -46,7 +46,7 @@ class Ruler:
                 continue
             scale = concept.scale or Scale(weights=[1], coefficients=[0, 1])
             line = Polynomial(scale.coefficients) * zoom[0, a]
-            if re.match(r"(.*[_ ])?y(\d|_|$)", concept.name, re.IGNORECASE):
+            if re.match(r"(.*[_ ])?y(pos|[^a-z]|$)", concept.name, re.IGNORECASE):
                 line = height * (concept.kind == "place") - line
             scale = scale.model_copy(
                 update={"coefficients": (line * self.pixel**power).coef.tolist()}

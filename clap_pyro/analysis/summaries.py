@@ -203,10 +203,13 @@ def _read_program(group: ProgramGroup, points: Points) -> list[list[Summary]]:
     misses = series.z - curve.mT.take_along_dim(series.order, -1)
     left = torch.cat(shares_left(series, misses, own.mask.new_zeros(numbers)), -1)
 
+    real = series.mask.expand_as(series.z)
+
     def summary_at(*at: int) -> Summary:
         (unexplained, misfit), name = left[at].tolist(), type(group.function).__name__
         doubt = misfit_doubt(misfit, _PLUG_INS_TOLERANCE)
-        return Summary(name, 1.0, intervals(summary, *at), "", unexplained, misfit, doubt=doubt)
+        found = Summary(name, 1.0, intervals(summary, *at), "", unexplained, misfit, doubt=doubt)
+        return replace(found, fitted=(series.z - misses)[at][real[at]].tolist())
 
     return [[summary_at(s, a) for a in range(numbers)] for s in range(batch)]
 

@@ -26,20 +26,19 @@ def least_change(kind: str) -> float:
     return 0.01 if kind in ("place", "camera") else 0.1
 
 
-def judge(entries: list[dict[str, Any]], table: Concepts, row: int, ranges: np.ndarray) -> None:
+def judge(
+    entries: list[dict[str, Any]],
+    table: Concepts,
+    row: int,
+    paths: list[list[int]],
+    ranges: np.ndarray,
+) -> None:
     """Set each entry's ``trusted`` and ``minor``, and move its ``doubt`` into its note.
 
+    :param paths: the concepts that are each thing's axes.
     :param ranges: how far each concept goes in this sequence, in its unit.
     """
-    axes = {
-        law["concept"]: [
-            a
-            for a, c in enumerate(table.concepts)
-            if (c.kind, c.thing) == ("place", law.get("thing"))
-        ]
-        for law in entries
-        if law["kind"] == "place"
-    }
+    axes = {a: own for own in paths for a in own if table.concepts[a].kind == "place"}
     doubts = {}
     for law in entries:
         a, least = law["concept"], least_change(law["kind"])
@@ -86,21 +85,17 @@ def _track_doubt(table: Concepts, row: int, law: dict[str, Any]) -> str:
     seen = np.flatnonzero(table.present[row, frames, a])
     if len(seen) < FEWEST_VALUES:
         return f"The track is too short: it is present in {len(seen)} frame(s)."
-    if len(seen) < _LEAST_SEEN * (np.ptp(seen) + 1) or (
-        len(seen) < _LEAST_SHARE * len(frames) and law["doubt"]
-    ):
-        return (
-            f"The track is unsound: it is lost in {1 - len(seen) / len(frames):.0%} of the frames."
-        )
+    share = len(seen) / len(frames)
+    if len(seen) < _LEAST_SEEN * (np.ptp(seen) + 1) or (share < _LEAST_SHARE and law["doubt"]):
+        return f"The track is unsound: it is lost in {1 - share:.0%} of the frames."
     values, deviations = (v[row, frames[seen], a, 0] for v in (table.values, table.deviations))
-    if law["form"] != "constant" and np.ptp(values) < _LEAST_RANGE * np.median(
-        np.nan_to_num(deviations)
-    ):
+    is_faint = np.ptp(values) < _LEAST_RANGE * np.median(np.nan_to_num(deviations))
+    if is_faint and law["form"] != "constant":
         return "The track is unsound: it moves hardly more than it can be measured."
     # A law that fits shows by itself that its track kept to one thing.
     steps = np.abs(np.diff(values)) / np.diff(seen)
     jumps = steps > max(_JUMP * np.quantile(steps, 0.9), _FAR * np.ptp(values))
     if law["doubt"] and law["kind"] == "place" and jumps.any():
         time = table.inputs[row, frames[seen[jumps.argmax()]], 0]
-        return f"The track is unsound: it jumps at {time:.3g}, perhaps to another thing."
+        return f"The track is unsound: it jumps at {time:g}, perhaps to another thing."
     return ""

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from clap_pyro.analysis.law_table import Fits
-from clap_pyro.analysis.sentences import rounded, title_of, unit_of
+from clap_pyro.analysis.quantities import rounded, rounded_like, three_digits, unit_of
+from clap_pyro.analysis.sentences import instant, title_of
 from clap_pyro.concepts import Concepts
 from clap_pyro.data import Sequences
 from clap_pyro.reports.fit_chart import comparison, fit_chart
@@ -66,7 +67,7 @@ def write_laws_page(findings: Sequence[Finding], out: Path, checksum: str) -> Pa
         "comparisons": _comparisons([(own.get("name", s), own) for _, s, own in rows]),
         "sections": [_section(*row, frames) for row in rows[:_MOST_SEQUENCES]],
         "shared": [law for finding in findings for law in finding.fits.laws.get("shared", [])],
-        "rounded": rounded,
+        **{helper.__name__: helper for helper in (rounded, instant, three_digits, unit_of)},
     }
     return write_page("clip.html", contents, out)
 
@@ -76,7 +77,8 @@ def _section(finding: Finding, row: int, sequence: dict[str, Any], frames: int) 
     major = [law for law in laws if not law["minor"]]
     leading = [law for law in major if law["trusted"] and "part_of" not in law] or major[:2]
     charted = (leading + [law for law in major if law not in leading])[:_MOST_CHARTS]
-    cards = [_card(finding.fits, row, law, unit) for law in charted]
+    times = [law[end] for law in charted if "end" in law for end in ("start", "end")]
+    cards = [_card(finding.fits, row, law, unit, times) for law in charted]
     opened = min(len(leading), _MOST_OPEN)
     section = sequence | {
         "name": sequence.get("name", row),
@@ -84,7 +86,6 @@ def _section(finding: Finding, row: int, sequence: dict[str, Any], frames: int) 
         "open": cards[:opened],
         "folded": cards[opened:],
         "minor": [{"title": title_of(law), **law} for law in laws if law not in charted],
-        "speed_unit": next((unit_of("speed", law, unit) for law in laws if "segments" in law), ""),
         "forecast": finding.forecast,
     }
     if finding.clip is not None:
@@ -94,13 +95,15 @@ def _section(finding: Finding, row: int, sequence: dict[str, Any], frames: int) 
     return section
 
 
-def _card(fits: Fits, row: int, law: dict[str, Any], time: str) -> dict[str, Any]:
+def _card(
+    fits: Fits, row: int, law: dict[str, Any], time: str, times: list[float]
+) -> dict[str, Any]:
     card = law | {"title": title_of(law), "rows": _rows(law, time)}
     card["stretches"] = [
         own | {"rows": _rows(law | own | {"halves": {}}, time)} for own in law.get("segments", [])
     ]
     if (behind := fits.of(row, law)) and len(behind[0]) > 1:
-        card["chart"] = fit_chart(*behind, law["trusted"])
+        card["chart"] = fit_chart(*behind, law["trusted"], (min(times), max(times)))
     card["axis_unit"] = "its angle, in °" if law["form"] == "circle" else law.get("unit", "")
     return card
 
@@ -109,10 +112,7 @@ def _rows(law: Mapping[str, Any], time: str) -> list[dict[str, str]]:
     rows = []
     for name, ends in law["constants"].items():
         if name not in _IN_THE_EQUATION or not law["equation"]:
-            halves = (
-                rounded(ends | {"mean": v}).partition(" ±")[0]
-                for v in law.get("halves", {}).get(name, ())
-            )
+            halves = (rounded_like(v, ends) for v in law.get("halves", {}).get(name, ()))
             title = "mean velocity" if name == "slope" and law["kind"] == "place" else name
             value = f"{rounded(ends)} {unit_of(name, law, time)}"
             rows.append(
@@ -121,11 +121,19 @@ def _rows(law: Mapping[str, Any], time: str) -> list[dict[str, str]]:
     return rows
 
 
+def _moving(law: Mapping[str, Any]) -> list[dict[str, Any]]:
+    return [own for own in law["segments"] if own["form"] != "constant"]
+
+
 def _comparisons(sequences: Sequence[tuple[Any, Mapping[str, Any]]]) -> list[dict[str, Any]]:
-    """For each constant that several sequences lead with, their values side by side."""
+    """For each constant that several sequences lead with, their values side by side.
+
+    A law with several moving stretches has no one value to compare.
+    """
     groups: dict[tuple[str, str], list[tuple[str, dict[str, float]]]] = {}
     for name, sequence in sequences:
         trusted = [law for law in sequence["laws"] if law["trusted"] and not law["minor"]]
+        trusted = [law for law in trusted if law["form"] != "piecewise" or len(_moving(law)) == 1]
         own = [law for law in trusted if law.get("thing") == trusted[0].get("thing")]
         for key in _HEADLINES:
             given = [law for law in own if key in law["constants"]]

@@ -51,25 +51,29 @@ def polyline(x: np.ndarray, y: np.ndarray) -> str:
     )
 
 
-def fit_chart(path: Path, law: Summary, forecasts: bool) -> dict[str, Any]:
+def fit_chart(
+    path: Path, law: Summary, forecasts: bool, stretch: tuple[float, float]
+) -> dict[str, Any]:
+    """:param stretch: the times that the sequence's charts cover, so that they line up."""
     times, values, turn = path.times, path.places[:, 0].copy(), path.concepts[0].period
     segments = law.segments or [Segment(times[0], times[-1], law)]
     misses, lines = np.full_like(values, np.nan), []
     for start, end, own in segments:
         inside = (times >= start) & (times <= end)
-        fitted = _curves(own, times[inside])[0]
+        fitted = _curves(own, times[inside], times)[0]
         if turn and np.isfinite(fitted).all():
             values[inside] -= turn * np.round((values[inside] - fitted) / turn)
         misses[inside] = values[inside] - fitted
         at = _times(start, end, own)
-        lines += [np.stack([at, _curves(own, at)[0]]), np.full((2, 1), np.nan)]
+        lines += [np.stack([at, _curves(own, at, times)[0]]), np.full((2, 1), np.nan)]
     (start, end, last), ahead = segments[-1], np.zeros((4, 0))
     if forecasts and last.curve and not last.doubt:
         at = _times(end, end + _AHEAD * (end - start), last)
         middle, *draws = last.curve(at)
         reach = Z_90 * np.hypot(np.std(draws, 0), np.sqrt(np.nanmean(misses[times >= start] ** 2)))
         ahead = np.stack([at, middle, middle - reach, middle + reach])
-    x = Axis.around(np.r_[times, ahead[0]], 0.01)
+    first, last_time = stretch if np.ptp(times) > _AHEAD * np.ptp(stretch) else times[[0, -1]]
+    x = Axis.around(np.array([first, last_time + _AHEAD * (last_time - first)]), 0.01)
     # A forecast may leave the chart, so that the values keep half of its height.
     near = ahead[1].clip(values.min() - np.ptp(values) / 2, values.max() + np.ptp(values) / 2)
     y, shown = Axis.around(np.r_[values, near]), evenly(len(times), _MOST_DOTS)
@@ -102,10 +106,13 @@ def comparison(constants: Sequence[dict[str, float]]) -> dict[str, Any]:
     return {"axis": axis, "bars": (axis(ends) / 10).round(2).tolist()}
 
 
-def _curves(law: Summary, times: np.ndarray) -> np.ndarray:
+def _curves(law: Summary, times: np.ndarray, measured_at: np.ndarray) -> np.ndarray:
     if law.curve:
         return law.curve(times)
-    return np.full((1, len(times)), law.constants.get("level", {"mean": np.nan})["mean"])
+    if len(law.fitted) == len(measured_at):
+        return np.interp(times, measured_at, law.fitted)[None]
+    level = law.constants["level"]["mean"] if law.form == "constant" else np.nan
+    return np.full((1, len(times)), level)
 
 
 def _times(start: float, end: float, law: Summary) -> np.ndarray:

@@ -16,9 +16,7 @@ _LONGEST_SIDE, _QUALITY, _TRAIL_POINTS = 560, 65, 600
 _CAMERA = ("camera_x", "camera_y", "camera_angle", "camera_zoom")
 
 
-def thing_paths(
-    in_pixels: Concepts, clip: Sequences, in_frame: bool = False
-) -> dict[int, np.ndarray]:
+def _paths(in_pixels: Concepts, clip: Sequences, in_frame: bool = False) -> dict[int, np.ndarray]:
     """Each thing's ``(frame, 2)``, in the video's own pixels: of the scene, or of each frame."""
     axes: dict[int, list[np.ndarray]] = {}
     for a, concept in enumerate(in_pixels.concepts):
@@ -42,10 +40,10 @@ def player(clip: Sequences, in_pixels: Concepts | None, most_frames: int) -> dic
     frames = clip_of(clip, 0, (max(round(zoom * finest[0]), 1), max(round(zoom * finest[1]), 1)))
     shown = evenly(len(frames), most_frames)
     at, times = frames.indices[shown], frames.indices if frames.times is None else frames.times
-    paths = thing_paths(in_pixels, clip) if in_pixels else {}
+    paths = _paths(in_pixels, clip) if in_pixels else {}
     turn, shift = _to_frame(in_pixels, clip)
     cameras = np.stack([turn.real, turn.imag, -turn.imag, turn.real, shift.real, shift.imag], 1)
-    marks = thing_paths(in_pixels, clip, in_frame=True) if in_pixels else {}
+    marks = _paths(in_pixels, clip, in_frame=True) if in_pixels else {}
     trail = frames.indices[evenly(len(frames), _TRAIL_POINTS)]
     return {
         "trails": {thing: polyline(*path[trail].T) for thing, path in paths.items()},

@@ -18,10 +18,14 @@ def joined(tables: Sequence[Concepts]) -> Concepts | None:
     concepts: dict[str, Concept] = {}
     columns = []
     for table in tables:
-        own = [
-            replace(c, name=owned_name(c.stem, c.thing)) if has_many and c.thing else c
-            for c in table.concepts
-        ]
+        own = list(table.concepts)
+        if has_many and all((c.thing or 1) == 1 for c in own):  # Its one thing becomes the first.
+            is_owned = [c.thing or c.kind == "place" for c in own]
+            numbered = [replace(c, name=owned_name(c.name, 1), thing=1) for c in own]
+            own = [
+                new if owned else old
+                for old, new, owned in zip(own, numbered, is_owned, strict=True)
+            ]
         if any(concepts.setdefault(c.name, c).unit != c.unit for c in own):
             return None
         columns.append([list(concepts).index(c.name) for c in own])

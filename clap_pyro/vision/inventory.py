@@ -87,7 +87,7 @@ def take_stock(start: Layout, seen: Sequence[Observation], size: Size, finish: b
     survey = Survey(layout, min(error / (change + 1e-9), 1), True, seen[0].followed)
     if count or (layout.moves and change > least and not survey.is_hopeless):
         return survey
-    return Survey(Layout(things=(), size=start.size), 1.0, bool(change > least))
+    return Survey(Layout(things=(), size=start.size, focus=start.focus), 1.0, bool(change > least))
 
 
 def _count(counts: list[int]) -> int:

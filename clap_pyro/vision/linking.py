@@ -8,6 +8,7 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from clap_pyro.vision.blobs import Blob
+from clap_pyro.vision.pictures import is_small
 from clap_pyro.vision.stage import Stage
 
 _MOST_COST = 9.0
@@ -163,6 +164,13 @@ class Linker:
                 ended.append(active[t])
             else:
                 owners[b] = active[t]
+        # Two wide things that meet end to end make a blob whose middle is far from either's.
+        for b in new if not is_small(self.stage.shape) else ():
+            held = [t for t in lost if blobs[b].holds(self.stage.to_frame(n, where[t]))]
+            share = sum(lasts[t].mass for t in held) / blobs[b].mass
+            if len(held) == 2 and 1 / _JUMP < share < _JUMP:
+                owners[b].parts.append((active[held[0]], active[held[1]]))
+                ended += [active[t] for t in held]
         self._end(ended)
 
     def _end(self, tracklets: list[Tracklet]) -> None:

@@ -18,6 +18,17 @@ from clap_pyro.vision.focus import Focus, Point
 from clap_pyro.vision.seeds import MOST_THINGS
 
 _LEAST_SIDE = 8
+_FORMS = (
+    "constant",
+    "line",
+    "parabola",
+    "drag",
+    "exponential",
+    "oscillator",
+    "periodic",
+    "rotation",
+    "bounce",
+)
 
 
 @dataclass(frozen=True)
@@ -61,6 +72,11 @@ class Asked:
                 f"--things: give from 1 to {MOST_THINGS}, and no fewer than the points to --follow."
             )
         if self.law and self.law not in OF_PATHS:
+            if isinstance(self.law, str) and self.law.isalpha() and self.law not in LAWS.built_in:
+                raise InputError(
+                    f"Unknown law {self.law!r}. --law takes {', '.join(_FORMS + OF_PATHS)}, a sum "
+                    "such as line+oscillator, or package.module:Class."
+                )
             family = LAWS.find(LAWS.name(self.law), [self.law])
             if not defines(family, "model"):
                 raise InputError(f"--law {self.law} must be trained first. Use a law with priors.")

@@ -1,7 +1,10 @@
 """From one clip to its run, its tracks and their laws."""
 
 import colorsys
+import logging
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -28,7 +31,6 @@ from clap_pyro.errors import ClapWarning, InputError, warn
 from clap_pyro.files import PathLike
 from clap_pyro.reports.clip_report import Finding
 from clap_pyro.reports.frame_forecast import forecast_section
-from clap_pyro.reports.player import thing_paths
 from clap_pyro.runtime.folder import RunFolder
 from clap_pyro.runtime.kinds import picture_changes
 from clap_pyro.runtime.measures import clip_of
@@ -41,7 +43,7 @@ from clap_pyro.training.search import layout_settings, surveyed
 from clap_pyro.vision.focus import Focus
 from clap_pyro.vision.inventory import Survey
 from clap_pyro.workflows.asked import Asked
-from clap_pyro.workflows.results_folder import NO_LAW
+from clap_pyro.workflows.results_folder import NO_LAW, was_scaled
 from clap_pyro.workflows.signal_laws import with_signals
 
 _LARGEST_SIDE = 128
@@ -58,6 +60,27 @@ _HUES = {
 
 
 def read_clip(video: PathLike, folder: RunFolder, asked: Asked) -> Finding:
+    with _without_details():
+        return _read_clip(video, folder, asked)
+
+
+@contextmanager
+def _without_details() -> Iterator[None]:
+    """The size at which a run draws, and what its survey found, have no bearing on the laws."""
+    loggers = [
+        logging.getLogger(f"clap_pyro.{name}") for name in ("data.sequences", "training.search")
+    ]
+    levels = [own.level for own in loggers]
+    try:
+        for own in loggers:
+            own.setLevel(logging.WARNING)
+        yield
+    finally:
+        for own, level in zip(loggers, levels, strict=True):
+            own.setLevel(level)
+
+
+def _read_clip(video: PathLike, folder: RunFolder, asked: Asked) -> Finding:
     clip, options = _decoded(video, folder, asked)
     height, width = clip.native_sizes[0].tolist()
     frames = clip_of(clip, 0, None)
@@ -65,6 +88,8 @@ def read_clip(video: PathLike, folder: RunFolder, asked: Asked) -> Finding:
     focus, is_new = asked.focus(height, width, times), not any(map(Path.exists, folder.files))
     if not is_new:
         focus = _saved_focus(folder, focus, asked)
+        if not asked.ruler and was_scaled(folder.path):
+            raise InputError(f"--resume: {folder.path} was read with a --scale. Give it again.")
     survey = surveyed(clip, focus)
     _check_followed(survey, asked)
     finding = Finding(
@@ -76,10 +101,10 @@ def read_clip(video: PathLike, folder: RunFolder, asked: Asked) -> Finding:
             _trained(video, clip, folder, options, survey if is_new else None, asked),
             asked,
         )
-    finding = with_signals(finding, focus, asked)
+    finding = with_signals(finding, survey, asked)
     (sequence,) = finding.fits.laws["sequences"]
     sequence |= {"input_unit": clip.input_unit, "y_points": "up" if asked.ruler else "down"}
-    sequence.setdefault("things", [])
+    sequence["things"] = _colours(finding.in_pixels, survey) if finding.in_pixels else []
     if survey.layout.moves:
         sequence["explained"] = 1 - survey.unexplained
     if not sequence["laws"]:
@@ -173,29 +198,33 @@ def _with_a_run(finding: Finding, model: TrainedModel, asked: Asked) -> Finding:
         if concept.kind != "place" and changes[0, a].sum() < least_change(concept.kind)
     ]
     fits = fit_table(tracks, asked.seed, asked.law, changes, brief)
-    fits.laws["sequences"][0]["things"] = _colours(in_pixels, clip)
     forecast = forecast_section(model, clip) if asked.has_budget else {}
     return replace(
         finding, fits=fits, tracks=tracks, in_pixels=in_pixels, model=model, forecast=forecast
     )
 
 
-def _colours(in_pixels: Concepts, clip: Sequences) -> list[dict[str, Any]]:
-    """A word for each thing, from the usual colour at its place."""
-    frames, things = clip_of(clip, 0, None if clip.finer is None else clip.finer.shape[2:4]), []  # type: ignore[arg-type]
-    sides = np.array(frames[0].shape[1::-1])
-    for thing, path in thing_paths(in_pixels, clip, in_frame=True).items():
-        at = path[frames.indices] / clip.native_sizes[0, ::-1] * sides
-        shown = np.flatnonzero(((at >= 0) & (at < sides)).all(1))
-        found = [frames[n][int(at[n, 1]), int(at[n, 0])] for n in shown[:: len(shown) // 9 + 1]]
-        colour = np.broadcast_to(np.median(found or [0], 0) / 255, 3)
-        hue, saturation, value = colorsys.rgb_to_hsv(*colour)
-        name = next((name for end, name in _HUES.items() if 360 * hue < end), "red")
-        name = "brown" if name == "orange" and value < 0.6 else name
-        if saturation < 0.35 or value < 0.2:
-            name = "dark" if value < 0.35 else "grey" if value < 0.7 else "pale"
-        things.append({"thing": thing, "colour": name})
+def _colours(tracks: Concepts, survey: Survey) -> list[dict[str, Any]]:
+    """A word for each thing's usual colour. One that is known only by its contrast has none."""
+    things = []
+    for number, thing in enumerate(survey.layout.things, 1):
+        own = [
+            np.nanmedian(tracks.values[0, :, a])
+            for a, c in enumerate(tracks.concepts)
+            if c.thing == number
+            and c.stem.removeprefix("look_") in ("red", "green", "blue", "grey")
+        ]
+        is_known = len(own) in (1, 3) and thing.lighting != "contrast"
+        things.append({"thing": number, "colour": _colour_name(own) if is_known else ""})
     return things
+
+
+def _colour_name(channels: list[Any]) -> str:
+    hue, saturation, value = colorsys.rgb_to_hsv(*np.broadcast_to(channels, 3).clip(0, 1))
+    if saturation < 0.35 or value < 0.2:
+        return "dark" if value < 0.35 else "grey" if value < 0.7 else "pale"
+    name = next((name for end, name in _HUES.items() if 360 * hue < end), "red")
+    return "brown" if name == "orange" and value < 0.6 else name
 
 
 def _name_places(model: TrainedModel, height: int, width: int) -> None:

@@ -19,6 +19,7 @@ from clap_pyro.analysis.sentences import sentences
 from clap_pyro.analysis.table_laws import Family
 from clap_pyro.concepts import Concepts
 from clap_pyro.data import ReadOptions
+from clap_pyro.data.readers.video import is_video
 from clap_pyro.errors import InputError, warn
 from clap_pyro.files import PathLike, write_atomically
 from clap_pyro.reports.clip_report import Finding, write_laws_page
@@ -144,7 +145,8 @@ def _discovered(sources: Sequence[PathLike], folder: RunFolder, asked: Asked) ->
 
 
 def _found(source: PathLike, folder: RunFolder, asked: Asked) -> Finding:
-    is_clip = Path(source).suffix.lower() not in TRACK_FILES
+    suffix = Path(source).suffix.lower()
+    is_clip = is_video(Path(source)) if suffix == ".txt" else suffix not in TRACK_FILES
     check_room(folder, [source, asked.options.csv], asked.resume, is_clip)
     finding = read_clip(source, folder, asked) if is_clip else _read_table(source, asked)
     for sequence in finding.fits.laws["sequences"]:
@@ -174,6 +176,8 @@ def _read_table(source: PathLike, asked: Asked) -> Finding:
         logger.info("A table of tracks needs no training, so the budget is not used.")
     if asked.ruler and (tracks := asked.ruler.applied(tracks)).concepts == given.concepts:
         raise InputError(f"--scale: {source} has no column in pixels. Leave it out.")
+    if asked.ruler and any(c.kind == "place" and not c.unit for c in given.concepts):
+        warn(f"--scale: {source} names no unit, so it is taken as pixels, with y pointing down.")
     fits = fit_table(tracks, asked.seed, asked.law)
     # Other tools' y may point either way.
     if asked.ruler or any(c.unit == "px" for c in tracks.concepts):
@@ -198,9 +202,14 @@ def _one_of_several(source: PathLike, name: str, folder: RunFolder, asked: Asked
     try:
         finding = _found(source, folder, asked)
         _written([finding], folder.path, [source, asked.options.csv])
-    except InputError as error:
-        warn(f"{name} is left out. {error}")
-        failed = {"laws": [], "error": str(error), "note": str(error), "sentences": [str(error)]}
+    except Exception as error:
+        cause = str(error).removeprefix(f"{source}: ")
+        if not isinstance(error, InputError | OSError):
+            cause = (
+                f"clap_pyro failed on it, which is a bug: {error!r}. Give it alone to see where."
+            )
+        warn(f"{name} is left out: {cause}")
+        failed = {"laws": [], "error": cause, "note": cause, "sentences": [cause]}
         finding = Finding(name, Fits({"sequences": [failed]}, {}))
     sequences = finding.fits.laws["sequences"]
     for s, sequence in enumerate(sequences):
@@ -219,6 +228,8 @@ def _written(findings: Sequence[Finding], folder: Path, reads: Sequence[Any]) ->
             if f.tracks
         ]
         tracks, model = joined(named), None
+        if named and tracks is None:
+            warn("The files' units differ, so each one's tracks are only in its own folder.")
     text = (
         b""
         if tracks is None or is_only_input(folder / TRACKS, reads)

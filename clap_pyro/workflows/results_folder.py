@@ -60,6 +60,10 @@ def check_files(folder: Path, reads: Sequence[Any]) -> None:
         )
 
 
+def was_scaled(folder: Path) -> bool:
+    return (folder / PAGE).is_file() and b"y points up." in (folder / PAGE).read_bytes()
+
+
 def checksum(content: bytes) -> str:
     """The page holds that of the tracks that were written with it."""
     return f"crc32 {zlib.crc32(content):08x}"

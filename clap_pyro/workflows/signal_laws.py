@@ -10,14 +10,14 @@ from clap_pyro.concepts import Concepts
 from clap_pyro.reports.clip_report import Finding
 from clap_pyro.runtime.domain import own_inputs, padded
 from clap_pyro.runtime.measures import clip_of
-from clap_pyro.vision.focus import Focus
+from clap_pyro.vision.inventory import Survey
 from clap_pyro.vision.signals import Signals, signals_of
 from clap_pyro.workflows.asked import Asked
 
 
-def with_signals(finding: Finding, focus: Focus, asked: Asked) -> Finding:
-    """Every signal if no thing has a trusted law, and otherwise only an area that grows."""
-    clip = finding.clip
+def with_signals(finding: Finding, survey: Survey, asked: Asked) -> Finding:
+    """Every signal, unless things have a law or explain the picture: then an area that grows."""
+    clip, focus = finding.clip, survey.layout.focus
     assert clip is not None
     (sequence,), frames, tracks = (
         finding.fits.laws["sequences"],
@@ -29,6 +29,8 @@ def with_signals(finding: Finding, focus: Focus, asked: Asked) -> Finding:
     pixel_area = clip.native_sizes[0].prod() / np.prod(clip.shape[2:4])
     window = focus.window(clip.shape[2:])
     has_law = any(law["trusted"] and "thing" in law for law in sequence["laws"])
+    # Where things explain the picture, a signal would only give a rough copy of their motion.
+    has_law |= survey.is_clear and {thing.free for thing in survey.layout.things} == {0}
     if has_law and not signals_of(frames.sampled(16), window, pixel_area).may_grow:
         return finding
     if not (signals := signals_of(frames, window, pixel_area)).changes:

@@ -10,7 +10,7 @@ from typing import Any
 import jobs
 from jobs import Job
 
-from clap_pyro.analysis.sentences import rounded
+from clap_pyro.analysis.quantities import rounded
 from clap_pyro.data.generators.worlds import WORLDS
 
 DOCS = Path(__file__).parents[2] / "docs"

@@ -9,7 +9,8 @@ from scipy.integrate import solve_ivp
 from clap_pyro import Concept, Concepts, read_laws
 from clap_pyro.analysis.motion.arcs import find_arcs
 from clap_pyro.analysis.motion.path import Path
-from clap_pyro.analysis.sentences import plus_minus, sentences
+from clap_pyro.analysis.quantities import plus_minus
+from clap_pyro.analysis.sentences import sentences
 
 T = np.arange(90) / 30
 
@@ -232,3 +233,63 @@ def test_a_number_is_rounded_to_its_error(value, margin, text):
 def test_a_sentence_knows_which_way_is_down(points, start):
     (line,) = sentences(read([40 * T, 45 * (T - 1) ** 2]) | {"y_points": points})
     assert line.replace("89.9", "90").startswith(f"Thing 1 {start}") and line.endswith("px/s².")
+
+
+def renamed(found, *concepts):
+    return read_laws(found.replace(concepts=concepts))["sequences"][0]
+
+
+def test_a_pendulum_that_is_held_and_released_has_a_rest_and_an_oscillator():
+    times = np.arange(225) / 30
+    (law,) = read([100 * np.cos(math.tau * (times - 1.2).clip(0) / 2)], times=times)["laws"]
+    assert [own["form"] for own in law["segments"]] == ["constant", "oscillator"]
+    assert law["trusted"] and mean(law, "period") == pytest.approx(2, rel=0.002)
+
+
+def test_a_thing_that_rests_for_most_of_its_track_lies_on_no_circle():
+    since = (T - 2.5).clip(0)
+    found = read([(200 * since).round(), (500 * since**2).round()], noise=0)
+    assert [law["form"] for law in found["laws"]] == ["piecewise"] * 2
+
+
+@pytest.mark.parametrize("things", [(1, 2), (None, None)])
+def test_things_collide_whatever_they_are_called_but_not_from_afar(things):
+    since = (T - 1.4).clip(0)
+    concepts = [
+        Concept(name, "place", k) for name, k in zip(("x_red", "x_blue"), things, strict=True)
+    ]
+    near, far = (
+        renamed(table([100 * T - 120 * since], [x + 40 * since]), *concepts) for x in (160, 900)
+    )
+    assert [event["kind"] for event in near["events"]] == ["collision"]
+    assert "collision" not in [event["kind"] for event in far["events"]]
+    assert sentences(near)[0].startswith("Thing red moves along")
+
+
+def test_a_circle_knows_its_x_from_its_y():
+    circling = table([5 + np.sin(4 * T), 2 + np.cos(4 * T)], noise=0.01)
+    circle = renamed(circling, Concept("Y", "place"), Concept("X", "place"))["laws"][0]
+    found = [mean(circle, name) for name in ("centre_x", "centre_y", "angular_velocity")]
+    assert found == pytest.approx([2, 5, math.degrees(4)], rel=0.01)
+
+
+def test_axes_in_different_units_are_not_compared():
+    concepts = Concept("x", "place", 1, "mm"), Concept("y", "place", 1, "m")
+    assert named(renamed(table([1000 * T, 4.9 * T**2], noise=0.01), *concepts), "y")["trusted"]
+
+
+@pytest.mark.parametrize(("law", "track"), [("constant", 20 * T), ("line+oscillator", 0 * T)])
+def test_an_imposed_form_that_explains_nothing_is_not_trusted(law, track):
+    assert not read([track], law=law)["laws"][0]["trusted"]
+
+
+def test_an_angle_keeps_its_own_law_when_drag_is_imposed():
+    spinning = table([T + np.expm1(-T), 100 * T % 360], noise=0.01)
+    concepts = Concept("x", "place"), Concept("angle", "angle", unit="deg")
+    laws = read_laws(spinning.replace(concepts=concepts), law="drag")["sequences"][0]["laws"]
+    assert {law["form"] for law in laws} == {"drag", "rotation"}
+
+
+def test_a_late_stretch_keeps_the_digits_of_its_times():
+    (line,) = sentences(read([100 * (T - 1).clip(0)], times=T + 1200))
+    assert "from 1201.00 to 1202.97 s" in line

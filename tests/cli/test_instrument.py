@@ -144,6 +144,28 @@ def test_several_files_give_one_table_and_a_bad_one_stops_nothing(run, clips, wr
     assert clap_pyro.load("new/one").encode("one.mkv").shape[1] == len(TIMES)
 
 
+def test_carts_that_stick_together_are_followed_on(run, write_video):
+    since, frames = (TIMES - 0.6).clip(0), np.full((len(TIMES), HEIGHT, WIDTH, 3), 200.0)
+    for x, colour in [
+        (20 + 120 * TIMES - 80 * since, (200, 0, 0)),
+        (122 + 40 * since, (0, 0, 200)),
+    ]:
+        cover = (15.5 - np.abs(np.arange(WIDTH) + 0.5 - x[:, None])).clip(0, 1)[:, None, :, None]
+        frames[:, 60:76] += cover * (colour - frames[:, 60:76])
+    write_video("carts.mkv", frames.round().astype(np.uint8))
+    (sequence,) = json.loads(run("discover carts.mkv --out new --json").out)["sequences"]
+    (event,) = sequence["events"]
+    assert [event["mass_ratio"], event["restitution"]] == pytest.approx([2, 0], abs=0.05)
+
+
+def test_a_table_may_be_a_txt_and_its_csv_has_each_constants_unit(run):
+    np.savetxt("t.txt", np.c_[TIMES, RED[1]], delimiter="\t", header="t [s]\ty [m]", comments="")
+    run("discover t.txt --out new")
+    with open("new/laws.csv", encoding="utf-8") as file:
+        units = {row["constant"]: row["constant_unit"] for row in csv.DictReader(file)}
+    assert (units["acceleration"], units["slope"], units["start"]) == ("m/s²", "m/s", "m")
+
+
 def test_a_large_clip_is_decoded_once(run, clips, monkeypatch):
     converted, convert = [], video._Display.pixels
     monkeypatch.setattr(video._Display, "pixels", lambda *a: converted.append(0) or convert(*a))
@@ -155,7 +177,8 @@ def test_a_run_is_untrained_by_default_and_can_be_trained_later(run, clips):
     assert clap_pyro.load("m").history() == [] and "image/gif" not in Path(
         "m/report.html"
     ).read_text("utf-8")
-    run("discover two.mkv --out m --resume --steps 2")
+    assert "Give it again" in run("discover two.mkv --out m --resume", status=2).err
+    run("discover two.mkv --out m --resume --steps 2 --scale 50px=1m")
     assert clap_pyro.load("m").history()[-1]["step"] == 2 and "image/gif" in Path(
         "m/report.html"
     ).read_text("utf-8")

@@ -20,7 +20,7 @@ _FEWEST = (3, 4, 5)
 """The points that a rest, a line and a parabola need."""
 _LEFT_OUT = 9.0
 """The price of leaving a point out: that of missing it by three deviations."""
-_MOST_CUTS = 330
+_MOST_CUTS, _MOST_LEFT_OUT = 330, 8
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,7 @@ class Arc:
 
     :param coefficients: ``(power, axis)``, with the ``covariance`` of one axis's.
     :param squares: the sum of its squared misses.
+    :param clear: those of its points that no event blurs.
     """
 
     points: slice
@@ -36,6 +37,7 @@ class Arc:
     coefficients: np.ndarray
     covariance: np.ndarray
     squares: float
+    clear: slice
 
     @property
     def is_rest(self) -> bool:
@@ -74,13 +76,24 @@ def find_arcs(path: Path) -> list[Arc]:
         ends = better + i + 1
         costs[ends], starts[ends] = options.min(0)[better], i
         orders[ends] = options.argmin(0)[better] - 1
-    arcs, end = [], len(cuts) - 1
+    found: list[tuple[int, int, int]] = []
+    end = len(cuts) - 1
     while end:
-        points = slice(cuts[starts[end]], cuts[end])
-        if orders[end] >= 0:
-            arcs.append(_fitted(path, points, orders[end], share / variances[points]))
+        start, stop, order = cuts[starts[end]], cuts[end], orders[end]
+        if order < 0 and found and found[-1][2] < 0:
+            stop = found.pop()[1]
+        found.append((start, stop, order))
         end = starts[end]
-    return arcs[::-1]
+    arcs = []
+    for start, stop, order in reversed(found):
+        points, weights = slice(start, stop), share / variances[start:stop]
+        if order >= 0:
+            arcs.append(_fitted(path, points, order, weights))
+        elif stop - start > _MOST_LEFT_OUT:
+            # A long run that fits no polynomial, as in a swing, is still part of the motion. Its
+            # arc is so rough that it shows no kink.
+            arcs.append(_fitted(path, points, 2, np.full_like(weights, path.travel**-2)))
+    return arcs
 
 
 def _squares(path: Path, weights: np.ndarray) -> np.ndarray:
@@ -106,5 +119,10 @@ def _fitted(path: Path, points: slice, order: int, weights: np.ndarray) -> Arc:
     coefficients, units = solver * roots @ places, span ** -np.c_[np.arange(order + 1.0)]
     squares = float(np.square(basis @ coefficients - places).sum())
     return Arc(
-        points, times.mean(), units * coefficients, units * solver @ solver.T * units.T, squares
+        points,
+        times.mean(),
+        units * coefficients,
+        units * solver @ solver.T * units.T,
+        squares,
+        points,
     )

@@ -16,8 +16,9 @@ _ROUND, _ROUND_ARC = 0.08, 0.02
 """The usual miss, over the radius, of a path that goes right round, and of one that does not."""
 _LEAST_TURN, _LEAST_SWING = 200.0, 30.0
 """In degrees, from end to end. A flatter arc fixes neither its middle nor its radius."""
-_FLATTEST = 0.5
-"""A circle that is seen at a slant is an ellipse, whose axes may have this ratio."""
+_FLATTEST, _LEAST_SLANTED = 0.5, 270.0
+"""A circle that is seen at a slant is an ellipse. Its axes may have this ratio, if it is seen over
+so many degrees."""
 _BLOCKS, _TINY = 6, 1e-100
 
 
@@ -31,7 +32,7 @@ class _Ellipse:
     @classmethod
     def through(cls, places: np.ndarray, is_round: bool) -> Self:
         """By least squares on the conic's equation. Its shape is NaN if it is no ellipse."""
-        middle, unit = places.mean(0), places.std(0).max()
+        middle, unit = places.mean(0), places.std(0).max() or 1.0
         x, y = ((places - middle) / unit).T
         terms = np.stack(
             [2 * x, 2 * y, x**0, (y * y - x * x) * (not is_round), 2 * x * y * (not is_round)], 1
@@ -52,56 +53,71 @@ class _Ellipse:
         return (places - self.centre) @ self.shape @ [1, 1j]
 
     def miss(self, places: np.ndarray) -> float:
-        return float(np.median(np.abs(np.abs(self.polar(places)) - 1)) / 0.675)
+        """Over the whole way round, and not where the thing rests."""
+        polar, steps = self.polar(places), np.linalg.norm(np.gradient(places, axis=0), axis=1)
+        misses = np.abs(np.abs(polar) - 1)
+        order = misses.argsort()
+        return float(misses[order][steps[order].cumsum().searchsorted(steps.sum() / 2)] / 0.675)
 
 
-def on_a_circle(path: Path, seed: int, is_imposed: bool = False) -> tuple[Summary, Path] | None:
-    """The law of a path's angle, with that angle in degrees from the x axis towards the y axis.
+def on_a_circle(path: Path, seed: int, imposed: str = "") -> tuple[Summary, Path] | None:
+    """The law of a path's angle, with that angle: in degrees from the middle of the arc.
 
     The form is ``circle``, or ``oscillator`` for a pendulum. It is None for any other path.
+
+    :param imposed: ``circle`` or ``pendulum``.
     """
     if path.places.shape[1] != 2 or not path.ranges.all():
         return None
-    ellipse = _Ellipse.through(path.places, True)
+    ellipse, slanted = (_Ellipse.through(path.places, is_round) for is_round in (True, False))
+    if not np.isfinite(ellipse.shape).all():
+        return None
     directions = np.sort(np.angle(ellipse.polar(path.places), deg=True))
-    swept = 360 - np.diff(directions, append=directions[0] + 360).max()
-    slanted = _Ellipse.through(path.places, False)
-    if is_slanted := swept > 270 and 1 / _TINY > slanted.radii[1] > _FLATTEST * slanted.radii[0]:
+    gaps = np.diff(directions, append=directions[0] + 360)
+    swept, middle = 360 - gaps.max(), (directions + gaps / 2)[gaps.argmax()] + 180
+    longer, shorter = slanted.radii
+    if swept > _LEAST_SLANTED and _FLATTEST * longer < shorter < 1 / _TINY:
         ellipse = slanted
-    most = _ROUND if swept > _LEAST_TURN else _ROUND_ARC
-    if not (is_imposed or (swept > _LEAST_SWING and ellipse.miss(path.places) < most)):
+    is_round = ellipse.miss(path.places) < (_ROUND if swept > _LEAST_TURN else _ROUND_ARC)
+    if not (imposed or (swept > _LEAST_SWING and is_round)):
         return None
-    angles = np.angle(ellipse.polar(path.places), deg=True)[:, None]
+    angles = (np.angle(ellipse.polar(path.places), deg=True) - middle + 180) % 360 - 180
     deviations = np.degrees(path.deviations.max(1, keepdims=True) / ellipse.radii[0])
-    turned = Path(path.times, angles, deviations, (Concept("angle", "angle", unit="°"),))
-    law = turned.read(0, "rotation" if is_imposed else "auto", seed)
-    geometry, constants = _geometry(path, ellipse, not is_slanted), law.constants
+    turned = Path(path.times, angles[:, None], deviations, (Concept("angle", "angle", unit="°"),))
+    law = turned.read(0, {"": "auto", "circle": "rotation"}.get(imposed, imposed), seed)
+    if not is_round:
+        law = replace(law, doubt="The fit is poor: the path lies on no circle.")
+    geometry = _geometry(path, ellipse, ellipse is not slanted)
     if law.form == "oscillator":
-        return _as_a_pendulum(law, geometry["radius"], np.unwrap(angles[:, 0], period=360)), turned
-    rate = constants.get("rate" if law.form == "rotation" else "slope")
-    if (
-        law.form not in ("rotation", "parabola")
-        or not rate
-        or not (is_imposed or swept > _LEAST_TURN)
-    ):
+        return _as_a_pendulum(law, geometry["radius"], angles), turned
+    circle = _as_a_circle(law, geometry, np.ptp(path.times))
+    return (circle, turned) if circle and (imposed or swept > _LEAST_TURN) else None
+
+
+def _as_a_circle(law: Summary, geometry: Intervals, duration: float) -> Summary | None:
+    """From the law of an angle that keeps turning one way, steadily or not."""
+    if law.form not in ("rotation", "parabola"):
         return None
-    if abs(constants.get("acceleration", {"mean": 0})["mean"]) * np.ptp(path.times) > 2 * abs(
-        rate["mean"]
-    ):
-        return None  # It turns back.
-    period = constants.get("period") or _product(360, (rate, -1))
-    found = {"period": period, **geometry, "angular_velocity": _product(1, (rate, 1), signed=True)}
-    found["speed"] = _product(math.tau, (geometry["radius"], 1), (period, -1))
+    rate, change = law.constants.get("rate") or law.constants["slope"], {}
     if law.form == "parabola":
-        found["angular_acceleration"] = constants["acceleration"]
-    doubt = law.doubt or "The fit is poor: the path is no circle." * (
-        ellipse.miss(path.places) > most
-    )
-    halves = {"period": law.halves["period"]} if "period" in law.halves else {}
-    equation = law.equation.replace("z =", "angle =")
+        change = {"angular_acceleration": law.constants["acceleration"]}
+        if abs(law.constants["acceleration"]["mean"]) * duration > 2 * abs(rate["mean"]):
+            return None
+    period = law.constants.get("period") or _product(360, (rate, -1))
+    speed = _product(math.tau, (geometry["radius"], 1), (period, -1))
     return replace(
-        law, form="circle", constants=found, equation=equation, halves=halves, doubt=doubt
-    ), turned
+        law,
+        form="circle",
+        constants={
+            "period": period,
+            **geometry,
+            "speed": speed,
+            "angular_velocity": rate,
+            **change,
+        },
+        equation=law.equation.replace("z =", "angle ="),
+        halves={name: own for name, own in law.halves.items() if name == "period"},
+    )
 
 
 def _as_a_pendulum(law: Summary, length: dict[str, float], angles: np.ndarray) -> Summary:
@@ -122,9 +138,8 @@ def _geometry(path: Path, ellipse: _Ellipse, is_round: bool) -> Intervals:
     return dict(zip(("radius", "centre_x", "centre_y"), map(about, means, deviations), strict=True))
 
 
-def _product(
-    factor: float, *powers: tuple[dict[str, float], int], signed: bool = False
-) -> dict[str, float]:
-    mean = factor * math.prod(ends["mean"] ** power for ends, power in powers)
-    share = math.hypot(*(power * deviation_of(ends) / ends["mean"] for ends, power in powers))
-    return about(mean if signed else abs(mean), abs(mean) * share)
+def _product(factor: float, *powers: tuple[dict[str, float], int]) -> dict[str, float]:
+    """The size of a product of independent constants' powers."""
+    mean = abs(factor * math.prod(ends["mean"] ** power for ends, power in powers))
+    shares = (power * deviation_of(ends) / ends["mean"] for ends, power in powers)
+    return about(mean, mean * math.hypot(*shares))

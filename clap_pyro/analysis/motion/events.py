@@ -16,8 +16,9 @@ _SURE, _SUDDEN, _LARGE = 4.0, 2.0, 0.15
 in that time, and by this share of the speed."""
 _STEADY = 0.08
 """Of its mean speed, the most by which a steady arc's end differs from that."""
-_OPPOSED = -0.85
-"""The cosine below which two things' changes of velocity are action and reaction."""
+_OPPOSED, _ALONG = -0.85, 0.5
+"""Cosines: between two changes of velocity that are action and reaction, and between either and
+the line that joins the things."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Event:
     after: np.ndarray
     deviations: np.ndarray
     kind: str
-    axes: tuple[str, ...]
+    path: Path
 
     @classmethod
     def between(cls, path: Path, one: Arc, other: Arc) -> Self:
@@ -56,7 +57,11 @@ class Event:
         (before, after), doubts = zip(*(_velocity(arc, time) for arc in (one, other)), strict=True)
         deviations = np.hypot(deviations, doubts)
         gap = float(np.linalg.norm(one.at(time) - other.at(time)))
-        return cls(time, duration, gap, one.at(time), before, after, deviations, kind, path.axes)
+        return cls(time, duration, gap, one.at(time), before, after, deviations, kind, path)
+
+    @property
+    def unit(self) -> str:
+        return self.path.concepts[0].unit
 
     @property
     def impulse(self) -> np.ndarray:
@@ -90,12 +95,15 @@ def event_entries(events: Mapping[int, Sequence[Event]]) -> list[dict[str, Any]]
 
 
 def _are_one(one: Event, other: Event) -> bool:
-    if one.axes != other.axes:
+    if one.path.axes != other.path.axes or one.unit != other.unit:
         return False
     sizes = np.linalg.norm([one.impulse, other.impulse], axis=1)
     is_clear = (sizes > _SURE * np.linalg.norm([one.deviations, other.deviations], axis=1)).all()
-    # Things can only push each other along the line between them, and then not closer together.
-    pushes = one.impulse @ (one.place - other.place) >= 0
+    # Things push each other apart, along the line between them. A table gives no sizes, but
+    # things that meet are closer together than they have travelled.
+    apart = one.place - other.place
+    distance, travel = np.linalg.norm(apart), max(one.path.travel, other.path.travel)
+    pushes = distance < travel and one.impulse @ apart >= _ALONG * sizes[0] * distance
     is_opposed = one.impulse @ other.impulse < _OPPOSED * sizes.prod()
     is_at_once = abs(one.time - other.time) < max(one.duration, other.duration)
     return bool(is_clear and pushes and is_opposed and is_at_once)
@@ -107,7 +115,8 @@ def _entry(owned: Sequence[tuple[int, Event]]) -> dict[str, Any]:
         "kind": events[0].kind if len(events) == 1 else "collision",
         "time": float(np.mean([event.time for event in events])),
         "things": list(things),
-        "axes": list(events[0].axes),
+        "axes": list(events[0].path.axes),
+        "unit": events[0].unit,
         "before": [event.before.tolist() for event in events],
         "after": [event.after.tolist() for event in events],
     }

@@ -1,5 +1,6 @@
 """One thing's way through one sequence."""
 
+import re
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -15,6 +16,14 @@ FEWEST_VALUES = 8
 """No law is trusted on fewer."""
 SLIGHT = 0.04
 """An axis along which a thing goes less than this share of its whole travel has no law."""
+
+
+def axis_and_owner(concept: Concept) -> tuple[str, str]:
+    """A place's axis, and what its name or its number calls its thing: x and "red" for x_red."""
+    found = re.fullmatch(r"(?:[a-z]+[_ ])??([xyz])(\d+|_.+)?", concept.name, re.IGNORECASE)
+    if not found:
+        return concept.name, str(concept.thing or "")
+    return found[1].lower(), (found[2] or "").removeprefix("_") or str(concept.thing or "")
 
 
 @dataclass(frozen=True)
@@ -57,7 +66,7 @@ class Path:
 
     @property
     def axes(self) -> tuple[str, ...]:
-        return tuple(concept.stem for concept in self.concepts)
+        return tuple(axis_and_owner(concept)[0] for concept in self.concepts)
 
     def read(self, axis: int, family: Family, seed: int) -> Summary:
         values, deviations = (v[None, :, [axis]] for v in (self.places, self.deviations))

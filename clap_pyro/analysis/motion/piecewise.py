@@ -100,10 +100,10 @@ def _between_events(path: Path, arcs: list[Arc]) -> list[list[Arc]]:
 
     def unblurred(arc: Arc, event: Event) -> Arc:
         """The frame of a bounce shows the thing squashed, or smeared both ways."""
-        points = np.arange(len(path))[arc.points]
+        points = np.arange(len(path))[arc.clear]
         clear = points[np.abs(path.times[points] - event.time) > blur]
         is_long = event.kind == "bounce" and len(clear) > FEWEST_VALUES
-        return replace(arc, points=slice(clear[0], clear[-1] + 1)) if is_long else arc
+        return replace(arc, clear=slice(clear[0], clear[-1] + 1)) if is_long else arc
 
     for arc in arcs[1:]:
         if (event := Event.between(path, groups[-1][-1], arc)).kind == "change":
@@ -116,7 +116,7 @@ def _between_events(path: Path, arcs: list[Arc]) -> list[list[Arc]]:
 
 def _is_worth_reading(path: Path, groups: list[list[Arc]]) -> bool:
     arcs = [arc for group in groups for arc in group]
-    kept = sum(arc.points.stop - arc.points.start for arc in arcs)
+    kept = sum(group[-1].points.stop - group[0].points.start for group in groups)
     is_tight = sum(arc.squares for arc in arcs) < _LOOSE**2 * kept * path.places.var(0).sum()
     # Arcs that do not meet are of a track that has passed from one thing to another.
     meets = all(
@@ -130,7 +130,7 @@ def _read(
     path: Path, arcs: Sequence[Arc], whole: Sequence[Summary], axes: list[int], seed: int
 ) -> list[_Stretch]:
     """One stretch, or one for each arc if no one law fits them all."""
-    own = path[arcs[0].points.start : arcs[-1].points.stop]
+    own = path[arcs[0].clear.start : arcs[-1].clear.stop]
     family = Polynomial if len(arcs) == 1 else "auto"
     laws = {a: whole[a] if len(own) == len(path) else own.read(a, family, seed) for a in axes}
     for a in axes:

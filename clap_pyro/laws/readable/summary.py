@@ -49,6 +49,7 @@ class Summary:
     :param halves: the form's headline constant, as the first and the second half each give it.
     :param doubt: why the fit cannot be relied on, if it cannot.
     :param log_density: the log of the evidence, over the number of points.
+    :param fitted: for a program, which has no ``curve``, its mean at each point in order of input.
     """
 
     form: str
@@ -62,6 +63,7 @@ class Summary:
     doubt: str = ""
     log_density: float = 0.0
     curve: FittedCurve | None = None
+    fitted: Sequence[float] = ()
     segments: "Sequence[Segment]" = ()
 
     @property
@@ -253,6 +255,14 @@ class _Candidates:
                 return found
             form, fitted = forms[i], self.fitted[i]
             doubt = misfit_doubt(self.sure_misfit[at][i].item(), form.tolerance)
+            if "none" not in names:  # It was imposed, so nothing has vouched for it yet.
+                left = self.misfit if isinstance(form, Constant) else self.unexplained
+                most = (
+                    2 / self.series.count.max().sqrt()
+                    if isinstance(form, Constant)
+                    else _NONE_ABOVE
+                )
+                doubt = doubt or "The fit is poor: it explains little." * bool(left[at][i] > most)
             constants, halves = fitted.constants(*at), fitted.halves(*at)
             if is_brief[at] and (form.name == "oscillator" or isinstance(form, Sawtooth)):
                 doubt = "The fit is unsure: the values cover less than one period."

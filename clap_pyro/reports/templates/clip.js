@@ -50,7 +50,7 @@ for (const player of document.querySelectorAll(".player")) {
     const box = stage.getBoundingClientRect();
     const x = ((event.clientX - box.left) / box.width) * clip.width;
     const y = ((event.clientY - box.top) / box.height) * clip.height;
-    clicks = [...(clicks.length === 1 ? clicks : []), [x, y, time()]];
+    clicks = [...clicks.slice(-1), [x, y, time()]];
     showClicks();
   });
   for (const button of player.querySelectorAll("button")) {
