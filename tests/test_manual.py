@@ -56,7 +56,7 @@ def briefly(stand_ins, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "examples")
     for name, stand_in in stand_ins.items():
         monkeypatch.setattr(clap_pyro, name, stand_in, False)
-    monkeypatch.setattr("clap_pyro.workflows.discovery._LARGEST_SIDE", 64)
+    monkeypatch.setattr("clap_pyro.workflows.clip_laws._LARGEST_SIDE", 64)
     monkeypatch.setattr("draw_clip.RATE", 5)
 
 
@@ -79,7 +79,8 @@ def test_own_law(briefly):
     assert page["periods"].min() < page["true_period"] < page["periods"].max()
 
 
-def test_video(briefly):
+def test_video(briefly, monkeypatch):
+    monkeypatch.setattr("draw_clip.RATE", 30)
     assert follow("video")["g"]["mean"] == pytest.approx(-9.81, rel=0.01)
 
 

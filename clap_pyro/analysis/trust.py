@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from clap_pyro.analysis.motion.path import FEWEST_VALUES, SLIGHT
+from clap_pyro.analysis.motion.path import SLIGHT
 from clap_pyro.concepts import Concepts
 
 MINOR = "It changes too little for its law to be trusted."
+_FEWEST_SEEN = 6
 _LEAST_SEEN, _LEAST_SHARE = 0.5, 0.1
 """A thing must be seen in these shares of the frames: of its own stretch, and of the sequence."""
 _LEAST_RANGE = 8.0
@@ -83,7 +84,7 @@ def _track_doubt(table: Concepts, row: int, law: dict[str, Any]) -> str:
     a, frames = law["concept"], np.flatnonzero(table.observed[row])
     frames = frames[table.inputs[row, frames, 0].argsort(kind="stable")]
     seen = np.flatnonzero(table.present[row, frames, a])
-    if len(seen) < FEWEST_VALUES:
+    if len(seen) < _FEWEST_SEEN:
         return f"The track is too short: it is present in {len(seen)} frame(s)."
     share = len(seen) / len(frames)
     if len(seen) < _LEAST_SEEN * (np.ptp(seen) + 1) or (share < _LEAST_SHARE and law["doubt"]):

@@ -187,7 +187,7 @@ def test_an_imposed_form_that_does_not_fit_says_so():
     [
         (np.where(np.arange(90) % 40 < 6, 50 * T, np.nan), "lost in 80%"),
         (smooth(0) + 300 * (T > 1.5), "jumps at 1.5"),
-        (np.where(T < 0.2, 50 * T, np.nan), "too short"),
+        (np.where(T < 0.15, 50 * T, np.nan), "too short"),
     ],
 )
 def test_the_note_blames_the_track_where_that_is_at_fault(track, fault):

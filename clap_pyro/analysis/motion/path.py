@@ -13,7 +13,7 @@ from clap_pyro.concepts import Concept, Concepts
 from clap_pyro.laws.readable.summary import Summary
 
 FEWEST_VALUES = 8
-"""No law is trusted on fewer."""
+"""A file needs so many for its laws, and so do a circle and a path's lawful stretches."""
 SLIGHT = 0.04
 """An axis along which a thing goes less than this share of its whole travel has no law."""
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from clap_pyro.laws.readable.base import Constants, Readable
 from clap_pyro.laws.readable.series import Series, grid
 
-_SETTLED, _UNSETTLED = 0.12, 0.25
+_SETTLED, _UNSETTLED = 0.12, 0.15
 """The speed must end within the first share of the terminal one, and start beyond the second."""
 
 
