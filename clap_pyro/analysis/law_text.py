@@ -42,7 +42,7 @@ def save_laws(table: LawTable, out: PathLike) -> None:
             for event in sequence.get("events", []):
                 rows = _event_rows(event, sequence["input_unit"])
                 writer.writerows(row | {"sequence": name} for row in rows)
-            if not sequence["laws"] and "name" in sequence:
+            if "error" in sequence:
                 writer.writerow({"sequence": name, "note": as_text(sequence.get("note", ""))})
         for law in table.get("shared", []):
             row = {

@@ -92,18 +92,18 @@ def _read_clip(video: PathLike, folder: RunFolder, asked: Asked) -> Finding:
             raise InputError(f"--resume: {folder.path} was read with a --scale. Give it again.")
     survey = surveyed(clip, focus)
     _check_followed(survey, asked)
-    finding = Finding(
-        Path(video).name, Fits({"sequences": [{"laws": [], "events": []}]}, {}), clip=clip
-    )
+    empty: dict[str, Any] = {"laws": [], "events": []}
+    finding = Finding(Path(video).name, Fits({"sequences": [empty]}, {}), clip=clip)
     if survey.layout.moves or not is_new:
-        finding = _with_a_run(
-            finding,
-            _trained(video, clip, folder, options, survey if is_new else None, asked),
-            asked,
-        )
+        model = _trained(video, clip, folder, options, survey if is_new else None, asked)
+        finding = _with_a_run(finding, model, asked)
     finding = with_signals(finding, survey, asked)
     (sequence,) = finding.fits.laws["sequences"]
-    sequence |= {"input_unit": clip.input_unit, "y_points": "up" if asked.ruler else "down"}
+    sequence |= {
+        "name": finding.name,
+        "input_unit": clip.input_unit,
+        "y_points": "up" if asked.ruler else "down",
+    }
     sequence["things"] = _colours(finding.in_pixels, survey) if finding.in_pixels else []
     if survey.layout.moves:
         sequence["explained"] = 1 - survey.unexplained

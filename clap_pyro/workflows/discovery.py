@@ -209,7 +209,7 @@ def _one_of_several(source: PathLike, name: str, folder: RunFolder, asked: Asked
                 f"clap_pyro failed on it, which is a bug: {error!r}. Give it alone to see where."
             )
         warn(f"{name} is left out: {cause}")
-        failed = {"laws": [], "error": cause, "note": cause, "sentences": [cause]}
+        failed = {"laws": [], "events": [], "error": cause, "note": cause, "sentences": [cause]}
         finding = Finding(name, Fits({"sequences": [failed]}, {}))
     sequences = finding.fits.laws["sequences"]
     for s, sequence in enumerate(sequences):

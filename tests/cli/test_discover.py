@@ -32,7 +32,7 @@ def swing(zoom=1):
 def first_law(printed):
     (sequence,) = json.loads(printed.out)["sequences"]
     law = sequence["laws"][0]
-    return law | sequence | {name: c["mean"] for name, c in law["constants"].items()}
+    return sequence | law | {name: c["mean"] for name, c in law["constants"].items()}
 
 
 @pytest.fixture(scope="module")

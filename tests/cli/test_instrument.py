@@ -145,18 +145,18 @@ def test_several_files_give_one_table_and_a_bad_one_stops_nothing(run, clips, wr
 
 
 def test_carts_that_stick_together_are_followed_on(run, write_video):
-    steps, frames = np.arange(90), np.full((90, 48, 320, 3), 200.0)
+    steps, frames = np.arange(105), np.full((105, 48, 400, 3), 200.0)
     since = (steps - 30).clip(0)
     for x, colour in [
-        (25 + 3 * steps - 1.5 * since, (200, 0, 0)),
-        (165 + 1.5 * since, (0, 0, 200)),
+        (100 + 4 * steps - 2.5 * since, (200, 0, 0)),
+        (260 + 1.5 * since, (0, 0, 200)),
     ]:
-        cover = (25.5 - np.abs(np.arange(320) + 0.5 - x[:, None])).clip(0, 1)[:, None, :, None]
-        frames[:, 16:32] += cover * (colour - frames[:, 16:32])
+        cover = (20.5 - np.abs(np.arange(400) + 0.5 - x[:, None])).clip(0, 1)[:, None, :, None]
+        frames[:, 14:34] += cover * (colour - frames[:, 14:34])
     write_video("carts.mkv", frames.round().astype(np.uint8))
     (sequence,) = json.loads(run("discover carts.mkv --out new --json").out)["sequences"]
     (event,) = sequence["events"]
-    assert [event["mass_ratio"], event["restitution"]] == pytest.approx([1, 0], abs=0.05)
+    assert [event["mass_ratio"], event["restitution"]] == pytest.approx([5 / 3, 0], abs=0.05)
 
 
 def test_a_table_may_be_a_txt_and_its_csv_has_each_constants_unit(run):
