@@ -1,6 +1,6 @@
 """How often a law is trusted in drawn tracks, and how often its 90% interval holds the truth.
 
-python examples/reproduce/trust.py --count 200 --results docs/results/trust.json
+python examples/reproduce/trust.py --seed 1 --results docs/results/trust.json
 
 With --alone each track is its own table. Otherwise a kind's tracks share one, and so their priors.
 """
@@ -98,7 +98,7 @@ def scores(kind, points, count, is_alone, seed):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("patterns", nargs="*", default=["*"], help="such as 'line/24'")
-    parser.add_argument("--count", type=int, default=200)
+    parser.add_argument("--count", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--alone", action="store_true")
     parser.add_argument("--results", type=Path)
