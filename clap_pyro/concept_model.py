@@ -8,11 +8,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from clap_pyro.album import Album
 from clap_pyro.conditional import ConditionalModel, shared_out
 from clap_pyro.data.episodes import Backgrounds, Episode, Evidence
 from clap_pyro.errors import InputError
 from clap_pyro.nets import Autoencoder
 from clap_pyro.nets.base import MeasuringEncoder, measured
+from clap_pyro.nets.learnt import on_circles
 from clap_pyro.nets.residual_check import ResidualCheck
 
 
@@ -77,9 +79,12 @@ class ConceptModel(ConditionalModel):
         if backgrounds is None:
             return self.autoencoder.decode(z.flatten(-2))
         rows = backgrounds.rows.expand(z.shape[:-2]).flatten()
-        frames = self.autoencoder.decoder(
-            z.flatten(-2).flatten(0, -2), replace(backgrounds, rows=rows)
-        )
+        codes, networks = z.flatten(-2).flatten(0, -2), self.autoencoder
+        if isinstance(album := backgrounds.pictures, Album):
+            misses = album.misses(networks.decode, self._pose, codes, rows)
+            frames = networks.decode(codes).clamp(0, 1) + misses
+        else:
+            frames = networks.decoder(codes, replace(backgrounds, rows=rows))
         return frames.unflatten(0, z.shape[:-2])
 
     def in_view(self, z: Tensor, present: Tensor | None) -> Tensor:
@@ -105,6 +110,9 @@ class ConceptModel(ConditionalModel):
     @abstractmethod
     def _reads_targets(self) -> bool:
         """Whether a frame's concepts all come from the frame itself."""
+
+    def _pose(self, codes: Tensor) -> Tensor:
+        return on_circles(codes[..., : self.autoencoder.pose_size], len(self.autoencoder.angles))
 
     def _by_concept(self, codes: Evidence) -> Evidence:
         return codes.map(lambda part: part.unflatten(-1, (self.concepts, self.concept_size)))

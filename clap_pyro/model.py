@@ -16,6 +16,7 @@ from pyro.distributions import Normal
 from pyro.distributions.torch_distribution import TorchDistributionMixin
 from torch import Tensor, nn
 
+from clap_pyro.album import Album
 from clap_pyro.concept_model import ConceptModel
 from clap_pyro.concepts import Concept, default_name, numbers_of
 from clap_pyro.conditional import real_frames
@@ -114,6 +115,20 @@ class Clap(ConceptModel):
             if laws is None and self._explains_context(episode):
                 self._draw("context", episode.context, z_context, None, background, plates)
             return self._draw("target", target, z_target, shown, background, plates)
+
+    def encoded(self, episode: Episode) -> Episode:
+        """For a prediction from learnt concepts, the context's frames also make an album."""
+        episode = super().encoded(episode)
+        frames = episode.context
+        is_predicted = episode.target.loc is None and frames.background is None
+        if not (self.autoencoder.pose_size and is_predicted) or frames.y is None:
+            return episode
+        z = self._known_concepts(frames)
+        for group in self.law_groups():
+            z = group.guide_means(z, _points(frames, z), frames.x)
+        images = frames.pad(frames.y, 3)
+        album = Album.of(lambda *at: images[at], z.flatten(-2), frames.concept_mask.all(-1))
+        return replace(episode, context=replace(frames, background=album))
 
     def sample_concepts(
         self, episode: Episode, laws: Sequence[Law] | None = None, removed: Tensor | None = None
@@ -224,7 +239,7 @@ class Clap(ConceptModel):
         frames: FrameSet,
         z: Tensor,
         shown: Tensor | None,
-        background: Tensor | None,
+        background: Tensor | Album | None,
         plates: Mapping[str, Any],
     ) -> Tensor:
         """:param shown: the concepts that a prediction shows; by default, those of the frames."""

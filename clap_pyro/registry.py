@@ -128,6 +128,7 @@ LAWS = Kind(
         "forces": "clap_pyro.laws.forces.law:Forces",
         "still": "clap_pyro.laws.still:Still",
         "course": "clap_pyro.laws.course:Course",
+        "courses": "clap_pyro.laws.course:Courses",
     },
 )
 NETWORKS = Kind(
@@ -137,6 +138,7 @@ NETWORKS = Kind(
     "shape, code_size",
     {
         "scene": "clap_pyro.nets.scene:SceneAutoencoder",
+        "learnt": "clap_pyro.nets.learnt:LearntAutoencoder",
         "patch": "clap_pyro.nets.patch:PatchAutoencoder",
         "sprite": "clap_pyro.nets.sprite:SpriteAutoencoder",
         "dial": "clap_pyro.nets.dial:DialAutoencoder",

@@ -8,6 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from clap_pyro.album import Album
+
 __all__ = ["Episode", "Evidence", "FrameSet"]
 
 _CANDIDATES = 8
@@ -45,15 +47,16 @@ class Evidence:
 class Backgrounds:
     """Sequences' own backgrounds, which are too large to be concepts, and so go beside them.
 
-    :param pictures: ``(sequence, height, width, channel)``, from 0 to 1.
+    :param pictures: ``(sequence, height, width, channel)``, from 0 to 1; or, for learnt concepts,
+        an album of each sequence's frames.
     :param rows: the sequence of each frame that is to be drawn.
     """
 
-    pictures: Tensor
+    pictures: Tensor | Album
     rows: Tensor
 
     @classmethod
-    def of(cls, pictures: Tensor | None, rows: Any) -> "Backgrounds | None":
+    def of(cls, pictures: Tensor | Album | None, rows: Any) -> "Backgrounds | None":
         return (
             None if pictures is None else cls(pictures, torch.as_tensor(rows).to(pictures.device))
         )
@@ -74,7 +77,7 @@ class FrameSet:
     :param loc: the encoder's means, ``(batch, point, concept, dim)``, once encoded.
     :param measures: what a measuring encoder found in the real frames, if that is known already.
     :param deviation: with ``present``, the rest of the encoder's :class:`Evidence`, if it has any.
-    :param background: each sequence's own, ``(batch, height, width, channel)``, in a context.
+    :param background: in a context, each sequence's own pictures, as :class:`Backgrounds` has them.
     """
 
     x: Tensor
@@ -85,7 +88,7 @@ class FrameSet:
     measures: Tensor | None = None
     deviation: Tensor | None = None
     present: Tensor | None = None
-    background: Tensor | None = None
+    background: Tensor | Album | None = None
 
     @property
     def rows(self) -> Tensor:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from clap_pyro.album import Album
 from clap_pyro.data.episodes import Episode
 from clap_pyro.data.notebook import point_chart
 from clap_pyro.laws.points import Points
@@ -23,7 +24,8 @@ class Law:
     :param mask: true at real points, ``(batch, point)``.
     :param latent: ``(batch, ...)``, or None to have the model parse the points when it runs.
     :param deviation: as for :class:`Points`, ``(batch, point, dim)``.
-    :param background: for the concept ``look_background``, the picture that goes with it.
+    :param background: for the concept ``look_background``, the picture that goes with it. For
+        the first learnt look, an album of the sequence's frames.
     """
 
     concept: int
@@ -32,7 +34,7 @@ class Law:
     mask: Tensor
     latent: Tensor | None = None
     deviation: Tensor | None = None
-    background: Tensor | None = None
+    background: Tensor | Album | None = None
 
     def __len__(self) -> int:
         return len(self.x)
@@ -49,7 +51,7 @@ class Law:
     def __getitem__(self, sequences: int | slice | Sequence[int]) -> Self:
         """The law in some of the sequences."""
         rows = [sequences] if isinstance(sequences, int) else sequences
-        tensors = {k: value for k, value in vars(self).items() if isinstance(value, Tensor)}
+        tensors = {k: v for k, v in vars(self).items() if isinstance(v, Tensor | Album)}
         return replace(self, **{name: value[rows] for name, value in tensors.items()})  # type: ignore[arg-type]
 
 
@@ -70,7 +72,7 @@ def as_measured(law: Law, z: Tensor, x: Tensor, period: float) -> Tensor:
     return (measured + step.clamp(-reach, reach)).where(found.unsqueeze(2), z)
 
 
-def background_of(laws: Sequence[Law]) -> Tensor | None:
+def background_of(laws: Sequence[Law]) -> Tensor | Album | None:
     return next((law.background for law in laws if law.background is not None), None)
 
 

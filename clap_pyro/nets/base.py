@@ -99,6 +99,10 @@ class Autoencoder(nn.Module):
     places: tuple[tuple[int, int], ...] = ()
     """The pairs of concepts that are a place, from -1 to 1 across and down the frame."""
 
+    pose_size = 0
+    """If the code starts with so many numbers of pose, a prediction also draws on the sequence's
+    own frames, by interpolating over the pose what the decoder misses of them."""
+
     def __init__(self, shape: ImageShape, encoder: nn.Module, decoder: nn.Module) -> None:
         super().__init__()
         self.shape = shape
@@ -119,6 +123,10 @@ class Autoencoder(nn.Module):
         images = as_float(images) if self.float_frames else images
         found = as_evidence(self._run(self.encoder, images.reshape(-1, *self.shape)))
         return found.map(lambda part: part.reshape(*images.shape[:-3], part.shape[-1]))
+
+    def rehearsed_parameters(self) -> list[nn.Parameter]:
+        """Those that start near their best, and so learn slowly."""
+        return []
 
     def described(self, count: int) -> list[Concept]:
         """``descriptions``, or else what ``angles`` and ``places`` say of ``count`` concepts."""

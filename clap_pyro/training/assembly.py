@@ -34,7 +34,7 @@ def new_task(
     start: Start, corpus: Corpus, device: torch.device, is_trial: bool = False
 ) -> SequenceTask:
     """It writes nothing, so several may be made for the same corpus."""
-    config, request, domain = start.config, start.request, _domain(start, corpus)
+    config, request, domain = start.config, start.request, domain_of(start, corpus)
     if not start.resumed:
         with devices.private_randomness(device, 0):
             model = with_instances(config.model, domain.shape, domain.scaling, request.given)
@@ -56,8 +56,10 @@ def new_task(
         group.check_trainable()
     if start.pretrained:
         _transfer_weights(start.pretrained, network, start, domain)
-    elif start.resumed and start.origin:  # Even if it starts over, its networks must not be fresh.
-        start.resumed.weights.restore(network)
+    elif start.resumed and (start.origin or config.model.networks == "learnt"):
+        start.resumed.weights.restore(network)  # Even if it starts over, they must not be fresh.
+    elif config.model.networks == "learnt":
+        network.load_state_dict(start.rehearsed, strict=False)
     if not (start.resumed or is_trial):
         network, config = with_forces(network, config, feed, holdout.usable, request)
     if config.training.freeze and config.training.minutes and not _laws_can_learn(network):
@@ -92,7 +94,7 @@ def new_network(
     return network
 
 
-def _domain(start: Start, corpus: Corpus) -> Domain:
+def domain_of(start: Start, corpus: Corpus) -> Domain:
     if start.resumed:
         return start.resumed.domain
     data = corpus.sequences

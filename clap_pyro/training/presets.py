@@ -14,7 +14,11 @@ from clap_pyro.registry import LAWS, Part, listed
 from clap_pyro.runtime.config import Config, dotted, merged, read_toml
 from clap_pyro.runtime.options import parameters
 
-_FOLDER = Path(__file__).with_name("preset_files")
+_FILES = {
+    file.stem: file
+    for package in ("training", "legacy")
+    for file in Path(__file__).parents[1].joinpath(package, "preset_files").glob("*.toml")
+}
 _ALIASES = {
     **dict.fromkeys(WORLDS, "auto"),
     "boba-2-color": "boba-2",
@@ -25,7 +29,7 @@ _ALIASES = {
 
 def preset_names() -> list[str]:
     """The names that ``--preset`` takes."""
-    return sorted([*_ALIASES, *(file.stem for file in _FOLDER.glob("[!_]*.toml"))])
+    return sorted([*_ALIASES, *(name for name in _FILES if not name.startswith("_"))])
 
 
 def preset(name: str, *, model: str = "clap", law: Part | None = None) -> Config:
@@ -84,7 +88,7 @@ def with_inherited_options(config: Config, families: Mapping[str, Any]) -> Confi
 
 
 def _tables(name: str) -> dict[str, Any]:
-    tables = read_toml(_FOLDER / f"{_ALIASES.get(name, name)}.toml")
+    tables = read_toml(_FILES[_ALIASES.get(name, name)])
     parent = tables.pop("extends", None)
     if parent is None:
         return tables

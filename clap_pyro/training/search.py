@@ -1,4 +1,4 @@
-"""Letting the data settle a new run's recipe: by their number, a survey and a brief race."""
+"""Letting the data settle a new run's recipe: by their number, surveys and a brief race."""
 
 import logging
 import time
@@ -20,6 +20,7 @@ from clap_pyro.runtime.measures import sample_clips
 from clap_pyro.training.assembly import new_task
 from clap_pyro.training.corpus import Corpus
 from clap_pyro.training.loop import try_out
+from clap_pyro.training.rehearsing import needs_rehearsal, plan_settings, planned
 from clap_pyro.training.request import Request
 from clap_pyro.training.start import Start
 from clap_pyro.training.validation import hold_out
@@ -69,9 +70,22 @@ def searched(start: Start, corpus: Corpus, device: torch.device) -> Start:
             if found.is_clear and _is_timed(corpus.sequences):
                 candidates = {name: candidates[name]}
                 break
-    if len(candidates) == 1:
+    began = time.monotonic()
+    for name, config in candidates.items():
+        if needs_rehearsal(config):
+            plan = devices.on_leader(partial(planned, replace(start, config=config), corpus))
+            settled = request.resolved(config.updated(plan_settings(plan)))
+            candidates[name] = _with_request(settled, request)
+            start = replace(start, rehearsed=plan.weights)
+    if len(candidates) == 1 and not needs_rehearsal(config):
         return replace(start, config=candidates.popitem()[1])
-    return replace(start, config=_race(candidates, start, corpus, device))
+    config = _race(candidates, start, corpus, device)
+    if minutes := config.training.minutes:  # The rehearsal and the race are part of the budget.
+        left = devices.on_leader(
+            lambda: max(minutes - (time.monotonic() - began) / 60, minutes / 2)
+        )
+        config = config.updated({"training": {"minutes": round(left, 4)}})
+    return replace(start, config=config)
 
 
 def _is_timed(data: Sequences) -> bool:
@@ -82,8 +96,8 @@ def _is_timed(data: Sequences) -> bool:
 def _race(
     candidates: dict[str, Config], start: Start, corpus: Corpus, device: torch.device
 ) -> Config:
-    began = time.monotonic()
-    for share in _HEATS:
+    winner = next(iter(candidates))
+    for share in _HEATS * (len(candidates) > 1):
         scores = {n: _heat(n, c, share, start, corpus, device) for n, c in candidates.items()}
         handicapped = {name: scores[name] * c.training.handicap for name, c in candidates.items()}
         winner, *others = sorted(handicapped, key=handicapped.__getitem__)
@@ -92,20 +106,14 @@ def _race(
         if not handicapped[others[0]] < _CLOSE * handicapped[winner]:
             break
         candidates = {name: candidates[name] for name in (winner, others[0])}
-    config = candidates[winner]
-    if minutes := config.training.minutes:  # The race is part of the budget.
-        left = devices.on_leader(
-            lambda: max(minutes - (time.monotonic() - began) / 60, minutes / 2)
-        )
-        config = config.updated({"training": {"minutes": round(left, 4)}})
-    return config
+    return candidates[winner]
 
 
 def _with_request(surveyed: Config, request: Request) -> Config:
     count = surveyed.model.concepts
     if (asked := request.asked("concepts")) not in (None, count):
         raise InputError(
-            f"model.concepts = {asked}, but the survey of this scene finds {count}. Drop the "
+            f"model.concepts = {asked}, but the survey of these data finds {count}. Drop the "
             "setting, or choose other --networks."
         )
     still = request.asked("still")

@@ -2,11 +2,13 @@
 
 import logging
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+from torch import Tensor
 
 from clap_pyro.data.readers.dispatch import known_set
 from clap_pyro.errors import InputError
@@ -61,6 +63,7 @@ class Start:
     :param resumed: the run in the training's own folder, if it goes on.
     :param pretrained: the model whose weights a new run takes.
     :param kept_laws: the laws that take its weights too. The others start afresh.
+    :param rehearsed: the weights that a rehearsal found, for the networks ``learnt``.
     """
 
     request: Request
@@ -70,6 +73,7 @@ class Start:
     resumed: SavedRun | None = None
     pretrained: SavedRun | None = None
     kept_laws: tuple[str, ...] = ()
+    rehearsed: Mapping[str, Tensor] = field(default_factory=dict, repr=False)
 
     def __post_init__(self) -> None:
         if self.config.training.freeze and not self.origin:

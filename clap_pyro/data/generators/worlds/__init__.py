@@ -4,8 +4,9 @@ from clap_pyro.data.generators.worlds.harder import HARDER
 from clap_pyro.data.generators.worlds.pictures import picture_world
 from clap_pyro.data.generators.worlds.practice import PRACTICE
 from clap_pyro.data.generators.worlds.set_aside import SET_ASIDE
+from clap_pyro.data.generators.worlds.supple import SUPPLE
 from clap_pyro.data.generators.worlds.world import World
 
-WORLDS = {world.name: world for world in (*PRACTICE, *SET_ASIDE, *HARDER)}
+WORLDS = {world.name: world for world in (*PRACTICE, *SET_ASIDE, *HARDER, *SUPPLE)}
 
 __all__ = ["WORLDS", "World", "picture_world"]

@@ -1,0 +1,161 @@
+"""Networks for pictures with nothing to track: a few numbers of pose, and the rest for the look."""
+
+import torch
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from clap_pyro.data.episodes import Evidence
+from clap_pyro.errors import InputError
+from clap_pyro.nets import digest
+from clap_pyro.nets.base import Autoencoder
+from clap_pyro.nets.layers import follow_range, mlp, within_range
+from clap_pyro.nets.patch import PATCH
+from clap_pyro.vision.frames import ImageShape
+
+WIDTH = 128
+_RANGE = 2.0
+"""The pose's waves are this much finer than the look's."""
+
+
+def as_pose(outputs: Tensor, angles: int) -> Tensor:
+    """Each of the first pairs of a network's outputs becomes an angle, in half turns."""
+    if not angles:
+        return outputs
+    across, up = outputs[..., : 2 * angles].unflatten(-1, (angles, 2)).unbind(-1)
+    return torch.cat([torch.atan2(up, across + 1e-9) / torch.pi, outputs[..., 2 * angles :]], -1)
+
+
+def on_circles(pose: Tensor, angles: int) -> Tensor:
+    """The inverse of :func:`as_pose`, with each pair at length one."""
+    if not angles:
+        return pose
+    turns = torch.pi * pose[..., :angles]
+    pairs = torch.stack([turns.cos(), turns.sin()], -1).flatten(-2)
+    return torch.cat([pairs, pose[..., angles:]], -1)
+
+
+def waves(inputs: int, outputs: int, deviation: float) -> nn.Linear:
+    """A layer whose sines are random Fourier features."""
+    layer = nn.Linear(inputs, outputs)
+    nn.init.normal_(layer.weight, std=deviation)
+    nn.init.uniform_(layer.bias, -torch.pi, torch.pi)
+    return layer
+
+
+class LearntEncoder(nn.Module):
+    """Two perceptrons read a frame's digest: one for its pose, and one for its look."""
+
+    def __init__(self, shape: ImageShape, moving: int, angles: int, looks: int) -> None:
+        super().__init__()
+        self.angles = angles
+        self.digest = digest.Digest(shape)
+        self.pose = mlp([digest.SIZE, WIDTH, WIDTH, moving + angles])
+        self.look = mlp([digest.SIZE, 2 * WIDTH, WIDTH, looks])
+
+    def calibrate(self, images: Tensor) -> None:
+        self.digest.calibrate(images)
+
+    def forward(self, images: Tensor) -> Tensor:
+        features = self.digest(images)
+        return torch.cat([as_pose(self.pose(features), self.angles), self.look(features)], -1)
+
+
+class LayerDecoder(nn.Module):
+    """It draws a few soft masks, patch by patch, and gives each a colour.
+
+    A shape that was learnt in some colours is then known in all.
+    """
+
+    def __init__(
+        self,
+        shape: ImageShape,
+        code_size: int,
+        moving: int,
+        angles: int,
+        layers: int,
+        features: int,
+        width: int,
+        frequency: float,
+    ) -> None:
+        super().__init__()
+        self.shape, self.angles = shape, angles
+        patches = shape[0] * shape[1] // PATCH**2
+        self.waves = waves(code_size + angles, width // 2, frequency * code_size**-0.5)
+        self.waves.weight.data[:, : moving + angles] *= (
+            _RANGE * (code_size / (moving + angles)) ** 0.5
+        )
+        self.body = mlp([width // 2, width, width]).append(nn.SiLU())
+        self.patches = nn.Linear(width, layers * patches * features)
+        self.paint = nn.Linear(features, PATCH**2, bias=False)
+        self.bias = nn.Parameter(torch.zeros(layers, patches, PATCH**2))
+        self.colours = mlp([code_size + angles, WIDTH, shape[2] * (layers + 1)])
+        self.palette = nn.Parameter(torch.eye(shape[2], layers + 1))
+
+    def calibrate(self, images: Tensor) -> None:
+        planes = images.mean(0).movedim(-1, 0).unflatten(1, (-1, PATCH)).unflatten(-1, (-1, PATCH))
+        planes = planes.transpose(2, 3).flatten(1, 2).flatten(2)[: len(self.bias)]
+        self.bias[: len(planes)] = planes.logit(0.05)
+
+    def forward(self, codes: Tensor) -> Tensor:
+        codes = on_circles(codes, self.angles)
+        features = F.leaky_relu_(self.patches(self.body(self.waves(codes).sin())), 0.2)
+        masks = self.paint(features.unflatten(1, (*self.bias.shape[:2], -1))).add_(self.bias)
+        palette = self.palette + 0.3 * self.colours(codes).unflatten(1, self.palette.shape)
+        planes = torch.baddbmm(palette[..., -1:], palette[..., :-1], masks.sigmoid_().flatten(2))
+        height, width, channels = self.shape
+        grid = planes.view(-1, channels, height // PATCH, width // PATCH, PATCH, PATCH)
+        return grid.permute(0, 2, 4, 3, 5, 1).reshape(-1, *self.shape)
+
+
+class LearntAutoencoder(Autoencoder):
+    """The code is the pose, with its angles first, and then the look.
+
+    :param moving: how many numbers the pose has. With 0, a rehearsal on the data decides.
+    :param angles: how many of those wrap.
+    :param layers: the decoder's masks; with 0, one more than the frames have channels.
+    """
+
+    separable = False
+    bounds: Tensor
+    encoder: LearntEncoder
+
+    def __init__(
+        self,
+        shape: ImageShape,
+        code_size: int,
+        *,
+        moving: NonNegativeInt = 0,
+        angles: NonNegativeInt = 0,
+        layers: NonNegativeInt = 0,
+        features: PositiveInt = 16,
+        width: PositiveInt = 256,
+        frequency: PositiveFloat = 1.0,
+    ) -> None:
+        moving, layers = moving or code_size // 2, layers or shape[2] + 1
+        if not (angles <= moving < code_size and moving):
+            raise InputError(
+                f"The networks learnt need angles ≤ moving < the code's {code_size} number(s), "
+                f"with at least one moving, but angles = {angles} and moving = {moving}."
+            )
+        encoder = LearntEncoder(shape, moving, angles, code_size - moving)
+        decoder = LayerDecoder(shape, code_size, moving, angles, layers, features, width, frequency)
+        super().__init__(shape, encoder, decoder)
+        self.pose_size, self.angles = moving, tuple(range(angles))
+        self.register_buffer("bounds", torch.zeros(2, code_size))
+
+    def rehearsed_parameters(self) -> list[nn.Parameter]:
+        return list(self.encoder.pose.parameters())
+
+    def _evidence(self, images: Tensor) -> Evidence:
+        found = super()._evidence(images)
+        if self.training:
+            follow_range(self.bounds, found.value)
+        return found
+
+    def decode(self, codes: Tensor) -> Tensor:
+        if not self.training:  # A Gaussian law's draws leave a bounded factor's range.
+            turns = len(self.angles)
+            inside = within_range(self.bounds[:, turns:], codes[..., turns:])
+            codes = torch.cat([codes[..., :turns], inside], -1)
+        return super().decode(codes)

@@ -1,0 +1,121 @@
+"""Changes of a sketch's axes that gradients do not find: unmixing, pruning and closing circles."""
+
+import copy
+import math
+from itertools import combinations
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from clap_pyro.rehearsal.sketch import SIGMA_Z, Sketch, Stage
+
+MOST_MOVING = 6
+_DIRECTIONS, _NOISES = 48, (1.0, 2.0, 5.0, 15.0, 50.0)
+_GAIN = 2.5e-4
+"""The least gain in the bound for which two axes are turned."""
+_UNUSED, _NEEDED = 0.002, 0.45
+"""A concept that draws less of the variance goes without a trial, and one that draws more stays."""
+_SLACK = 0.5
+"""In nats a frame. A smaller sketch is newer, and so may be this far behind."""
+_HOLLOW, _ROUND = 0.24, 0.25
+"""A ring's least radius over its median one, and its thinnest sector over its mean one."""
+
+
+@torch.no_grad()
+def unmix(stage: Stage, sketch: Sketch) -> bool:
+    """Give each pair of concepts the two axes whose laws are cheapest. True if any has moved."""
+    z = stage.poses(sketch, 64)[..., sketch.angles :]
+    rows, matrix = torch.arange(len(z)), torch.eye(z.shape[-1])
+    rotated, start = stage.prior.rotated(z / SIGMA_Z, rows), matrix.clone()
+    turns = torch.arange(_DIRECTIONS) * math.pi / _DIRECTIONS
+    squeeze = -(turns[:, None] - turns).sin().abs().clamp(min=1e-9).log()
+    moving = [a for a, own in enumerate(z.unbind(-1)) if own.std(1, correction=0).mean() > SIGMA_Z]
+    for pair in map(list, 2 * list(combinations(moving, 2))):
+        spreads = (z @ matrix)[..., pair].std((0, 1))
+        axes = torch.stack([turns.cos(), turns.sin()]) * spreads.prod().sqrt() / spreads[:, None]
+        squares = (rotated @ (matrix[:, pair] @ axes)).square() + 1
+        each = [stage.prior.cost(squares, rows, torch.tensor(noise), 0) for noise in _NOISES]
+        costs = torch.stack(each).amin(0)
+        totals = costs[:, None] + costs + squeeze
+        if stage.beta * (totals[0, _DIRECTIONS // 2] - totals.min()) > _GAIN:
+            best = list(divmod(int(totals.argmin()), _DIRECTIONS))
+            matrix[:, pair] = matrix[:, pair] @ axes[:, best]
+    if matrix.equal(start):
+        return False
+    sketch.change_axes(matrix)
+    return True
+
+
+def pruned(stage: Stage, sketch: Sketch) -> Sketch:
+    """Without the concepts that the others can stand in for, by the held-out bound."""
+    if unmix(stage, sketch):
+        stage.fit(sketch, 200)
+    while sketch.moving > max(sketch.angles, 1):
+        use, weakest = stage.uses(sketch)[sketch.angles :].min(0)
+        if use > _NEEDED:
+            break
+        trial, is_weakest = copy.deepcopy(sketch), F.one_hot(weakest + sketch.angles, sketch.moving)
+        if use > _UNUSED:
+            stage.fit(trial, 200, lambda done, own=is_weakest: 1 + 100 * done**2 * own)  # type: ignore[misc]
+        trial.shift(stage.poses(trial, 64)[..., trial.angles :].mean((0, 1)))
+        kept = is_weakest[sketch.angles :] == 0
+        trial.change_axes(torch.eye(len(kept))[:, kept])
+        if use > _UNUSED:
+            stage.fit(trial, 100)
+            if stage.loss(trial) > stage.loss(sketch) + _SLACK * stage.beta:
+                break
+        sketch = trial
+    return sketch
+
+
+def grown(stage: Stage, sketch: Sketch) -> Sketch:
+    """Offer it two more concepts, for what it still misses, and keep those that earn their cost."""
+    free, added = sketch.moving - sketch.angles, min(2, MOST_MOVING - sketch.moving)
+    if added:
+        sketch.change_axes(torch.eye(free, free + added))
+        sketch.head.weight.data[-added:].normal_(std=0.01)
+        sketch.waves.weight.data[:, -added:].normal_(std=0.3)
+    stage.fit(sketch, 500, lambda done: min(max(2 * done - 0.6, 0.05), 1))
+    return pruned(stage, sketch)
+
+
+def in_polar(stage: Stage, sketch: Sketch) -> Sketch | None:
+    """If its poses lie in a ring, a sketch that starts from their angle and radius."""
+    known = 2 * sketch.angles
+    z = stage.poses(sketch)[..., sketch.angles :].flatten(0, 1)
+    if z.shape[1] < 2 or (plane := _ring(z - z.mean(0))) is None:
+        return None
+    polar = Sketch(stage.prior, sketch.angles + 2, sketch.angles + 1)
+    polar.trunk.load_state_dict(sketch.trunk.state_dict())
+    with torch.no_grad():
+        hidden = F.pad(sketch.trunk(stage.data.features).flatten(0, 1), (0, 1), value=1.0)
+        ring = (z - z.mean(0)) @ plane
+        radius = ring.norm(dim=1, keepdim=True)
+        radius = 0.3 * (radius - radius.mean()) / radius.std()
+        wanted = torch.cat([sketch.head(hidden[:, :-1])[:, :known], ring, radius], 1)
+        head = ridge(hidden, wanted)
+        polar.head.load_state_dict({"weight": head[:-1].T, "bias": head[-1]})
+        polar.waves.weight[:, :-1].normal_(std=0.7)
+    stage.fit(polar, 500, lambda _: 0.3)
+    return grown(stage, polar)
+
+
+def ridge(design: Tensor, wanted: Tensor) -> Tensor:
+    """Least squares, a little damped."""
+    design = design.double()
+    gram = design.T @ design + 1e-5 * len(design) * torch.eye(design.shape[1])
+    return torch.linalg.solve(gram, design.T @ wanted.double()).float()
+
+
+def _ring(z: Tensor) -> Tensor | None:
+    """``(concept, 2)``: the plane in which centred points best surround an empty middle."""
+    variances, axes = torch.linalg.eigh(z.T @ z / len(z))
+    planes = axes * variances.clamp(min=1e-12).rsqrt()
+    planes = planes @ torch.linalg.qr(torch.randn(400, z.shape[1], 2)).Q
+    across, up = (z[torch.randperm(len(z))[:1500]] @ planes).unbind(-1)
+    radii, sectors = across.hypot(up), (12 + 12 * torch.atan2(up, across) / math.pi).long() % 24
+    counts = torch.zeros(len(planes), 24).scatter_add_(1, sectors, torch.ones_like(radii))
+    hollow = radii.quantile(0.02, 1) / radii.quantile(0.5, 1)
+    hollow, best = hollow.where(counts.amin(1) > _ROUND * counts.mean(1), 0).max(0)
+    return planes[best] if hollow > _HOLLOW else None

@@ -1,0 +1,72 @@
+"""The rehearsal's data: short excerpts of the sequences, as digests."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from clap_pyro.data import Sequences
+from clap_pyro.data.episodes import draw_split
+from clap_pyro.nets.digest import Digest
+from clap_pyro.runtime.windows import chunks
+from clap_pyro.vision.frames import as_float
+
+_LONGEST = 16
+_CALIBRATION_FRAMES, _CALIBRATION_PIXELS = 2048, 2**25
+_SOFT = 2.5
+
+
+@dataclass(frozen=True)
+class Excerpts:
+    """They have one length, and each has its frames in the order of its sequence.
+
+    :param x: the scaled inputs, ``(excerpt, frame, input)``.
+    :param features: the digests, ``(excerpt, frame, component)``.
+    :param sharp: what is to be redrawn: the components, with unit variance within an excerpt.
+    :param softening: a matrix that blurs those, and keeps that variance.
+    :param sequences: how many different ones they come from.
+    """
+
+    digest: Digest
+    x: Tensor
+    features: Tensor
+    sharp: Tensor
+    softening: Tensor
+    sequences: int
+
+    @classmethod
+    def of(cls, data: Sequences, usable: np.ndarray, x: np.ndarray, frames: int) -> Self:
+        """About so many ``frames`` in all, of the ``usable`` ones."""
+        rng, counts = np.random.default_rng(0), usable.sum(1)
+        length = min(int(np.median(counts[counts > 0])), _LONGEST)
+        rows = np.resize(rng.permutation(np.flatnonzero(counts >= length)), frames // length)
+        split = draw_split(usable[rows], rng, (1, 1), length, window_share=0.5, x=x[rows])
+        at = rows.repeat(length), np.nonzero(np.logical_or(*split))[1]
+
+        def fetch(part: slice | np.ndarray) -> Tensor:
+            return torch.from_numpy(data.frames(at[0][part], at[1][part]))
+
+        digest, shape = Digest(data.shape[2:]), data.shape[2:]
+        count = min(_CALIBRATION_FRAMES, _CALIBRATION_PIXELS // int(np.prod(shape)))
+        digest.calibrate(as_float(fetch(np.sort(rng.permutation(len(at[0]))[:count]))))
+        features = torch.cat([digest(fetch(part)) for part in chunks(len(at[0]), shape=shape)])
+        features = features.unflatten(0, (-1, length))
+        sharp = features / digest.gain
+        sharp = sharp / _spread(sharp)
+        axes = digest.blurred(digest.basis.T, _SOFT)
+        variances, turn = torch.linalg.eigh(axes @ axes.T)
+        softening = turn * variances.clamp(min=0).sqrt()
+        inputs = torch.from_numpy(x[at]).float().unflatten(0, (-1, length))
+        softening = softening / _spread(sharp @ softening)
+        return cls(digest, inputs, features, sharp, softening, len(set(rows.tolist())))
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+
+def _spread(values: Tensor) -> Tensor:
+    """Within an excerpt; or a small share of the whole, where hardly anything changes."""
+    within = (values - values.mean(1, keepdim=True)).square().sum(-1).mean()
+    return (within + 1e-4 * values.square().sum(-1).mean() + 1e-12).sqrt()

@@ -1,0 +1,109 @@
+"""The rehearsal from first to last: how many things move, in which coordinates, by which law."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from clap_pyro.laws.course import course_features
+from clap_pyro.rehearsal.axes import MOST_MOVING, grown, in_polar, pruned, unmix
+from clap_pyro.rehearsal.courses import curves_through, grouped_poses
+from clap_pyro.rehearsal.excerpts import Excerpts
+from clap_pyro.rehearsal.sketch import Sketch, Stage
+
+_FIRST_STEPS = 1000
+_FEWEST_SHARING = 8
+"""Fewer sequences cannot show that they share a course."""
+_SHARING_SLACK = 1.15
+"""Where the look makes most of both errors, a course is the surer of two near equals."""
+_COURSE_AXES, _SPREAD = 4, 0.4
+_MOST_ANGLES, _ANGLE_COST = 2, 0.3
+"""The second is in nats a frame: an angle must be clearly better than a pair of numbers."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """:param law: one that shares its courses between sequences, if that does best.
+
+    :param weights: the start of the whole model's own, by their names there.
+    """
+
+    moving: int
+    angles: int = 0
+    law: str | None = None
+    law_options: dict[str, Any] = field(default_factory=dict)
+    weights: dict[str, Tensor] = field(default_factory=dict, repr=False)
+
+    def __str__(self) -> str:
+        if self.law:
+            count = self.law_options.get("count", 1)
+            return f"that the sequences share {count} course{'s' * (count > 1)}"
+        angles = f", of which {self.angles} wrap{'s' * (self.angles == 1)}" * bool(self.angles)
+        return f"{self.moving} degree{'s' * (self.moving > 1)} of freedom{angles}"
+
+
+def rehearse(data: Excerpts, beta: float, effort: float, may_share: bool) -> Plan:
+    """:param beta: the price of a nat, as a share of the variance within a sequence.
+
+    :param may_share: whether the law is free to be ``course`` or ``courses``.
+    """
+    stage = Stage(data, beta, effort)
+    sketch = Sketch(stage.prior, MOST_MOVING)
+    # The laws wait until the concepts are in use, or they would switch the weakest off.
+    stage.fit(sketch, _FIRST_STEPS, lambda done: min(max(2.5 * done - 0.25, 0.003), 1))
+    sketch = pruned(stage, sketch)
+    if may_share and data.sequences >= _FEWEST_SHARING:
+        loss, plan = min(_one_course(stage), _several_courses(stage), key=lambda found: found[0])
+        if plan and loss < _SHARING_SLACK * stage.loss(sketch):
+            return plan
+    while sketch.angles < _MOST_ANGLES and (polar := in_polar(stage, sketch)):
+        if stage.loss(polar) > stage.loss(sketch) - _ANGLE_COST * beta:
+            break
+        sketch = polar
+    stage.is_soft = False
+    stage.fit(sketch, 300)
+    sketch = grown(stage, sketch)
+    # Noise of one size in each concept favours axes at right angles, so these are now held.
+    unmix(stage, sketch)
+    stage.fit(sketch, 300, turns=False)
+    if sketch.moving > sketch.angles:
+        z = stage.poses(sketch)[..., sketch.angles :].flatten(0, 1)
+        sketch.shift(z.mean(0))
+        scales = _SPREAD / z.std(0).clamp(min=1e-3)
+        order = stage.uses(sketch)[sketch.angles :].argsort(descending=True)
+        sketch.change_axes(scales.diag()[:, order])
+    return Plan(sketch.moving, sketch.angles, weights=_encoder(data, sketch))
+
+
+def _one_course(stage: Stage) -> tuple[float, Plan | None]:
+    features = course_features(stage.data.x, 4)[..., :-1]
+    sketch = Sketch(stage.prior, features.shape[-1], given=features)
+    stage.fit(sketch, _FIRST_STEPS)
+    return stage.loss(sketch), Plan(_COURSE_AXES, law="course")
+
+
+def _several_courses(stage: Stage) -> tuple[float, Plan | None]:
+    data = stage.data
+    if (found := grouped_poses(data)) is None:
+        return math.inf, None
+    groups, poses = found
+    count, frames, moving = poses.shape
+    sketch, reader = Sketch(stage.prior, moving, given=poses[groups]), Sketch(stage.prior, moving)
+    stage.fit(sketch, _FIRST_STEPS)
+    adam = torch.optim.Adam(reader.parameters(), 3e-3, fused=True)
+    for rows in torch.randint(len(data), (round(_FIRST_STEPS * stage.effort), 32)):
+        adam.zero_grad()
+        (reader.encode(data, rows)[0] - poses[groups[rows]]).square().mean().backward()
+        adam.step()
+    options = {"count": count, "waves": max(frames // 2, 4)}
+    curves = {"groups.0.function.curves": curves_through(data.x[0], poses, options["waves"])}
+    plan = Plan(moving, 0, "courses", options, _encoder(data, reader) | curves)
+    return stage.loss(sketch) + stage.beta * math.log(count) / frames, plan
+
+
+def _encoder(data: Excerpts, sketch: Sketch) -> dict[str, Tensor]:
+    pose = torch.nn.Sequential(*sketch.trunk, sketch.head)
+    weights = pose.state_dict(prefix="autoencoder.encoder.pose.")
+    return weights | data.digest.state_dict(prefix="autoencoder.encoder.digest.")

@@ -1,0 +1,57 @@
+"""The rehearsal for a run's own data and budget, and the settings that follow from it."""
+
+import logging
+from typing import Any
+
+import numpy as np
+import torch
+
+from clap_pyro.rehearsal.excerpts import Excerpts
+from clap_pyro.rehearsal.plan import Plan, rehearse
+from clap_pyro.runtime import devices
+from clap_pyro.runtime.config import Config, scheduled
+from clap_pyro.training.assembly import domain_of
+from clap_pyro.training.corpus import Corpus
+from clap_pyro.training.start import Start
+from clap_pyro.training.validation import hold_out
+
+logger = logging.getLogger(__name__)
+
+_LOOKS = 12
+_FULL_FROM_MINUTES = 1.0
+"""A run with a smaller budget rehearses less, in proportion."""
+_FRAMES = (320, 6400)
+_PRICE = 0.004
+"""That of a nat, as a share of the variance within a sequence, for each unit of ``beta_target``."""
+
+
+def needs_rehearsal(config: Config) -> bool:
+    model = config.model
+    is_learnt = model.kind == "clap" and model.networks == "learnt"
+    return is_learnt and not model.network_options["learnt"]["moving"]
+
+
+def planned(start: Start, corpus: Corpus) -> Plan:
+    config, domain = start.config, domain_of(start, corpus)
+    holdout = hold_out(corpus.sequences, corpus.held, config.episodes)
+    x = np.nan_to_num(domain.scaling.features(domain.inputs_for(holdout.train)))
+    effort = min(config.training.rough_minutes / _FULL_FROM_MINUTES, 1)
+    beta = _PRICE * scheduled(config.objective.beta_target, 1)
+    with devices.private_randomness(torch.device("cpu"), config.training.seed):
+        frames = int(np.clip(3 * effort * _FRAMES[1], *_FRAMES))
+        excerpts = Excerpts.of(holdout.train, holdout.usable, x, frames)
+        plan = rehearse(excerpts, beta, effort, may_share=start.request.asked("law") is None)
+    logger.info("The rehearsal finds %s.", plan)
+    return plan
+
+
+def plan_settings(plan: Plan) -> dict[str, Any]:
+    model: dict[str, Any] = {
+        "concepts": plan.moving + _LOOKS,
+        "concept_size": 1,
+        "still": list(range(plan.moving, plan.moving + _LOOKS)),
+        "network_options": {"learnt": {"moving": plan.moving, "angles": plan.angles}},
+    }
+    if plan.law:
+        model |= {"law": [plan.law], "law_options": {plan.law: plan.law_options}}
+    return {"model": model}
