@@ -15,7 +15,7 @@ _NOISES = (1e-1, 1e-5, 1e-3, 1e-2, 1.0, 30.0)
 """Variances, as shares of the process's. With one frame nothing decides, and the first holds."""
 
 
-def pixel_process(places: Tensor, pictures: Tensor, mask: Tensor, wanted: Tensor) -> Tensor:
+def interpolated(places: Tensor, pictures: Tensor, mask: Tensor, wanted: Tensor) -> Tensor:
     """The posterior mean of each pixel, under a constant plus a smooth process about zero.
 
     Each sequence takes the length and noise that best give each of its pictures from the others.
@@ -87,6 +87,6 @@ class Album:
         for row in rows.unique().tolist():
             own, chosen = self[row : row + 1], rows == row
             known = (as_float(own.frames) - decode(own.codes).clamp(0, 1)).flatten(2)
-            found = pixel_process(place(own.codes), known, own.mask, place(codes[chosen])[None])
+            found = interpolated(place(own.codes), known, own.mask, place(codes[chosen])[None])
             misses[chosen] = found[0].unflatten(1, misses.shape[1:])
         return misses

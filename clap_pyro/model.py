@@ -3,7 +3,7 @@
 Plates: batch at dim -3, context or target at -2, concept at -1.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import zip_longest
@@ -123,12 +123,20 @@ class Clap(ConceptModel):
         is_predicted = episode.target.loc is None and frames.background is None
         if not (self.autoencoder.pose_size and is_predicted) or frames.y is None:
             return episode
-        z = self._known_concepts(frames)
-        for group in self.law_groups():
-            z = group.guide_means(z, _points(frames, z), frames.x)
         images = frames.pad(frames.y, 3)
-        album = Album.of(lambda *at: images[at], z.flatten(-2), frames.concept_mask.all(-1))
+        album = self.album(frames, lambda *at: images[at])
         return replace(episode, context=replace(frames, background=album))
+
+    def album(self, frames: FrameSet, fetch: Callable[[Tensor, Tensor], Tensor]) -> Album:
+        """Of encoded frames, with the concepts from which training would draw them.
+
+        :param fetch: gives the images, by sequence and point.
+        """
+        points = _points(frames, self._known_concepts(frames))
+        z, _ = self._pooled(frames, self._with_deviation(points, frames))
+        for group in self.law_groups():
+            z = group.guide_means(z, points, frames.x)
+        return Album.of(fetch, z.flatten(-2), frames.concept_mask.all(-1))
 
     def sample_concepts(
         self, episode: Episode, laws: Sequence[Law] | None = None, removed: Tensor | None = None

@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
-from clap_pyro.album import Album
 from clap_pyro.analysis.concepts import Selection, check_concepts, clap_of, find_concepts
 from clap_pyro.data.episodes import gather
 from clap_pyro.errors import InputError
@@ -47,13 +46,13 @@ def parse_laws(model: TrainedModel, data: Data, hide: Iterable[int] = ()) -> lis
         a = [concept.name for concept in network.descriptions].index(BACKGROUND)
         laws[a] = replace(laws[a], background=backgrounds.pictures)
     if 0 < (a := network.autoencoder.pose_size // network.concept_size) < len(laws):
-        shown = evidence.where_present().isfinite().flatten(2).all(-1)
-        album = Album.of(
-            lambda *at: feed.frames(*(index.cpu().numpy() for index in at)),
-            evidence.value.flatten(2),
-            shown,
-        )
-        laws[a] = replace(laws[a], background=album)
+        frames = (~sequences.observed).argsort(1, kind="stable")
+
+        def fetch(*at: torch.Tensor) -> torch.Tensor:
+            rows, points = (index.cpu().numpy() for index in at)
+            return feed.frames(rows, frames[rows, points])
+
+        laws[a] = replace(laws[a], background=network.album(seen, fetch))
     for group in network.law_groups():
         if group.function.latent_at_targets:
             continue

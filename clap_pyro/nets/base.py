@@ -124,10 +124,6 @@ class Autoencoder(nn.Module):
         found = as_evidence(self._run(self.encoder, images.reshape(-1, *self.shape)))
         return found.map(lambda part: part.reshape(*images.shape[:-3], part.shape[-1]))
 
-    def rehearsed_parameters(self) -> list[nn.Parameter]:
-        """Those that start near their best, and so learn slowly."""
-        return []
-
     def described(self, count: int) -> list[Concept]:
         """``descriptions``, or else what ``angles`` and ``places`` say of ``count`` concepts."""
         if self.descriptions:

@@ -7,7 +7,7 @@ from torch.nn import functional as F
 from clap_pyro.vision.frames import ImageShape, as_float
 
 SIZE = 112
-_SIDE, _BLUR = 32, 1.5
+_LEAST_SIDE, _BLUR = 24, 1.5
 _CHROMA = 0.3
 """The weight of colour beside the brightest and darkest channel, which show shape in any hue."""
 
@@ -27,7 +27,8 @@ class Digest(nn.Module):
 
     def __init__(self, shape: ImageShape) -> None:
         super().__init__()
-        self.sides = min(shape[0], _SIDE), min(shape[1], _SIDE)
+        self.halvings = [min(max(side // _LEAST_SIDE, 1).bit_length() - 1, 3) for side in shape[:2]]
+        self.sides = shape[0] >> self.halvings[0], shape[1] >> self.halvings[1]
         planes = 1 if shape[2] == 1 else shape[2] + 2
         self.register_buffer("basis", torch.zeros(planes * self.sides[0] * self.sides[1], SIZE))
         self.register_buffer("centre", torch.zeros(SIZE))
@@ -54,7 +55,11 @@ class Digest(nn.Module):
         return (down @ rows.unflatten(1, (-1, *self.sides)) @ across.T).flatten(1)
 
     def _planes(self, images: Tensor) -> Tensor:
-        small = F.adaptive_avg_pool2d(as_float(images).movedim(-1, 1), self.sides).contiguous()
+        small = as_float(images)
+        for axis, count in enumerate(self.halvings, 1):  # Several times faster than avg_pool2d.
+            for _ in range(count):
+                small = torch.add(*small.unflatten(axis, (-1, 2)).unbind(axis + 1))
+        small = small.movedim(-1, 1).contiguous() / 2 ** sum(self.halvings)
         if small.shape[1] > 1:
             chroma = _CHROMA * (small - small.mean(1, keepdim=True))
             small = torch.cat([small.amax(1, keepdim=True), small.amin(1, keepdim=True), chroma], 1)

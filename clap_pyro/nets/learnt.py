@@ -5,7 +5,6 @@ from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from clap_pyro.data.episodes import Evidence
 from clap_pyro.errors import InputError
 from clap_pyro.nets import digest
 from clap_pyro.nets.base import Autoencoder
@@ -113,6 +112,8 @@ class LearntAutoencoder(Autoencoder):
 
     :param moving: how many numbers the pose has. With 0, a rehearsal on the data decides.
     :param angles: how many of those wrap.
+    :param fixed_pose: keep the pose as the rehearsal left it. Sharp pixels would bend its axes
+        towards the decoder's convenience, and away from simple laws.
     :param layers: the decoder's masks; with 0, one more than the frames have channels.
     """
 
@@ -127,34 +128,29 @@ class LearntAutoencoder(Autoencoder):
         *,
         moving: NonNegativeInt = 0,
         angles: NonNegativeInt = 0,
+        fixed_pose: bool = False,
         layers: NonNegativeInt = 0,
         features: PositiveInt = 16,
         width: PositiveInt = 256,
         frequency: PositiveFloat = 1.0,
     ) -> None:
-        moving, layers = moving or code_size // 2, layers or shape[2] + 1
-        if not (angles <= moving < code_size and moving):
+        if not angles <= moving < code_size > 1:
             raise InputError(
-                f"The networks learnt need angles ≤ moving < the code's {code_size} number(s), "
-                f"with at least one moving, but angles = {angles} and moving = {moving}."
+                f"The networks learnt need angles ≤ moving < the code's size, and that to be 2 or "
+                f"more, but these are {angles}, {moving} and {code_size}."
             )
+        moving, layers = moving or code_size // 2, layers or shape[2] + 1
         encoder = LearntEncoder(shape, moving, angles, code_size - moving)
         decoder = LayerDecoder(shape, code_size, moving, angles, layers, features, width, frequency)
         super().__init__(shape, encoder, decoder)
         self.pose_size, self.angles = moving, tuple(range(angles))
         self.register_buffer("bounds", torch.zeros(2, code_size))
-
-    def rehearsed_parameters(self) -> list[nn.Parameter]:
-        return list(self.encoder.pose.parameters())
-
-    def _evidence(self, images: Tensor) -> Evidence:
-        found = super()._evidence(images)
-        if self.training:
-            follow_range(self.bounds, found.value)
-        return found
+        encoder.pose.requires_grad_(not fixed_pose)
 
     def decode(self, codes: Tensor) -> Tensor:
-        if not self.training:  # A Gaussian law's draws leave a bounded factor's range.
+        if self.training:
+            follow_range(self.bounds, codes)
+        else:  # A Gaussian law's draws leave a bounded factor's range.
             turns = len(self.angles)
             inside = within_range(self.bounds[:, turns:], codes[..., turns:])
             codes = torch.cat([codes[..., :turns], inside], -1)

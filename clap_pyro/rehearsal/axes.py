@@ -76,7 +76,7 @@ def grown(stage: Stage, sketch: Sketch) -> Sketch:
         sketch.change_axes(torch.eye(free, free + added))
         sketch.head.weight.data[-added:].normal_(std=0.01)
         sketch.waves.weight.data[:, -added:].normal_(std=0.3)
-    stage.fit(sketch, 500, lambda done: min(max(2 * done - 0.6, 0.05), 1))
+    stage.fit(sketch, 600, lambda done: min(max(2 * done - 0.6, 0.05), 1))
     return pruned(stage, sketch)
 
 

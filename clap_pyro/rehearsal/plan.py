@@ -63,11 +63,10 @@ def rehearse(data: Excerpts, beta: float, effort: float, may_share: bool) -> Pla
             break
         sketch = polar
     stage.is_soft = False
-    stage.fit(sketch, 300)
     sketch = grown(stage, sketch)
     # Noise of one size in each concept favours axes at right angles, so these are now held.
     unmix(stage, sketch)
-    stage.fit(sketch, 300, turns=False)
+    stage.fit(sketch, 600, turns=False)
     if sketch.moving > sketch.angles:
         z = stage.poses(sketch)[..., sketch.angles :].flatten(0, 1)
         sketch.shift(z.mean(0))

@@ -53,12 +53,15 @@ class Subset(PredictionScorer):
         if not target.any():
             return {}
         blend = "linear_blend" if self.can_blend else "nearest_frame"
-        errors = self.errors(["mean", "mean_image", blend], observed & ~target, target)
+        errors = self.errors(
+            ["mean", "mean_image", "pixel_process", blend], observed & ~target, target
+        )
         return {
             "gap_length": length,
             "gap": errors["mean"],
             "gap_mean_image": errors["mean_image"],
             "gap_blend": errors[blend],
+            "gap_pixels": errors["pixel_process"],
         }
 
     def reconstruction_errors(self) -> dict[str, float]:

@@ -13,7 +13,7 @@ from clap_pyro.runtime.abilities import HasLaws
 from clap_pyro.runtime.feed import Feed
 from clap_pyro.runtime.trained import TrainedModel
 from clap_pyro.runtime.windows import chunks, in_chunks
-from clap_pyro.scores import mean_image, nearest_frame, sse
+from clap_pyro.scores import mean_image, nearest_frame, pixel_process, sse
 
 Index = tuple[np.ndarray, np.ndarray]
 """Some frames, as their sequences and their places in them."""
@@ -22,8 +22,8 @@ Index = tuple[np.ndarray, np.ndarray]
 class PredictionScorer:
     """A model and some sequences, which are encoded once for any number of splits.
 
-    The predictors are the model's ``mean`` and ``sampled`` predictions, and three that need no
-    model: ``mean_image``, ``nearest_frame`` and ``linear_blend``.
+    The predictors are the model's ``mean`` and ``sampled`` predictions, and four that need no
+    model: ``mean_image``, ``nearest_frame``, ``linear_blend`` and ``pixel_process``.
     """
 
     def __init__(self, model: TrainedModel, data: Sequences) -> None:
@@ -88,10 +88,10 @@ class PredictionScorer:
                 yield "sampled", piece.at, piece.frames(network, sample=True)
             if "mean_image" in predictors:
                 yield "mean_image", piece.at, piece.answer(mean_image(network.mean_image))
-        if "nearest_frame" in predictors:
+        if plain := [p for p in (nearest_frame, pixel_process) if p.__name__ in predictors]:
             # A law's own windows may be too wide to hold every target's nearest frame.
             for piece in feed.pieces(context, target):
-                yield "nearest_frame", piece.at, piece.answer(nearest_frame)
+                yield from ((rule.__name__, piece.at, piece.answer(rule)) for rule in plain)
         if "linear_blend" in predictors:
             for at, frames in _blends(feed, context, target):
                 yield "linear_blend", at, frames

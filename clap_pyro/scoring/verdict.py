@@ -69,6 +69,8 @@ def verdict_of(subset: Subset) -> Verdict:
     scores, kinds = {"noise": subset.noise, **subset.gap_errors()}, []
     learnt = _share(scores, "gap", "gap_mean_image") < _LEARNT_BELOW if "gap" in scores else None
     found = {"blend": _filling(scores, learnt, subset.can_blend)}
+    if learnt and scores["gap_pixels"] < scores["gap"] < scores["gap_blend"]:
+        found["pixels"] = _outdone(scores)
     if isinstance(subset.model.network, HasLaws):
         kinds = concept_kinds(subset.model, subset.data)
         scores |= subset.reconstruction_errors()
@@ -122,6 +124,7 @@ def _swap_estimate(scores: dict[str, float]) -> float:
 def _claims(good: dict[str, bool | None]) -> Iterator[str]:
     for name, yes, no in (
         ("blend", "fills gaps better than blending", "does not fill gaps better than blending"),
+        ("pixels", "", "loses to a process through each pixel"),
         ("draws", "draws the frames", "cannot draw the frames well"),
         ("swaps", "can swap looks", "cannot swap looks"),
     ):
@@ -141,10 +144,19 @@ def _filling(scores: dict[str, float], learnt: bool | None, can_blend: bool) -> 
     answer = (
         f"{verdict} In a gap of {scores['gap_length']} frame(s) its error is {scores['gap']:.3g} a "
         f"frame, against {scores['gap_blend']:.3g}. The mean image has "
-        f"{scores['gap_mean_image']:.3g}."
+        f"{scores['gap_mean_image']:.3g}, and a process through each pixel "
+        f"{scores['gap_pixels']:.3g}."
     )
     advice = "Train for longer, try another --law, and check that the inputs are the true times."
     return Finding(question, good, answer, advice)
+
+
+def _outdone(scores: dict[str, float]) -> Finding:
+    answer = (
+        f"No. That needs no training, and has {scores['gap_pixels']:.3g} a frame in the same gap. "
+        "It gives no concepts, though, and no laws."
+    )
+    return Finding("Does it beat a Gaussian process through each pixel?", False, answer, _LONGER)
 
 
 def _drawing(scores: dict[str, float]) -> Finding:

@@ -44,7 +44,8 @@ def score_world(
 
     ``gap`` and ``forecast`` are the errors on frames 6 to 8 and 12 to 15, given the rest, over the
     mean image's; ``gap_blend`` and ``forecast_blend`` are a blend's of the neighbouring frames.
-    ``gap_own`` and ``forecast_own`` are over the error of each sequence's own mean shown frame.
+    ``gap_own`` and ``forecast_own`` are over the error of each sequence's own mean shown frame,
+    as are ``gap_pixels`` and ``forecast_pixels``, those of a Gaussian process through each pixel.
     ``factors`` gives each moving factor a concept of its own, and ``correlation`` is the worst.
     A factor of one of the world's ``things`` counts only where that is at least half visible.
     Look-alikes are matched to the model's places in each sequence, and ``identities`` is the share
@@ -63,7 +64,8 @@ def score_world(
     if sequences.factors is None or not world_of(sequences, known):
         raise InputError(f"Give two or more whole sequences of {known.name}, with their factors.")
     truth = rendered(model, known.info, sequences.factors)
-    scorer, predictors = PredictionScorer(model, sequences), ["mean", "mean_image", "linear_blend"]
+    scorer = PredictionScorer(model, sequences)
+    predictors = ["mean", "mean_image", "linear_blend", "pixel_process"]
     scores: dict[str, Any] = {}
     with beyond_the_range():
         # Times are random, so a test's first or last may fall just outside those of training.
@@ -74,6 +76,7 @@ def score_world(
             scores[f"{name}_blend"] = errors["linear_blend"] / errors["mean_image"]
             own = _own_mean_error(sequences, truth, hidden)
             scores[f"{name}_own"] = errors["mean"] / (own or np.nan)
+            scores[f"{name}_pixels"] = errors["pixel_process"] / (own or np.nan)
         if isinstance(model.network, HasLaws):
             scores |= _correlations(model, known, sequences)
             scores |= _swaps(model, known, sequences, truth, controls)

@@ -14,7 +14,7 @@ from clap_pyro.runtime import devices
 from clap_pyro.runtime.abilities import HasLaws
 from clap_pyro.runtime.build import build, with_instances
 from clap_pyro.runtime.checkpoints import Checkpoint
-from clap_pyro.runtime.config import Config, TrainingConfig
+from clap_pyro.runtime.config import Config, EpisodeConfig, TrainingConfig
 from clap_pyro.runtime.domain import Domain
 from clap_pyro.runtime.feed import Feed
 from clap_pyro.runtime.measures import calibrate
@@ -31,9 +31,12 @@ _FROZEN_EPISODES = 100
 
 
 def new_task(
-    start: Start, corpus: Corpus, device: torch.device, is_trial: bool = False
+    start: Start, corpus: Corpus, device: torch.device, trial: EpisodeConfig | None = None
 ) -> SequenceTask:
-    """It writes nothing, so several may be made for the same corpus."""
+    """It writes nothing, so several may be made for the same corpus.
+
+    :param trial: in a race, the settings by which every candidate's validation is drawn.
+    """
     config, request, domain = start.config, start.request, domain_of(start, corpus)
     if not start.resumed:
         with devices.private_randomness(device, 0):
@@ -41,7 +44,7 @@ def new_task(
         config = config.model_copy(update={"model": model})
     if domain.from_start:
         logger.info("The sequences' inputs barely overlap, so each counts from its own start.")
-    holdout = hold_out(corpus.sequences, corpus.held, config.episodes)
+    holdout = hold_out(corpus.sequences, corpus.held, trial or config.episodes)
     if config.training.freeze:  # Validating a slow law must not outlast its seconds of training.
         few = {
             key: getattr(holdout, key)[:_FROZEN_EPISODES] for key in ("data", "context", "target")
@@ -60,7 +63,7 @@ def new_task(
         start.resumed.weights.restore(network)  # Even if it starts over, they must not be fresh.
     elif config.model.networks == "learnt":
         network.load_state_dict(start.rehearsed, strict=False)
-    if not (start.resumed or is_trial):
+    if not (start.resumed or trial):
         network, config = with_forces(network, config, feed, holdout.usable, request)
     if config.training.freeze and config.training.minutes and not _laws_can_learn(network):
         logger.info("These laws have no parameters, so they are only scored.")

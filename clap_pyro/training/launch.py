@@ -212,12 +212,14 @@ def _describe_run(folder: RunFolder, start: Start, task: SequenceTask, corpus: C
 def _judge(best: Mapping[str, float]) -> None:
     if "validation" not in best:
         return
-    score, baseline = best["validation"], best["nearest_frame"]
-    logger.info("Best validation error: %.4g a frame; the nearest frame has %.4g.", score, baseline)
-    if score >= baseline:
+    names = {"nearest_frame": "nearest-frame", "pixel_process": "per-pixel process"}
+    score, rivals = best["validation"], {names[key]: best[key] for key in names if key in best}
+    errors = ", and ".join(f"the {name} baseline {error:.4g}" for name, error in rivals.items())
+    logger.info("Best validation error: %.4g a frame, against %s.", score, errors)
+    for name in [name for name, error in rivals.items() if score >= error][:1]:
         warnings.warn(
-            f"The model does not beat the nearest-frame baseline ({score:.4g} against "
-            f"{baseline:.4g} a frame). Train for longer, or try more concepts or another law.",
+            f"The model does not beat the {name} baseline ({score:.4g} against "
+            f"{rivals[name]:.4g} a frame). Train for longer, or try more concepts or another law.",
             ClapWarning,
             stacklevel=4,
         )

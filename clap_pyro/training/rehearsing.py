@@ -18,10 +18,10 @@ from clap_pyro.training.validation import hold_out
 logger = logging.getLogger(__name__)
 
 _LOOKS = 12
-_FULL_FROM_MINUTES = 1.0
+_FULL_STEPS, _FULL_MINUTES = 1000, 0.75
 """A run with a smaller budget rehearses less, in proportion."""
 _FRAMES = (320, 6400)
-_PRICE = 0.004
+_PRICE = 0.0012
 """That of a nat, as a share of the variance within a sequence, for each unit of ``beta_target``."""
 
 
@@ -35,7 +35,8 @@ def planned(start: Start, corpus: Corpus) -> Plan:
     config, domain = start.config, domain_of(start, corpus)
     holdout = hold_out(corpus.sequences, corpus.held, config.episodes)
     x = np.nan_to_num(domain.scaling.features(domain.inputs_for(holdout.train)))
-    effort = min(config.training.rough_minutes / _FULL_FROM_MINUTES, 1)
+    steps, minutes = config.training.steps or 0, config.training.minutes or 0
+    effort = min(steps / _FULL_STEPS + minutes / _FULL_MINUTES, 1)
     beta = _PRICE * scheduled(config.objective.beta_target, 1)
     with devices.private_randomness(torch.device("cpu"), config.training.seed):
         frames = int(np.clip(3 * effort * _FRAMES[1], *_FRAMES))
@@ -45,13 +46,15 @@ def planned(start: Start, corpus: Corpus) -> Plan:
     return plan
 
 
-def plan_settings(plan: Plan) -> dict[str, Any]:
+def with_plan(start: Start, plan: Plan) -> Config:
+    asked = (start.request.asked("network_options") or {}).get("learnt", {})
+    options = {"fixed_pose": True} | asked | {"moving": plan.moving, "angles": plan.angles}
     model: dict[str, Any] = {
         "concepts": plan.moving + _LOOKS,
         "concept_size": 1,
         "still": list(range(plan.moving, plan.moving + _LOOKS)),
-        "network_options": {"learnt": {"moving": plan.moving, "angles": plan.angles}},
+        "network_options": {"learnt": options},
     }
     if plan.law:
         model |= {"law": [plan.law], "law_options": {plan.law: plan.law_options}}
-    return {"model": model}
+    return start.request.resolved(start.config.updated({"model": model}))

@@ -20,7 +20,7 @@ from clap_pyro.runtime.measures import sample_clips
 from clap_pyro.training.assembly import new_task
 from clap_pyro.training.corpus import Corpus
 from clap_pyro.training.loop import try_out
-from clap_pyro.training.rehearsing import needs_rehearsal, plan_settings, planned
+from clap_pyro.training.rehearsing import needs_rehearsal, planned, with_plan
 from clap_pyro.training.request import Request
 from clap_pyro.training.start import Start
 from clap_pyro.training.validation import hold_out
@@ -38,6 +38,7 @@ _MANY_CLIPS, _WIDE = 16, 12
 """So many sequences are measured at the model's size, if their things' windows are this wide."""
 _HEATS = (0.05, 0.15)
 """Each candidate's share of the budget; then the best two's, if their errors are close."""
+_HEAT_EPISODES = {"validation_episodes": 64}
 _CLOSE = 2.5
 
 
@@ -67,18 +68,18 @@ def searched(start: Start, corpus: Corpus, device: torch.device) -> Start:
             settings = layout_settings(layout, corpus.sequences.shape[4])
             candidates[name] = _with_request(config.updated({"model": settings}), request)
             # Frames that have no order hold no motion, so other networks may do better still.
-            if found.is_clear and _is_timed(corpus.sequences):
+            is_rigid = not any(thing.free for thing in layout.things)
+            if found.is_clear and is_rigid and _is_timed(corpus.sequences):
                 candidates = {name: candidates[name]}
                 break
-    began = time.monotonic()
-    for name, config in candidates.items():
-        if needs_rehearsal(config):
-            plan = devices.on_leader(partial(planned, replace(start, config=config), corpus))
-            settled = request.resolved(config.updated(plan_settings(plan)))
-            candidates[name] = _with_request(settled, request)
-            start = replace(start, rehearsed=plan.weights)
-    if len(candidates) == 1 and not needs_rehearsal(config):
+    began, to_rehearse = time.monotonic(), [n for n, c in candidates.items() if needs_rehearsal(c)]
+    if len(candidates) == 1 and not to_rehearse:
         return replace(start, config=candidates.popitem()[1])
+    for name in to_rehearse:
+        own = replace(start, config=candidates[name])
+        plan = devices.on_leader(partial(planned, own, corpus))
+        candidates[name] = _with_request(with_plan(own, plan), request)
+        start = replace(start, rehearsed=plan.weights)
     config = _race(candidates, start, corpus, device)
     if minutes := config.training.minutes:  # The rehearsal and the race are part of the budget.
         left = devices.on_leader(
@@ -164,7 +165,12 @@ def _heat(
     budget = {"steps": max(round(share * steps), 1)} if steps else {"minutes": share * minutes}
     brief = config.updated({"training": budget | {"validations": 1}})
     try:
-        task = new_task(replace(start, config=brief), corpus, device, is_trial=True)
+        task = new_task(
+            replace(start, config=brief),
+            corpus,
+            device,
+            trial=start.config.episodes.model_copy(update=_HEAT_EPISODES),
+        )
         task.network.param_name = None
         return try_out(task)
     except InputError as error:  # If every candidate fails, the first fails again, in the open.

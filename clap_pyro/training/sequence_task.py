@@ -15,7 +15,6 @@ from clap_pyro.elbo import ClapELBO
 from clap_pyro.laws.default_guide import quick_search
 from clap_pyro.laws.readable.mixture import stand_ins
 from clap_pyro.laws.shared_group import SharedGroup
-from clap_pyro.nets import Autoencoder
 from clap_pyro.runtime.abilities import HasLaws
 from clap_pyro.runtime.config import Config, scheduled
 from clap_pyro.runtime.feed import Feed
@@ -28,7 +27,6 @@ logger = logging.getLogger(__name__)
 
 _LEAST_BLUR = 0.25
 _FEW_PARAMETERS = 100
-_REHEARSED_SPEED = 0.1
 _CACHED_PIXELS_A_MINUTE = 2e9
 _CACHED_PIXELS_AT_MOST = 4e9
 _CHECKED_FRAMES = 200
@@ -132,7 +130,7 @@ class SequenceTask(Task):
         self.fit_shared()
         with quick_search():
             score = self.validator.score(self.network)
-        return {"validation": score, "nearest_frame": self.validator.nearest_frame}
+        return {"validation": score, **self.validator.trivial}
 
     @torch.no_grad()
     def fit_shared(self) -> None:
@@ -150,11 +148,7 @@ class SequenceTask(Task):
     def parameter_groups(self) -> list[dict[str, Any]]:
         betas = self.settings.adam_betas
         if not (self.settings.freeze and isinstance(self.network, HasLaws)):
-            networks = [net for net in self.network.modules() if isinstance(net, Autoencoder)]
-            slow = [p for net in networks for p in net.rehearsed_parameters()]
-            rest = [p for p in self.network.parameters() if not any(p is own for own in slow)]
-            speeds = [{"params": rest}, {"params": slow, "speed": _REHEARSED_SPEED}]
-            return [group | {"betas": betas} for group in speeds if group["params"]]
+            return [{"params": list(self.network.parameters()), "betas": betas}]
         groups = []
         for law in self.network.law_groups():
             # In the few steps of a frozen run, a kernel's or a prior's constants have far to go.

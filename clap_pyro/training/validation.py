@@ -12,7 +12,7 @@ from clap_pyro.data.scaling import InputScaling
 from clap_pyro.runtime.config import EpisodeConfig
 from clap_pyro.runtime.domain import own_inputs, within_length
 from clap_pyro.runtime.feed import Feed
-from clap_pyro.scores import Predictor, nearest_frame
+from clap_pyro.scores import Predictor, nearest_frame, pixel_process
 
 _FEW_SEQUENCES = 50
 _MOST_EPISODES = 500
@@ -82,5 +82,6 @@ class Validator:
         return self.feed.error(predictor, self.context, self.target, quickly=True)
 
     @cached_property
-    def nearest_frame(self) -> float:
-        return self.score(nearest_frame)
+    def trivial(self) -> dict[str, float]:
+        """The errors of the predictors that need no model."""
+        return {each.__name__: self.score(each) for each in (nearest_frame, pixel_process)}

@@ -147,9 +147,16 @@ class Series:
             if along_time and self.z.shape[-1] > 1:
                 turns = self._turns_along_time(z)
             else:
-                sine, cosine = (self.average(f(math.pi * z)) for f in (torch.sin, torch.cos))
-                turns = ((sine.atan2(cosine) / math.pi - z) / 2).round()
+                turns = self._turns_by_row(z)
         return replace(self, z=self.z + 2 * half_turn * turns * (angles.unsqueeze(-1) & self.mask))
+
+    def _turns_by_row(self, half_turns: Tensor) -> Tensor:
+        """Gather the points that share their first input about their mean, and those means too."""
+        first, phases = self.t[..., 0], torch.exp(1j * math.pi * half_turns) * self.mask
+        same = first.unsqueeze(-1) == first.unsqueeze(-2)
+        row = (same * phases.unsqueeze(-2)).sum(-1).angle() / math.pi
+        whole = phases.sum(-1, keepdim=True).angle() / math.pi
+        return ((row + 2 * ((whole - row) / 2).round() - half_turns) / 2).round()
 
     def _turns_along_time(self, half_turns: Tensor) -> Tensor:
         """Find the steady rate that best explains the steps, which carries a turn over a gap."""
