@@ -8,14 +8,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from clap_pyro.album import Album
 from clap_pyro.conditional import ConditionalModel, shared_out
+from clap_pyro.data.album import Album
 from clap_pyro.data.episodes import Backgrounds, Episode, Evidence
 from clap_pyro.errors import InputError
 from clap_pyro.nets import Autoencoder
 from clap_pyro.nets.base import MeasuringEncoder, measured
 from clap_pyro.nets.learnt import on_circles
 from clap_pyro.nets.residual_check import ResidualCheck
+from clap_pyro.vision.frames import as_float
 
 
 class ConceptModel(ConditionalModel):
@@ -81,7 +82,7 @@ class ConceptModel(ConditionalModel):
         rows = backgrounds.rows.expand(z.shape[:-2]).flatten()
         codes, networks = z.flatten(-2).flatten(0, -2), self.autoencoder
         if isinstance(album := backgrounds.pictures, Album):
-            misses = album.misses(networks.decode, self._pose, codes, rows)
+            misses = album.misses(self._miss, self._pose, codes, rows)
             frames = networks.decode(codes).clamp(0, 1) + misses
         else:
             frames = networks.decoder(codes, replace(backgrounds, rows=rows))
@@ -110,6 +111,9 @@ class ConceptModel(ConditionalModel):
     @abstractmethod
     def _reads_targets(self) -> bool:
         """Whether a frame's concepts all come from the frame itself."""
+
+    def _miss(self, images: Tensor, codes: Tensor) -> Tensor:
+        return as_float(images) - self.autoencoder.decode(codes).clamp(0, 1)
 
     def _pose(self, codes: Tensor) -> Tensor:
         return on_circles(codes[..., : self.autoencoder.pose_size], len(self.autoencoder.angles))

@@ -16,10 +16,10 @@ from pyro.distributions import Normal
 from pyro.distributions.torch_distribution import TorchDistributionMixin
 from torch import Tensor, nn
 
-from clap_pyro.album import Album
 from clap_pyro.concept_model import ConceptModel
 from clap_pyro.concepts import Concept, default_name, numbers_of
 from clap_pyro.conditional import real_frames
+from clap_pyro.data.album import Album
 from clap_pyro.data.episodes import Backgrounds, Episode, FrameSet
 from clap_pyro.errors import InputError
 from clap_pyro.laws import JointLaw, Law, Points, RandomFunction
@@ -127,11 +127,13 @@ class Clap(ConceptModel):
         album = self.album(frames, lambda *at: images[at])
         return replace(episode, context=replace(frames, background=album))
 
-    def album(self, frames: FrameSet, fetch: Callable[[Tensor, Tensor], Tensor]) -> Album:
-        """Of encoded frames, with the concepts from which training would draw them.
+    def album(self, frames: FrameSet, fetch: Callable[[Tensor, Tensor], Tensor]) -> Album | None:
+        """For learnt networks: encoded frames, with the concepts that training draws them from.
 
         :param fetch: gives the images, by sequence and point.
         """
+        if not self.autoencoder.pose_size:
+            return None
         points = _points(frames, self._known_concepts(frames))
         z, _ = self._pooled(frames, self._with_deviation(points, frames))
         for group in self.law_groups():

@@ -6,7 +6,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from clap_pyro.album import interpolated
+from clap_pyro.data.album import interpolated
 from clap_pyro.data.episodes import Episode
 from clap_pyro.vision.frames import as_float, sse
 

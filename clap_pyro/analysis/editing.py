@@ -45,14 +45,15 @@ def parse_laws(model: TrainedModel, data: Data, hide: Iterable[int] = ()) -> lis
     if backgrounds := feed.backgrounds(network, np.arange(len(sequences))):
         a = [concept.name for concept in network.descriptions].index(BACKGROUND)
         laws[a] = replace(laws[a], background=backgrounds.pictures)
-    if 0 < (a := network.autoencoder.pose_size // network.concept_size) < len(laws):
-        frames = (~sequences.observed).argsort(1, kind="stable")
+    frames = (~sequences.observed).argsort(1, kind="stable")
 
-        def fetch(*at: torch.Tensor) -> torch.Tensor:
-            rows, points = (index.cpu().numpy() for index in at)
-            return feed.frames(rows, frames[rows, points])
+    def fetch(*at: torch.Tensor) -> torch.Tensor:
+        rows, points = (index.cpu().numpy() for index in at)
+        return feed.frames(rows, frames[rows, points])
 
-        laws[a] = replace(laws[a], background=network.album(seen, fetch))
+    if album := network.album(seen, fetch):
+        a = next((a for a, concept in enumerate(network.descriptions) if concept.still), -1)
+        laws[a] = replace(laws[a], background=album)
     for group in network.law_groups():
         if group.function.latent_at_targets:
             continue

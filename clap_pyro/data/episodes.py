@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from clap_pyro.album import Album
+from clap_pyro.data.album import Album
 
 __all__ = ["Episode", "Evidence", "FrameSet"]
 

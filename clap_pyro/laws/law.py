@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from clap_pyro.album import Album
+from clap_pyro.data.album import Album
 from clap_pyro.data.episodes import Episode
 from clap_pyro.data.notebook import point_chart
 from clap_pyro.laws.points import Points

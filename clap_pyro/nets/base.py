@@ -68,6 +68,7 @@ class MeasuringEncoder(nn.Module, ABC):
         if not clips:
             return self(images.new_zeros(1, *images.shape[1:]))[:0]
         if backgrounds:
+            assert isinstance(backgrounds.pictures, Tensor)
             for clip, picture in zip(
                 clips, backgrounds.pictures[backgrounds.rows].cpu(), strict=True
             ):

@@ -89,6 +89,7 @@ class Scene(nn.Module):
     ) -> tuple[Tensor, Tensor]:
         """The background at this mean brightness, and which of it lies in front of the things."""
         if backgrounds:
+            assert isinstance(backgrounds.pictures, Tensor)
             pictures = backgrounds.pictures.movedim(-1, 1).to(level)
             layers = self.backdrop(pictures, backgrounds.rows, camera)
             means = pictures.mean((1, 2, 3))[backgrounds.rows]

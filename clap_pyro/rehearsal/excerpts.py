@@ -48,7 +48,8 @@ class Excerpts:
         def fetch(part: slice | np.ndarray) -> Tensor:
             return torch.from_numpy(data.frames(at[0][part], at[1][part]))
 
-        digest, shape = Digest(data.shape[2:]), data.shape[2:]
+        shape = data.shape[2], data.shape[3], data.shape[4]
+        digest = Digest(shape)
         count = min(_CALIBRATION_FRAMES, _CALIBRATION_PIXELS // int(np.prod(shape)))
         digest.calibrate(as_float(fetch(np.sort(rng.permutation(len(at[0]))[:count]))))
         features = torch.cat([digest(fetch(part)) for part in chunks(len(at[0]), shape=shape)])

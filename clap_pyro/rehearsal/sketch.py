@@ -76,8 +76,8 @@ class Sketch(nn.Module):
     def shift(self, offsets: Tensor) -> None:
         """Subtract these from the concepts that are not angles, which the decoder undoes."""
         offsets = F.pad(offsets, (2 * self.angles, 0))
-        self.head.bias -= offsets
-        self.waves.bias += self.waves.weight @ offsets
+        self.head.bias.sub_(offsets)
+        self.waves.bias.add_(self.waves.weight @ offsets)
 
 
 class Stage:
@@ -100,7 +100,7 @@ class Stage:
         mixing = torch.eye(sketch.moving - sketch.angles, requires_grad=turns)
         priors = [sketch.log_noise, sketch.logits]
         nets = [p for net in sketch.children() for p in net.parameters()]
-        groups = [{"params": [*nets, mixing]}, {"params": priors, "lr": _PRIOR_RATE}]
+        groups: list[dict] = [{"params": [*nets, mixing]}, {"params": priors, "lr": _PRIOR_RATE}]
         adam = torch.optim.Adam(groups, betas=(0.9, 0.99), fused=True)
         for step in range(steps):
             adam.param_groups[0]["lr"] = _RATE * min((step + 1) / 30, 1, 3 - 3 * step / steps)

@@ -1,12 +1,13 @@
 """What a model can do beyond predicting frames. Callers ask this, and never for its class."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol, runtime_checkable
 
 from torch import Tensor
 
 from clap_pyro.concepts import Concept
-from clap_pyro.data.episodes import Backgrounds, Episode, Evidence
+from clap_pyro.data.album import Album
+from clap_pyro.data.episodes import Backgrounds, Episode, Evidence, FrameSet
 from clap_pyro.laws import Law
 from clap_pyro.laws.base import CONTEXT_POINTS
 from clap_pyro.laws.group import LawGroup
@@ -37,6 +38,8 @@ class HasLaws(Protocol):
     def sample_concepts(
         self, episode: Episode, laws: Sequence[Law] | None = None, removed: Tensor | None = None
     ) -> Tensor: ...
+
+    def album(self, frames: FrameSet, fetch: Callable[..., Tensor]) -> Album | None: ...
 
     def law_groups(self) -> list[LawGroup]: ...
 

@@ -1,6 +1,7 @@
 """The way in to training: from data and a few settings to a run folder."""
 
 import logging
+import math
 import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
@@ -212,10 +213,14 @@ def _describe_run(folder: RunFolder, start: Start, task: SequenceTask, corpus: C
 def _judge(best: Mapping[str, float]) -> None:
     if "validation" not in best:
         return
-    names = {"nearest_frame": "nearest-frame", "pixel_process": "per-pixel process"}
-    score, rivals = best["validation"], {names[key]: best[key] for key in names if key in best}
-    errors = ", and ".join(f"the {name} baseline {error:.4g}" for name, error in rivals.items())
-    logger.info("Best validation error: %.4g a frame, against %s.", score, errors)
+    score, nearest = best["validation"], best["nearest_frame"]
+    rivals = {"nearest-frame": nearest, "per-pixel": best.get("pixel_process", math.inf)}
+    logger.info(
+        "Best validation error: %.4g a frame; the nearest frame has %.4g, and a process through "
+        "each pixel %.4g.",
+        score,
+        *rivals.values(),
+    )
     for name in [name for name, error in rivals.items() if score >= error][:1]:
         warnings.warn(
             f"The model does not beat the {name} baseline ({score:.4g} against "

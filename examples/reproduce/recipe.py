@@ -12,29 +12,23 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 import law_scores
+import sprites
 from filelock import FileLock
 
 import clap_pyro
 from clap_pyro.analysis import evaluate_held_out, judge, score_world
 from clap_pyro.data import builtin
 from clap_pyro.data.generators.worlds import WORLDS
+from clap_pyro.data.generators.worlds.supple import SUPPLE
 
 RESULTS = Path(__file__).parents[2] / "docs" / "results" / "recipe.json"
 HELD_OUT_VIEWS = [view for view in range(72) if view % 12 in (5, 6)]
 WORLD_STEPS, PAPER_STEPS, PAPER_SEQUENCES = 300, 4000, 2000
-SIMPLE = [name for name, world in WORLDS.items() if not world.things]
+LOOSE = [world.name for world in SUPPLE]
+SIMPLE = [name for name, world in WORLDS.items() if not world.things and name not in LOOSE]
 BRIEF = ["hard-crossing", "hard-specks", "hard-exposure", "hard-shadow"]
-PAPER_SETS = {
-    "boba-1": "scene",
-    "boba-2": "scene",
-    "crpm-triangle": "whole-frames",
-    "crpm-double-triangle": "whole-frames",
-    "crpm-circle": "scene",
-    "crpm-double-circle": "scene",
-    "room": "surfaces",
-    "coil20": "views",
-}
-"""Each with the winner of its race, which an untrained model cannot run."""
+MATRICES = ["crpm-triangle", "crpm-double-triangle", "crpm-circle", "crpm-double-circle"]
+LEARNT = [*MATRICES, "sprites", "room", "coil20"]
 UNTRAINED = {"steps": 1, "config": {"training": {"learning_rate": 1e-12}}}
 NP_STEPS = {"room": 3600, "coil20": 6000}
 """As many as the NP takes in the time that the recipe needs, with its survey and race."""
@@ -43,6 +37,7 @@ ABLATIONS = {
     "tc": {"objective": {"beta_tc": [[0.1, 0], [0.3, 500]], "tc_width": 0.15}},
     "no-laws": {"objective": {"beta_target": 0.01, "beta_function": 0.01}},
 }
+NO_LAWS = {"preset": "learnt", "law": "auto", "minutes": 2, "config": ABLATIONS["no-laws"]}
 
 
 def jobs():
@@ -54,9 +49,14 @@ def jobs():
         yield f"{name}/patch", name, {"steps": WORLD_STEPS, "preset": "few-sequences"}
     for name in SIMPLE:
         yield f"{name}/untrained", name, UNTRAINED
-    for name, winner in PAPER_SETS.items():
+    for name in ("boba-1", "boba-2"):
         yield f"{name}/seed0", name, {"steps": PAPER_STEPS}
-        yield f"{name}/untrained", name, UNTRAINED | {"preset": winner}
+        yield f"{name}/untrained", name, UNTRAINED | {"preset": "scene"}
+    for name in (*LOOSE, *LEARNT):
+        for seed in range(name in LOOSE, 3):
+            yield f"{name}/seed{seed}", name, {"minutes": 5, "seed": seed}
+        yield f"{name}/untrained", name, UNTRAINED | {"preset": "learnt"}
+        yield f"{name}/no-laws", name, NO_LAWS
     for name, steps in NP_STEPS.items():
         yield f"{name}/np", name, {"steps": steps, "preset": name, "model": "np"}
     for variant, config in ABLATIONS.items():
@@ -64,13 +64,17 @@ def jobs():
         yield f"ablation/{variant}", "crpm-triangle", settings
 
 
-def run(name, settings, folder, coil20):
+def run(name, settings, folder, args):
     settings, started = {"preset": "auto", "progress_bar": False, **settings}, time.process_time()
     count, tested = None if name == "room" else PAPER_SEQUENCES, 100
-    if name in WORLDS and name not in SIMPLE:  # They are slow to read.
+    if name in LOOSE:
+        count = 400
+    elif name in WORLDS and name not in SIMPLE:  # They are slow to read.
         count, tested = 200 if name in BRIEF else None, 60
     if name == "coil20":
-        model = clap_pyro.train(coil20, folder, hide=HELD_OUT_VIEWS, **settings)
+        model = clap_pyro.train(args.coil20, folder, hide=HELD_OUT_VIEWS, **settings)
+    elif name == "sprites":
+        model = clap_pyro.train(args.sprites / "train.npz", folder, **settings)
     else:
         data, validation = builtin(name, "train", count), builtin(name, "validation", tested)
         model = clap_pyro.train(data, folder, validation=validation, **settings)
@@ -78,9 +82,12 @@ def run(name, settings, folder, coil20):
         "core_seconds": round(time.process_time() - started),
         "networks": model.config.model.networks,
         "laws": sorted(model.config.model.law_groups),
+        "moving": model.config.model.concepts - len(model.config.model.still),
     }
     if name == "coil20":
-        return row | evaluate_held_out(model, coil20, HELD_OUT_VIEWS, 8, repeats=2)
+        return row | evaluate_held_out(model, args.coil20, HELD_OUT_VIEWS, 8, repeats=2)
+    if name == "sprites":
+        return row | sprites.scores(model, args.sprites / "test.npz")
     test = builtin(name, "test", tested)
     if name in WORLDS:
         row |= score_world(model, name, test)
@@ -108,6 +115,7 @@ def main():
     parser.add_argument("patterns", nargs="*", default=["*"], help="job names, such as '*/seed0'")
     parser.add_argument("--results", type=Path, default=RESULTS)
     parser.add_argument("--coil20", help="the COIL-20 folder; without it, its job is skipped")
+    parser.add_argument("--sprites", type=Path, help="the same for Sprites' train.npz and test.npz")
     args = parser.parse_args()
     warnings.simplefilter("ignore", clap_pyro.ClapWarning)
 
@@ -116,9 +124,9 @@ def main():
 
     for job, name, settings in jobs():
         wanted = any(fnmatch(job, pattern) for pattern in args.patterns)
-        if wanted and job not in recorded() and (name != "coil20" or args.coil20):
+        if wanted and job not in recorded() and getattr(args, name, True):
             with tempfile.TemporaryDirectory() as folder:
-                row = run(name, settings, folder, args.coil20)
+                row = run(name, settings, folder, args)
             with FileLock(Path(tempfile.gettempdir(), "clap-pyro-recipe.lock")):
                 args.results.write_text(json.dumps(recorded() | {job: row}, indent=1) + "\n")
             print(job, {key: value for key, value in row.items() if key != "factors"}, flush=True)

@@ -73,4 +73,4 @@ def test_each_half_that_may_serve_alone_has_its_own_weights(make_network, name):
             network = make_network(shape=(64, 64, 3), concepts=10, **{half: name})
             assert list(getattr(network.autoencoder, half).parameters())
     else:
-        assert name == "scene"
+        assert name in ("scene", "learnt")

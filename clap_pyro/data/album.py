@@ -7,8 +7,6 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from clap_pyro.vision.frames import as_float
-
 _MOST_FRAMES = 24
 _LENGTHS = (0.4, 0.1, 0.2, 0.8, 1.6)
 _NOISES = (1e-1, 1e-5, 1e-3, 1e-2, 1.0, 30.0)
@@ -74,19 +72,20 @@ class Album:
 
     def misses(
         self,
-        decode: Callable[[Tensor], Tensor],
+        miss: Callable[[Tensor, Tensor], Tensor],
         place: Callable[[Tensor], Tensor],
         codes: Tensor,
         rows: Tensor,
     ) -> Tensor:
-        """What ``decode`` would miss in frames of these ``codes``, in the sequences ``rows``.
+        """What the decoder would miss in frames of these ``codes``, in the sequences ``rows``.
 
+        :param miss: gives what it misses of some frames, from those and their codes.
         :param place: from codes to the poses over which the misses are interpolated.
         """
         misses = codes.new_zeros(len(codes), *self.frames.shape[2:])
         for row in rows.unique().tolist():
             own, chosen = self[row : row + 1], rows == row
-            known = (as_float(own.frames) - decode(own.codes).clamp(0, 1)).flatten(2)
+            known = miss(own.frames, own.codes).flatten(2)
             found = interpolated(place(own.codes), known, own.mask, place(codes[chosen])[None])
             misses[chosen] = found[0].unflatten(1, misses.shape[1:])
         return misses

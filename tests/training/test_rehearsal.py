@@ -1,0 +1,147 @@
+"""The rehearsal, on small scenes whose degrees of freedom are known."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+from pyro import poutine
+from scipy.stats import multivariate_t, spearmanr
+
+import clap_pyro
+from clap_pyro.laws import LawSpec, Points
+from clap_pyro.laws.course import Courses
+from clap_pyro.laws.readable.series import Series
+from clap_pyro.nets.learnt import LearntEncoder
+from clap_pyro.rehearsal import prior
+from clap_pyro.rehearsal.excerpts import Excerpts
+from clap_pyro.rehearsal.plan import rehearse
+from clap_pyro.rehearsal.sketch import Sketch
+
+pytestmark = pytest.mark.filterwarnings("ignore:The model does not beat")
+
+T = np.linspace(-1, 1, 12)
+DOWN, ACROSS = np.mgrid[:16, :16] / 16
+
+
+def sequences(heights):
+    return clap_pyro.Sequences((128 + 100 * heights).clip(0, 255).astype(np.uint8)[..., None])
+
+
+def rehearsed(data, beta=0.012, effort=0.5):
+    x = np.broadcast_to(T[:, None], (len(data), len(T), 1))
+    plan = rehearse(Excerpts.of(data, data.observed, x, 2400), beta, effort, may_share=True)
+    encoder = LearntEncoder(data.shape[2:], plan.moving, plan.angles, 1)
+    weights = {key.removeprefix("autoencoder.encoder."): w for key, w in plan.weights.items()}
+    encoder.load_state_dict(weights, strict=False)
+    poses = encoder(torch.from_numpy(data.to_array()).flatten(0, 1))[:, : plan.moving]
+    return plan, poses.detach().numpy()
+
+
+def two_modes():
+    """Their pictures are far from orthogonal, so only their laws can part them."""
+    a, b, c, d = np.random.default_rng(0).uniform(-1, 1, (4, 200, 1))
+    factors = 0.4 * a + 0.4 * b * T, 0.6 * np.sin((5 + c) * T + np.pi * d)
+    modes = np.cos(np.pi * ACROSS), 0.7 * np.cos(np.pi * ACROSS) + 0.7 * np.cos(np.pi * DOWN)
+    heights = sum(f[..., None, None] * mode for f, mode in zip(factors, modes, strict=True))
+    return sequences(0.7 * heights), factors
+
+
+def worst_correlation(poses, factors):
+    return min(max(abs(spearmanr(z, f.ravel())[0]) for z in poses.T) for f in factors)
+
+
+def test_the_laws_count_and_part_two_modes():
+    data, factors = two_modes()
+    plan, poses = rehearsed(data)
+    assert (plan.moving, plan.angles, plan.law) == (2, 0, None)
+    assert worst_correlation(poses, factors) > 0.98
+
+
+def test_without_the_laws_they_stay_mixed():
+    data, factors = two_modes()
+    assert worst_correlation(rehearsed(data, beta=1e-5, effort=0.2)[1], factors) < 0.98
+
+
+def test_a_travelling_wave_is_one_angle():
+    start, speed = np.random.default_rng(0).uniform(-1, 1, (2, 200, 1))
+    phase = np.pi * start + 4 * speed * T
+    plan, poses = rehearsed(sequences(np.cos(2 * np.pi * ACROSS - phase[..., None, None])))
+    assert (plan.moving, plan.angles) == (1, 1)
+    gaps = (np.pi * poses[:, 0] + way * phase.ravel() for way in (1, -1))
+    assert max(abs(np.exp(1j * gap).mean()) for gap in gaps) > 0.99
+
+
+def actions(count, kinds, seed=0):
+    """Each sequence is one of some fixed, jerky successions of pictures, at its own brightness."""
+    amounts = np.random.default_rng(9).uniform(-1, 1, (kinds, len(T), 4))
+    modes = np.stack([np.cos(np.pi * k * axis) for k in (1, 2) for axis in (DOWN, ACROSS)])
+    level = np.random.default_rng(seed).uniform(-0.3, 0.3, (count, 1, 1, 1))
+    return sequences(0.25 * np.tensordot(amounts, modes, 1)[np.arange(count) % kinds] + level)
+
+
+def test_one_shared_course_is_found():
+    steps = np.cos(2 * np.pi * ACROSS - 2 * T[:, None, None])
+    levels = np.random.default_rng(0).uniform(-0.3, 0.3, (40, 1, 1, 1))
+    assert rehearsed(sequences(0.5 * steps + levels), effort=0.3)[0].law == "course"
+
+
+def test_a_few_actions_become_courses_that_fill_a_gap_and_survive_loading(tmp_path):
+    clap_pyro.train(actions(120, 3), tmp_path, preset="learnt", steps=300, progress_bar=False)
+    model, new = clap_pyro.load(tmp_path), actions(6, 3, seed=1)
+    assert model.config.model.law_options["courses"]["count"] == 3
+    frames = new.to_array().astype(float)
+    own = np.square(frames.mean(1) - frames[:, 5]).mean()
+    assert np.square(model.predict(new, [5])[:, 5] - frames[:, 5]).mean() < 0.25 * own
+
+
+def test_a_law_that_was_asked_for_is_kept(tmp_path):
+    settings = {"preset": "learnt", "law": "gp", "steps": 30, "progress_bar": False}
+    assert clap_pyro.train(actions(60, 3), tmp_path, **settings).config.model.law == ["gp"]
+
+
+def test_the_evidence_of_courses_is_the_sum_over_them():
+    law = Courses(LawSpec(2, 1, 1, 0.1), count=3)
+    x, z = torch.rand(1, 5, 1, 1).expand(-1, -1, 2, -1), 0.1 * torch.randn(1, 5, 2, 1)
+    terms = []
+    for k in range(3):
+        with poutine.condition(data={"course": torch.full((1, 1, 1), k)}):
+            terms.append(law.model(x).log_prob(z[..., 0])[:, :4].sum() - math.log(3))
+    mask = (torch.arange(5) < 4).view(1, 5, 1).expand(-1, -1, 2)
+    assert torch.allclose(law.evidence(Points(x, z, mask)), torch.stack(terms).logsumexp(0))
+
+
+def test_the_priors_cost_is_a_student_density():
+    x, z = torch.rand(1, 7, 1), 3 * torch.randn(1, 7, 1)
+    laws, rows = prior.Prior(x), torch.zeros(1).long()
+    logits = torch.full((laws.components, 1), -math.inf).index_fill(0, torch.tensor(5), 0)
+    cost = laws.cost(laws.rotated(z, rows).square(), rows, torch.tensor(2.0), logits)
+    shape = 2 * (np.eye(7) + 30 * prior._kernels(x.double())[1][0].numpy())
+    entropy = math.log(2 * math.pi * math.e) / 2
+    expected = -multivariate_t(shape=shape, df=10).logpdf(z.flatten()) / 7 - entropy
+    assert cost.item() == pytest.approx(expected, rel=1e-3)
+
+
+def test_a_change_of_axes_leaves_the_drawing_alone():
+    data = actions(4, 2)
+    excerpts = Excerpts.of(data, data.observed, np.broadcast_to(T[:, None], (4, 12, 1)), 48)
+    sketch, rows = Sketch(prior.Prior(excerpts.x), 3, 1), torch.arange(4)
+    before = sketch.decode(*sketch.encode(excerpts, rows))
+    sketch.shift(torch.tensor([0.3, -0.2]))
+    sketch.change_axes(torch.tensor([[1.0, 2.0], [-0.5, 1.0]]))
+    assert torch.allclose(sketch.decode(*sketch.encode(excerpts, rows)), before, atol=1e-5)
+
+
+def test_an_angle_does_not_jump_within_a_row_of_a_matrix():
+    t = torch.cartesian_prod(torch.arange(3.0), torch.arange(3.0))[None, None]
+    true = torch.tensor([0.0, 0.1, 0.2, -0.2, -0.1, 0.0, 0.9, 1.0, 1.1])
+    series = Series.of(t, ((true + 1) % 2 - 1)[None, None], torch.ones(1, 1, 9))
+    steps = series.unwrapped(torch.tensor([True]), along_time=False).z.view(3, 3).diff()
+    assert torch.allclose(steps, torch.full_like(steps, 0.1), atol=1e-6)
+
+
+@pytest.mark.parametrize(("count", "length"), [(1, 40), (3, 2), (30, 1)])
+def test_scant_data_and_blank_frames_come_back_as_they_are(count, length, tmp_path):
+    data = clap_pyro.Sequences(np.full((count, length, 16, 16, 3), 90, np.uint8))
+    model = clap_pyro.train(data, tmp_path, preset="learnt", steps=20, progress_bar=False)
+    assert np.abs(clap_pyro.edit(model, data, []).astype(int) - 90).max() <= 3
