@@ -62,7 +62,7 @@ def pruned(stage: Stage, sketch: Sketch) -> Sketch:
         kept = is_weakest[sketch.angles :] == 0
         trial.change_axes(torch.eye(len(kept))[:, kept])
         if use > _UNUSED:
-            stage.fit(trial, 100)
+            stage.fit(trial, 250)
             if stage.loss(trial) > stage.loss(sketch) + _SLACK * stage.beta:
                 break
         sketch = trial
