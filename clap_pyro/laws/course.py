@@ -13,7 +13,7 @@ from clap_pyro.laws.kernels import Positive
 from clap_pyro.laws.points import LawSpec, Points
 from clap_pyro.nets.layers import StackedLinear, with_waves
 
-_WAVES = 4
+WAVES = 4
 
 
 class Course(ParsedLaw):
@@ -28,13 +28,13 @@ class Course(ParsedLaw):
 
     def __init__(self, spec: LawSpec) -> None:
         super().__init__(spec)
-        features = spec.input_size * (1 + 2 * _WAVES)
+        features = spec.input_size * (1 + 2 * WAVES)
         self.curve = StackedLinear(spec.concepts, features, spec.concept_size)
         nn.init.normal_(self.curve.weight, std=2 * features**-0.5)
 
     def at(self, x: Tensor) -> Tensor:
         """``(..., input)`` to ``(..., concept, dim)``."""
-        features = with_waves(x, _WAVES).unsqueeze(-2)
+        features = with_waves(x, WAVES).unsqueeze(-2)
         return self.curve(features.expand(*x.shape[:-1], self.spec.concepts, -1))
 
     def predict(self, latent: Tensor | None, context: Points, x_target: Tensor) -> Normal:
@@ -54,7 +54,7 @@ class Courses(JointLaw):
     context_points = 2**20
 
     def __init__(
-        self, spec: LawSpec, *, count: PositiveInt = 4, waves: PositiveInt = _WAVES
+        self, spec: LawSpec, *, count: PositiveInt = 4, waves: PositiveInt = WAVES
     ) -> None:
         super().__init__(spec)
         self.waves, features = waves, 1 + spec.input_size * (1 + 2 * waves)

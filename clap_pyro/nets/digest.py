@@ -8,6 +8,8 @@ from clap_pyro.vision.frames import ImageShape, as_float
 
 SIZE = 112
 _LEAST_SIDE, _BLUR = 24, 1.5
+_FAINT = 0.01
+"""Components that are smaller, beside the first, are damped: a new look would swamp them."""
 _CHROMA = 0.3
 """The weight of colour beside the brightest and darkest channel, which show shape in any hue."""
 
@@ -46,7 +48,8 @@ class Digest(nn.Module):
         self.basis.copy_(self.blurred(axes.T, _BLUR, transposed=True).T)
         self.centre.copy_(mean @ axes)
         first = sizes[0].clamp(min=1e-3)
-        self.gain.copy_((first * sizes.clamp(min=1e-3 * first)).rsqrt())
+        shares = sizes / first + 1e-6
+        self.gain.copy_(shares**1.5 / (shares.square() + _FAINT**2) / first)
 
     def blurred(self, rows: Tensor, cells: float, transposed: bool = False) -> Tensor:
         """Blur each row, which is the planes of a small picture."""

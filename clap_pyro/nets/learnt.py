@@ -8,7 +8,7 @@ from torch.nn import functional as F
 from clap_pyro.errors import InputError
 from clap_pyro.nets import digest
 from clap_pyro.nets.base import Autoencoder
-from clap_pyro.nets.layers import follow_range, mlp, within_range
+from clap_pyro.nets.layers import InFloat32, follow_range, mlp, within_range
 from clap_pyro.nets.patch import PATCH
 from clap_pyro.vision.frames import ImageShape
 
@@ -56,8 +56,12 @@ class LearntEncoder(nn.Module):
         self.digest.calibrate(images)
 
     def forward(self, images: Tensor) -> Tensor:
+        features, pose = InFloat32(self._read)(images)
+        return torch.cat([pose, self.look(features)], -1)
+
+    def _read(self, images: Tensor) -> tuple[Tensor, Tensor]:
         features = self.digest(images)
-        return torch.cat([as_pose(self.pose(features), self.angles), self.look(features)], -1)
+        return features, as_pose(self.pose(features), self.angles)
 
 
 class LayerDecoder(nn.Module):

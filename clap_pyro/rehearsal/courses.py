@@ -11,7 +11,7 @@ from clap_pyro.rehearsal.excerpts import Excerpts
 _MOST_COURSES, _LEAST_TAKERS = 16, 20
 _DISTINCT = 0.4
 """The least mean silhouette of motions that count as falling into groups."""
-_AXES, _SPREAD = 8, 0.5
+_AXES, _LEAST_AXIS, _SPREAD = 8, 0.1, 0.5
 
 
 def grouped_poses(data: Excerpts) -> tuple[Tensor, Tensor] | None:
@@ -33,8 +33,8 @@ def grouped_poses(data: Excerpts) -> tuple[Tensor, Tensor] | None:
     groups = torch.from_numpy(found[scores.index(max(scores))]).long()
     means = torch.stack([data.sharp[groups == k].mean(0) for k in groups.unique()])
     means = means - means.mean((0, 1))
-    _, _, axes = torch.linalg.svd(means.flatten(0, 1), full_matrices=False)
-    poses = means @ axes[:_AXES].T
+    _, sizes, axes = torch.linalg.svd(means.flatten(0, 1), full_matrices=False)
+    poses = means @ axes[sizes >= _LEAST_AXIS * sizes[0]][:_AXES].T
     return groups, _SPREAD * poses / poses.std((0, 1)).clamp(min=1e-6)
 
 

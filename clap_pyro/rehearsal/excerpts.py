@@ -16,6 +16,8 @@ from clap_pyro.vision.frames import as_float
 _LONGEST = 16
 _CALIBRATION_FRAMES, _CALIBRATION_PIXELS = 2048, 2**25
 _SOFT = 2.5
+MANY = 8
+"""From so many sequences on, some are kept for the held-out excerpts alone."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class Excerpts:
     :param sharp: what is to be redrawn: the components, with unit variance within an excerpt.
     :param softening: a matrix that blurs those, and keeps that variance.
     :param sequences: how many different ones they come from.
+    :param held: how many excerpts, from the first, are held out.
     """
 
     digest: Digest
@@ -35,13 +38,18 @@ class Excerpts:
     sharp: Tensor
     softening: Tensor
     sequences: int
+    held: int
 
     @classmethod
     def of(cls, data: Sequences, usable: np.ndarray, x: np.ndarray, frames: int) -> Self:
         """About so many ``frames`` in all, of the ``usable`` ones."""
         rng, counts = np.random.default_rng(0), usable.sum(1)
         length = min(int(np.median(counts[counts > 0])), _LONGEST)
-        rows = np.resize(rng.permutation(np.flatnonzero(counts >= length)), frames // length)
+        rows, count = rng.permutation(np.flatnonzero(counts >= length)), frames // length
+        held, spared = max(count // 10, 1), max(len(rows) // 10, 2) * (len(rows) >= MANY)
+        rows = np.r_[
+            np.resize(rows[: spared or None], held), np.resize(rows[spared:], count - held)
+        ]
         split = draw_split(usable[rows], rng, (1, 1), length, window_share=0.5, x=x[rows])
         at = rows.repeat(length), np.nonzero(np.logical_or(*split))[1]
 
@@ -61,7 +69,7 @@ class Excerpts:
         softening = turn * variances.clamp(min=0).sqrt()
         inputs = torch.from_numpy(x[at]).float().unflatten(0, (-1, length))
         softening = softening / _spread(sharp @ softening)
-        return cls(digest, inputs, features, sharp, softening, len(set(rows.tolist())))
+        return cls(digest, inputs, features, sharp, softening, len(set(rows.tolist())), held)
 
     def __len__(self) -> int:
         return len(self.x)

@@ -7,17 +7,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from clap_pyro.laws.course import course_features
+from clap_pyro.laws.course import WAVES, course_features
 from clap_pyro.rehearsal.axes import MOST_MOVING, grown, in_polar, pruned, unmix
 from clap_pyro.rehearsal.courses import curves_through, grouped_poses
-from clap_pyro.rehearsal.excerpts import Excerpts
+from clap_pyro.rehearsal.excerpts import MANY, Excerpts
 from clap_pyro.rehearsal.sketch import Sketch, Stage
 
 _FIRST_STEPS = 1000
-_FEWEST_SHARING = 8
-"""Fewer sequences cannot show that they share a course."""
-_SHARING_SLACK = 1.15
-"""Where the look makes most of both errors, a course is the surer of two near equals."""
+_LEAST_EFFORT = 0.2
+"""With less, no sketch has learnt enough to show that a course is shared."""
+_NO_USE = 0.15
+"""A pose with this loss on new sequences is of no use there, so the trained ones must decide."""
 _COURSE_AXES, _SPREAD = 4, 0.4
 _MOST_ANGLES, _ANGLE_COST = 2, 0.3
 """The second is in nats a frame: an angle must be clearly better than a pair of numbers."""
@@ -25,8 +25,9 @@ _MOST_ANGLES, _ANGLE_COST = 2, 0.3
 
 @dataclass(frozen=True)
 class Plan:
-    """:param law: one that shares its courses between sequences, if that does best.
+    """What a rehearsal finds.
 
+    :param law: one that shares its courses between sequences, if that does best.
     :param weights: the start of the whole model's own, by their names there.
     """
 
@@ -45,8 +46,9 @@ class Plan:
 
 
 def rehearse(data: Excerpts, beta: float, effort: float, may_share: bool) -> Plan:
-    """:param beta: the price of a nat, as a share of the variance within a sequence.
+    """Start wide, prune, try shared courses and angles, and sharpen.
 
+    :param beta: the price of a nat, as a share of the variance within a sequence.
     :param may_share: whether the law is free to be ``course`` or ``courses``.
     """
     stage = Stage(data, beta, effort)
@@ -54,9 +56,11 @@ def rehearse(data: Excerpts, beta: float, effort: float, may_share: bool) -> Pla
     # The laws wait until the concepts are in use, or they would switch the weakest off.
     stage.fit(sketch, _FIRST_STEPS, lambda done: min(max(2.5 * done - 0.25, 0.003), 1))
     sketch = pruned(stage, sketch)
-    if may_share and data.sequences >= _FEWEST_SHARING:
-        loss, plan = min(_one_course(stage), _several_courses(stage), key=lambda found: found[0])
-        if plan and loss < _SHARING_SLACK * stage.loss(sketch):
+    if may_share and effort >= _LEAST_EFFORT and data.sequences >= MANY:
+        held = stage.loss(sketch) < _NO_USE
+        shared = _one_course(stage, held), _several_courses(stage, held)
+        loss, plan = min(shared, key=lambda found: found[0])
+        if plan and loss < stage.loss(sketch, held):
             return plan
     while sketch.angles < _MOST_ANGLES and (polar := in_polar(stage, sketch)):
         if stage.loss(polar) > stage.loss(sketch) - _ANGLE_COST * beta:
@@ -76,14 +80,14 @@ def rehearse(data: Excerpts, beta: float, effort: float, may_share: bool) -> Pla
     return Plan(sketch.moving, sketch.angles, weights=_encoder(data, sketch))
 
 
-def _one_course(stage: Stage) -> tuple[float, Plan | None]:
-    features = course_features(stage.data.x, 4)[..., :-1]
+def _one_course(stage: Stage, held: bool) -> tuple[float, Plan | None]:
+    features = course_features(stage.data.x, WAVES)[..., :-1]
     sketch = Sketch(stage.prior, features.shape[-1], given=features)
     stage.fit(sketch, _FIRST_STEPS)
-    return stage.loss(sketch), Plan(_COURSE_AXES, law="course")
+    return stage.loss(sketch, held), Plan(_COURSE_AXES, law="course")
 
 
-def _several_courses(stage: Stage) -> tuple[float, Plan | None]:
+def _several_courses(stage: Stage, held: bool) -> tuple[float, Plan | None]:
     data = stage.data
     if (found := grouped_poses(data)) is None:
         return math.inf, None
@@ -96,10 +100,10 @@ def _several_courses(stage: Stage) -> tuple[float, Plan | None]:
         adam.zero_grad()
         (reader.encode(data, rows)[0] - poses[groups[rows]]).square().mean().backward()
         adam.step()
-    options = {"count": count, "waves": max(frames // 2, 4)}
+    options = {"count": count, "waves": max(frames // 2, WAVES)}
     curves = {"groups.0.function.curves": curves_through(data.x[0], poses, options["waves"])}
     plan = Plan(moving, 0, "courses", options, _encoder(data, reader) | curves)
-    return stage.loss(sketch) + stage.beta * math.log(count) / frames, plan
+    return stage.loss(sketch, held) + stage.beta * math.log(count) / frames, plan
 
 
 def _encoder(data: Excerpts, sketch: Sketch) -> dict[str, Tensor]:

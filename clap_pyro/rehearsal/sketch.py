@@ -68,7 +68,8 @@ class Sketch(nn.Module):
         self.head.weight = nn.Parameter(whole.T @ self.head.weight)
         self.head.bias = nn.Parameter(self.head.bias @ whole)
         self.waves.weight = nn.Parameter(self.waves.weight @ torch.linalg.pinv(whole).T)
-        source = torch.cat([torch.arange(self.angles), self.angles + matrix.abs().argmax(0)])
+        # Each concept takes the prior of the one that it is most like; a new one, the first's.
+        source = torch.block_diag(torch.eye(self.angles), matrix).abs().argmax(0)
         self.log_noise = nn.Parameter(self.log_noise[source])
         self.logits = nn.Parameter(self.logits[:, source])
 
@@ -81,14 +82,14 @@ class Sketch(nn.Module):
 
 
 class Stage:
-    """Trains and scores sketches on some excerpts, of which the first tenth is held out.
+    """Trains and scores sketches on some excerpts.
 
     :param effort: the share of each fit's steps that is taken.
     """
 
     def __init__(self, data: Excerpts, beta: float, effort: float) -> None:
         self.data, self.beta, self.effort, self.prior = data, beta, effort, Prior(data.x)
-        self.held = torch.arange(max(len(data) // 10, 1))
+        self.held = torch.arange(data.held)
         self.is_soft = True
         """Whether errors are blurred. Sharp outlines would curl one factor through two concepts."""
 
@@ -105,21 +106,25 @@ class Stage:
         for step in range(steps):
             adam.param_groups[0]["lr"] = _RATE * min((step + 1) / 30, 1, 3 - 3 * step / steps)
             rows = torch.randint(len(self.held), len(self.data), (_BATCH,))
-            error, costs = self._terms(sketch, rows, mixing)
+            misses, costs = self._terms(sketch, rows, mixing)
             adam.zero_grad()
-            (error + self.beta * (weights(step / steps) * costs).sum()).backward()
+            (self._error(misses) + self.beta * (weights(step / steps) * costs).sum()).backward()
             adam.step()
         if len(mixing):
             sketch.change_axes(mixing.detach())
 
     @torch.no_grad()
-    def loss(self, sketch: Sketch) -> float:
-        """The negative bound on the held-out excerpts, in units of the variance within them."""
+    def loss(self, sketch: Sketch, held: bool = True) -> float:
+        """The negative bound on held-out excerpts or trained ones, over the variance within them.
+
+        A miss that lasts through an excerpt does not count, since an album makes up for it.
+        """
+        rows = self.held + len(self.held) * (not held)
         with torch.random.fork_rng([]):
             torch.default_generator.manual_seed(0)
             mixing = torch.eye(sketch.moving - sketch.angles)
-            error, costs = self._terms(sketch, self.held.repeat(2), mixing)
-        return (error + self.beta * costs.sum()).item()
+            misses, costs = self._terms(sketch, rows.repeat(2), mixing)
+        return (self._error(misses - misses.mean(1, keepdim=True)) + self.beta * costs.sum()).item()
 
     @torch.no_grad()
     def poses(self, sketch: Sketch, most: int | None = None) -> Tensor:
@@ -131,20 +136,21 @@ class Stage:
         pose, look = sketch.encode(self.data, torch.arange(len(self.data))[:200])
         swapped = (pose.roll(1, 0).where(own, pose) for own in torch.eye(sketch.moving).bool())
         drawn = sketch.decode(pose, look)
-        return torch.stack([self._error(sketch.decode(z, look), drawn) / 2 for z in swapped])
+        return torch.stack([self._error(sketch.decode(z, look) - drawn) / 2 for z in swapped])
 
     def _terms(self, sketch: Sketch, rows: Tensor, mixing: Tensor) -> tuple[Tensor, Tensor]:
+        """What it misses of each frame, and each concept's cost."""
         pose, look = sketch.encode(self.data, rows)
         look = look + _LOOK_NOISE * torch.randn_like(look)
         if sketch.given is not None:
-            return self._error(sketch.decode(pose, look), self.data.sharp[rows]), torch.zeros(1)
+            return sketch.decode(pose, look) - self.data.sharp[rows], torch.zeros(1)
         mixing = torch.block_diag(torch.eye(sketch.angles), mixing)
         z = pose @ mixing + SIGMA_Z * torch.randn_like(pose)
-        error = self._error(sketch.decode(z @ mixing.inverse(), look), self.data.sharp[rows])
+        misses = sketch.decode(z @ mixing.inverse(), look) - self.data.sharp[rows]
         squares = self.prior.rotated(sketch.unwrapped(z) / SIGMA_Z, rows).square()
         noise = 1 + sketch.log_noise.exp()
-        return error, self.prior.cost(squares, rows, noise, sketch.logits.log_softmax(0))
+        return misses, self.prior.cost(squares, rows, noise, sketch.logits.log_softmax(0))
 
-    def _error(self, drawn: Tensor, true: Tensor) -> Tensor:
-        misses = (drawn - true) @ self.data.softening if self.is_soft else drawn - true
+    def _error(self, misses: Tensor) -> Tensor:
+        misses = misses @ self.data.softening if self.is_soft else misses
         return misses.square().sum(-1).mean()

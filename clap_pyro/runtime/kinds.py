@@ -10,6 +10,7 @@ from torch import Tensor
 from clap_pyro.concepts import Concepts
 from clap_pyro.conditional import ConditionalModel
 from clap_pyro.data.episodes import choose
+from clap_pyro.laws import JointLaw
 from clap_pyro.runtime.abilities import HasLaws
 from clap_pyro.runtime.config import Section
 from clap_pyro.runtime.feed import Feed
@@ -69,6 +70,9 @@ def measure_kinds(network: ConditionalModel, feed: Feed, usable: np.ndarray) -> 
     steps = (own - near).abs().amax(-1).quantile(0.9, 0).cpu().numpy()
     is_pose = np.array([c.kind in ("place", "camera") for c in network.descriptions])
     moving |= is_pose & free & (steps > _LEAST_STEP) & bool(network.measuring_encoder)
+    for group in network.law_groups():
+        if isinstance(group.function, JointLaw) and not group.function.follows_points:
+            moving[list(group.concepts)] = moving[list(group.concepts)].any()  # They swap as one.
     weakest = np.argsort(np.where(moving, np.inf, overall))
     unused = np.isin(np.arange(len(free)), weakest[overall[weakest].cumsum() < UNUSED_BELOW])
     unused &= [concept.name != BACKGROUND for concept in network.descriptions]

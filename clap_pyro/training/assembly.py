@@ -62,7 +62,7 @@ def new_task(
     elif start.resumed and (start.origin or config.model.networks == "learnt"):
         start.resumed.weights.restore(network)  # Even if it starts over, they must not be fresh.
     elif config.model.networks == "learnt":
-        network.load_state_dict(start.rehearsed, strict=False)
+        network.load_state_dict(network.state_dict() | dict(start.rehearsed))
     if not (start.resumed or trial):
         network, config = with_forces(network, config, feed, holdout.usable, request)
     if config.training.freeze and config.training.minutes and not _laws_can_learn(network):

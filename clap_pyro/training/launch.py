@@ -221,7 +221,7 @@ def _judge(best: Mapping[str, float]) -> None:
         score,
         *rivals.values(),
     )
-    for name in [name for name, error in rivals.items() if score >= error][:1]:
+    if name := next((name for name, error in rivals.items() if score >= error), None):
         warnings.warn(
             f"The model does not beat the {name} baseline ({score:.4g} against "
             f"{rivals[name]:.4g} a frame). Train for longer, or try more concepts or another law.",

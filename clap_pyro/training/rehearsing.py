@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from clap_pyro.errors import InputError
 from clap_pyro.rehearsal.excerpts import Excerpts
 from clap_pyro.rehearsal.plan import Plan, rehearse
 from clap_pyro.runtime import devices
@@ -32,6 +33,7 @@ def needs_rehearsal(config: Config) -> bool:
 
 
 def planned(start: Start, corpus: Corpus) -> Plan:
+    _check_settings(start)
     config, domain = start.config, domain_of(start, corpus)
     holdout = hold_out(corpus.sequences, corpus.held, config.episodes)
     x = np.nan_to_num(domain.scaling.features(domain.inputs_for(holdout.train)))
@@ -46,9 +48,23 @@ def planned(start: Start, corpus: Corpus) -> Plan:
     return plan
 
 
+def _check_settings(start: Start) -> None:
+    clashes = {
+        "a list of laws": len(start.config.model.law) > 1,
+        "model.concept_size": start.request.asked("concept_size") not in (None, 1),
+        "learnt.angles": start.config.model.network_options["learnt"]["angles"],
+    }
+    for setting in (setting for setting, is_given in clashes.items() if is_given):
+        raise InputError(
+            f"With the networks learnt, a rehearsal chooses the concepts, so {setting} cannot "
+            "hold. Drop it, or set model.network_options.learnt.moving too."
+        )
+
+
 def with_plan(start: Start, plan: Plan) -> Config:
+    sizes = {"moving": plan.moving, "angles": plan.angles}
     asked = (start.request.asked("network_options") or {}).get("learnt", {})
-    options = {"fixed_pose": True} | asked | {"moving": plan.moving, "angles": plan.angles}
+    options = {"fixed_pose": bool(plan.weights)} | asked | sizes
     model: dict[str, Any] = {
         "concepts": plan.moving + _LOOKS,
         "concept_size": 1,

@@ -97,8 +97,9 @@ def _is_timed(data: Sequences) -> bool:
 def _race(
     candidates: dict[str, Config], start: Start, corpus: Corpus, device: torch.device
 ) -> Config:
-    winner = next(iter(candidates))
-    for share in _HEATS * (len(candidates) > 1):
+    if len(candidates) == 1:
+        return candidates.popitem()[1]
+    for share in _HEATS:
         scores = {n: _heat(n, c, share, start, corpus, device) for n, c in candidates.items()}
         handicapped = {name: scores[name] * c.training.handicap for name, c in candidates.items()}
         winner, *others = sorted(handicapped, key=handicapped.__getitem__)

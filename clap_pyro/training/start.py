@@ -153,11 +153,14 @@ def _check_fit(base: Config, asked: Config) -> None:
             f"--from: the model has {count} concept(s), not {wanted}. Give --law one family for "
             "all, or one for each."
         )
-    for key, value in asked.model:
-        if key not in _FREE_ON_FINE_TUNING | {"concepts"} and value != getattr(base.model, key):
+    freed = {"model": {"network_options": {"learnt": {"fixed_pose": False}}}}  # It has no weights.
+    for (key, value), (_, had) in zip(
+        *(c.updated(freed).model for c in (asked, base)), strict=True
+    ):
+        if key not in _FREE_ON_FINE_TUNING | {"concepts"} and value != had:
             raise InputError(
                 f"--from: the model's weights are for model.{key} = {getattr(base.model, key)!r}, "
-                f"not {value!r}. Drop that setting, or train without --from."
+                f"not {getattr(asked.model, key)!r}. Drop that setting, or train without --from."
             )
 
 

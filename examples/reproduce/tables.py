@@ -12,6 +12,7 @@ from jobs import Job
 
 from clap_pyro.analysis.quantities import rounded
 from clap_pyro.data.generators.worlds import WORLDS
+from clap_pyro.data.generators.worlds.supple import SUPPLE
 
 DOCS = Path(__file__).parents[2] / "docs"
 FOLDERS = [DOCS / "results"]
@@ -28,13 +29,8 @@ PAPER = {
 }
 PAPER_NP_RATIO = dict(zip(jobs.SYNTHETIC, (9.0, 1.7, 3.6, 4.3, 2.0, 2.6), strict=True))
 BUILT_FOR = ("boba-1", "boba-2", "crpm-circle", "crpm-double-circle", "room")
-MADE_FOR_ONE_SET = ("surfaces", "views")
+LOOSE = [world.name for world in SUPPLE]
 EDITED = ("boba-1", "crpm-triangle", "crpm-double-triangle")
-WINNERS = {
-    ("patch", "auto"): "whole-frames",
-    ("patch", "course"): "views",
-    ("palette", "course"): "surfaces",
-}
 FORCES = {
     "billiards": {("contact", "radius"): 3.84, ("contact", "restitution"): 1},
     "spring": {("spring", "stiffness"): 4, ("spring", "rest_length"): 12},
@@ -88,7 +84,7 @@ def worlds() -> Rows:
         "Coverage",
     ]
     for name, world in WORLDS.items():
-        if not world.things:
+        if not world.things and name not in LOOSE:
             row, untrained = (read("recipe")[f"{name}/{job}"] for job in ("seed0", "untrained"))
             others = (row[key] for key in ("gap_blend", "forecast", "correlation", "swap"))
             figures = row["gap"], untrained["gap"], *others, untrained["swap"]
@@ -111,6 +107,29 @@ def harder() -> Rows:
                 f"{row[k]:.0%}" if k in row else "" for k in ("coverage_moving", "identities")
             )
             yield [name, *(f"{f:.3f}" for f in figures), *shares]
+
+
+def supple() -> Rows:
+    keys = "gap_own", "forecast_own", "correlation", "swap"
+    yield ["Data", "Run", "Moving concepts", "Gap", "Forecast", "Correlation", "Swap", "Coverage"]
+    results = read("recipe")
+
+    def figures(row: dict[str, Any], keys: Iterable[str]) -> list[str]:
+        return [f"{row[key]:.3f}" if key in row else "" for key in keys]
+
+    for name in (*LOOSE, "sprites"):
+        row = results[f"{name}/seed0"]
+        coverage = f"{row['coverage_moving']:.0%}" if "coverage_moving" in row else ""
+        yield [f"**{name}**", f"`{row['networks']}`", row["moving"], *figures(row, keys), coverage]
+        yield [
+            "",
+            "per-pixel process",
+            "",
+            *figures(row, ("gap_pixels", "forecast_pixels", "", "", "")),
+        ]
+        for job in ("untrained", "no-laws"):
+            if control := results.get(f"{name}/{job}"):
+                yield ["", job.replace("-", " "), control["moving"], *figures(control, keys), ""]
 
 
 def footage() -> Rows:
@@ -186,12 +205,10 @@ def no_preset() -> Rows:
     for data, job in (own | {"coil20": jobs.PHOTOGRAPHS[-1]}).items():
         row = results[f"{data}/seed0"]
         rival = results.get(f"{data}/np") or two_hidden(rivals[data])
-        winner = "scene" if row["networks"] == "scene" else WINNERS[row["networks"], row["laws"][0]]
         ours, preset, np = (f"{sampled(each):.1f}" for each in (row, two_hidden(job), rival))
-        ours += " †" * (winner in MADE_FOR_ONE_SET)
         untrained = f"{sampled(results[f'{data}/untrained']):.0f}"
         cells = ours, untrained, preset + " †" * (data in BUILT_FOR), np, f"{row['mean_image']:.0f}"
-        yield [data, f"`{winner}`", row["core_seconds"], *cells, PAPER.get(data, [""])[0]]
+        yield [data, f"`{row['networks']}`", row["core_seconds"], *cells, PAPER.get(data, [""])[0]]
 
 
 def summary() -> Rows:

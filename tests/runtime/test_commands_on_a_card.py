@@ -91,6 +91,11 @@ RECIPE = "--out run --steps 3 --config $/brief.toml"
 ON_THE_CARD = [
     f"train $/scene-spin-data.npz --preset scene {RECIPE}",
     f"train $/room.npz {RECIPE}",  # The survey leaves this one to the race.
+    *(
+        f"train $/dots.npz --preset learnt --law {law} {RECIPE}; "
+        "edit run $/dots.npz --donor $/dots.npz --concepts still --out out.npz"
+        for law in ("auto", "course", "courses")
+    ),
     f"train $/raven-data.npz --from $/raven {RECIPE}",
     *(f"{TRAIN} --law {law}" for law in ("gp,anp", "np,cnp", "bounce,line+oscillator")),
     f"{TRAIN} --law {OSCILLATOR},{SWITCH}",

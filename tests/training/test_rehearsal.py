@@ -38,9 +38,9 @@ def rehearsed(data, beta=0.012, effort=0.5):
     return plan, poses.detach().numpy()
 
 
-def two_modes():
+def two_modes(count=200):
     """Their pictures are far from orthogonal, so only their laws can part them."""
-    a, b, c, d = np.random.default_rng(0).uniform(-1, 1, (4, 200, 1))
+    a, b, c, d = np.random.default_rng(0).uniform(-1, 1, (4, count, 1))
     factors = 0.4 * a + 0.4 * b * T, 0.6 * np.sin((5 + c) * T + np.pi * d)
     modes = np.cos(np.pi * ACROSS), 0.7 * np.cos(np.pi * ACROSS) + 0.7 * np.cos(np.pi * DOWN)
     heights = sum(f[..., None, None] * mode for f, mode in zip(factors, modes, strict=True))
@@ -63,6 +63,16 @@ def test_without_the_laws_they_stay_mixed():
     assert worst_correlation(rehearsed(data, beta=1e-5, effort=0.2)[1], factors) < 0.98
 
 
+def test_a_few_sequences_that_move_differently_share_no_course():
+    assert rehearsed(two_modes(20)[0], effort=0.25)[0].law is None
+
+
+def test_a_pose_of_angles_alone_can_grow():
+    sketch = Sketch(prior.Prior(torch.rand(1, 5, 1)), 1, 1)
+    sketch.change_axes(torch.eye(0, 2))
+    assert sketch.moving == 3 and sketch.head.weight.shape[0] == 4
+
+
 def test_a_travelling_wave_is_one_angle():
     start, speed = np.random.default_rng(0).uniform(-1, 1, (2, 200, 1))
     phase = np.pi * start + 4 * speed * T
@@ -76,7 +86,7 @@ def actions(count, kinds, seed=0):
     """Each sequence is one of some fixed, jerky successions of pictures, at its own brightness."""
     amounts = np.random.default_rng(9).uniform(-1, 1, (kinds, len(T), 4))
     modes = np.stack([np.cos(np.pi * k * axis) for k in (1, 2) for axis in (DOWN, ACROSS)])
-    level = np.random.default_rng(seed).uniform(-0.3, 0.3, (count, 1, 1, 1))
+    level = np.random.default_rng(seed).uniform(-0.3, 0.3, (count, 1, 1, 1)) * (seed is not None)
     return sequences(0.25 * np.tensordot(amounts, modes, 1)[np.arange(count) % kinds] + level)
 
 
@@ -93,11 +103,34 @@ def test_a_few_actions_become_courses_that_fill_a_gap_and_survive_loading(tmp_pa
     frames = new.to_array().astype(float)
     own = np.square(frames.mean(1) - frames[:, 5]).mean()
     assert np.square(model.predict(new, [5])[:, 5] - frames[:, 5]).mean() < 0.25 * own
+    swapped = clap_pyro.edit(model, new[:3], [(new[[4, 5, 3]], "still")]).astype(float)
+    gift = frames[[4, 5, 3]] - actions(6, 3, None).to_array()[[4, 5, 3]]
+    wanted = actions(3, 3, None).to_array() + gift
+    assert np.square(swapped - wanted).mean() < 0.5 * np.square(frames[:3] - wanted).mean()
 
 
 def test_a_law_that_was_asked_for_is_kept(tmp_path):
     settings = {"preset": "learnt", "law": "gp", "steps": 30, "progress_bar": False}
     assert clap_pyro.train(actions(60, 3), tmp_path, **settings).config.model.law == ["gp"]
+
+
+@pytest.mark.parametrize(
+    "model", [{"law": "gp,gp"}, {"concept_size": 2}, {"network_options": {"learnt": {"angles": 1}}}]
+)
+def test_settings_that_a_rehearsal_would_override_are_refused(model, tmp_path):
+    with pytest.raises(clap_pyro.InputError, match="networks learnt"):
+        clap_pyro.train(actions(4, 2), tmp_path, preset="learnt", config={"model": model}, steps=2)
+
+
+def test_fine_tuning_keeps_the_pose_unless_it_is_freed(tmp_path):
+    def pose(name, **settings):
+        model = clap_pyro.train(actions(6, 2), tmp_path / name, steps=3, **settings)
+        return model.network.autoencoder.encoder.pose[0].weight
+
+    freed = {"model": {"network_options": {"learnt": {"fixed_pose": False}}}}
+    first = pose("first", preset="learnt")
+    assert pose("kept", start_from=tmp_path / "first").equal(first)
+    assert not pose("freed", start_from=tmp_path / "first", config=freed).equal(first)
 
 
 def test_the_evidence_of_courses_is_the_sum_over_them():
