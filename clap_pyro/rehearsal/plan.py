@@ -11,6 +11,7 @@ from clap_pyro.laws.course import WAVES, course_features
 from clap_pyro.rehearsal.axes import MOST_MOVING, grown, in_polar, pruned, unmix
 from clap_pyro.rehearsal.courses import curves_through, grouped_poses
 from clap_pyro.rehearsal.excerpts import MANY, Excerpts
+from clap_pyro.rehearsal.gauge import cleared_means
 from clap_pyro.rehearsal.sketch import Sketch, Stage
 
 _FIRST_STEPS = 1000
@@ -70,7 +71,8 @@ def rehearse(data: Excerpts, beta: float, effort: float, may_share: bool) -> Pla
     sketch = grown(stage, sketch)
     # Noise of one size in each concept favours axes at right angles, so these are now held.
     unmix(stage, sketch)
-    stage.fit(sketch, 600, turns=False)
+    stage.means = cleared_means(stage, sketch)
+    stage.fit(sketch, 600 if stage.means is None else 1200, turns=False)
     if sketch.moving > sketch.angles:
         z = stage.poses(sketch)[..., sketch.angles :].flatten(0, 1)
         sketch.shift(z.mean(0))

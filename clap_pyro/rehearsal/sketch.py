@@ -14,6 +14,7 @@ from clap_pyro.rehearsal.prior import Prior
 
 SIGMA_Z = 0.02
 _LOOKS, _LOOK_NOISE = 8, 0.05
+_PULL = 0.1
 _BATCH, _RATE, _PRIOR_RATE = 16, 4e-3, 0.05
 
 Weights = Callable[[float], Tensor | float]
@@ -90,6 +91,8 @@ class Stage:
     def __init__(self, data: Excerpts, beta: float, effort: float) -> None:
         self.data, self.beta, self.effort, self.prior = data, beta, effort, Prior(data.x)
         self.held = torch.arange(data.held)
+        self.means: Tensor | None = None
+        """Where each excerpt's mean pose is to be, apart from its angles."""
         self.is_soft = True
         """Whether errors are blurred. Sharp outlines would curl one factor through two concepts."""
 
@@ -107,8 +110,14 @@ class Stage:
             adam.param_groups[0]["lr"] = _RATE * min((step + 1) / 30, 1, 3 - 3 * step / steps)
             rows = torch.randint(len(self.held), len(self.data), (_BATCH,))
             misses, costs = self._terms(sketch, rows, mixing)
+            loss = self._error(misses) + self.beta * (weights(step / steps) * costs).sum()
+            if self.means is not None:
+                means = sketch.encode(self.data, rows)[0][..., sketch.angles :].mean(1)
+                loss = (
+                    loss + _PULL * ((means - self.means[rows]) / self.means.std(0)).square().mean()
+                )
             adam.zero_grad()
-            (self._error(misses) + self.beta * (weights(step / steps) * costs).sum()).backward()
+            loss.backward()
             adam.step()
         if len(mixing):
             sketch.change_axes(mixing.detach())

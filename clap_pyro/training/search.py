@@ -68,8 +68,9 @@ def searched(start: Start, corpus: Corpus, device: torch.device) -> Start:
             settings = layout_settings(layout, corpus.sequences.shape[4])
             candidates[name] = _with_request(config.updated({"model": settings}), request)
             # Frames that have no order hold no motion, so other networks may do better still.
-            is_rigid = not any(thing.free for thing in layout.things)
-            if found.is_clear and is_rigid and _is_timed(corpus.sequences):
+            # A moving camera or a free concept can also mimic a pattern, so those prove nothing.
+            is_plain = layout.camera == "none" and not any(thing.free for thing in layout.things)
+            if found.is_clear and is_plain and _is_timed(corpus.sequences):
                 candidates = {name: candidates[name]}
                 break
     began, to_rehearse = time.monotonic(), [n for n, c in candidates.items() if needs_rehearsal(c)]

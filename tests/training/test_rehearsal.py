@@ -58,6 +58,15 @@ def test_the_laws_count_and_part_two_modes():
     assert worst_correlation(poses, factors) > 0.98
 
 
+def test_a_look_that_shifts_the_picture_is_kept_out_of_the_pose():
+    start, slope, look = np.random.default_rng(0).uniform(-1, 1, (3, 200, 1))
+    factor = 0.2 * start + 0.4 * np.sign(slope) * T
+    shown, look = (factor + 0.4 * look)[..., None, None], look[..., None, None]
+    data = sequences(0.5 * shown * np.cos(np.pi * ACROSS) + 0.5 * look * np.cos(np.pi * DOWN))
+    assert worst_correlation(shown.reshape(-1, 1), [factor]) < 0.85
+    assert worst_correlation(rehearsed(data, effort=0.3)[1], [factor]) > 0.97
+
+
 def test_without_the_laws_they_stay_mixed():
     data, factors = two_modes()
     assert worst_correlation(rehearsed(data, beta=1e-5, effort=0.2)[1], factors) < 0.98
