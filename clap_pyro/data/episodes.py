@@ -157,17 +157,19 @@ def gather(
     return found.with_evidence(concepts(rows, frames)) if concepts else found
 
 
+def blurring(size: int, pixels: float, device: torch.device | None = None) -> Tensor:
+    """The matrix that smooths one axis with a Gaussian."""
+    places = torch.arange(size, device=device)
+    return (-0.5 * ((places[:, None] - places) / pixels).square()).clamp(min=-30).softmax(1)
+
+
 def blurred(episode: Episode, pixels: float) -> Episode:
     """Smooth every frame with a Gaussian. Thin lines then overlap, and so guide early learning."""
-
-    def weights(size: int, device: torch.device) -> Tensor:
-        places = torch.arange(size, device=device)
-        return (-0.5 * ((places[:, None] - places) / pixels).square()).clamp(min=-30).softmax(1)
 
     def blur(frames: FrameSet) -> FrameSet:
         if frames.y is None:
             return frames
-        down, across = (weights(size, frames.y.device) for size in frames.y.shape[1:3])
+        down, across = (blurring(size, pixels, frames.y.device) for size in frames.y.shape[1:3])
         planes = down @ (frames.y.movedim(-1, 1).float() @ across.T)
         return replace(frames, y=planes.round_().to(torch.uint8).movedim(1, -1).contiguous())
 

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from clap_pyro.data.episodes import blurring
 from clap_pyro.vision.frames import ImageShape, as_float
 
 SIZE = 112
@@ -12,11 +13,6 @@ _FAINT = 0.01
 """Components that are smaller, beside the first, are damped: a new look would swamp them."""
 _CHROMA = 0.3
 """The weight of colour beside the brightest and darkest channel, which show shape in any hue."""
-
-
-def blurring(side: int, cells: float) -> Tensor:
-    places = torch.arange(side)
-    return (-0.5 * ((places[:, None] - places) / cells).square()).clamp(min=-30).softmax(1)
 
 
 class Digest(nn.Module):

@@ -72,6 +72,14 @@ def mlp(sizes: Sequence[int]) -> nn.Sequential:
     return nn.Sequential(*layers[:-1])
 
 
+def waves(inputs: int, outputs: int, deviation: float) -> nn.Linear:
+    """A layer whose sines are random Fourier features."""
+    layer = nn.Linear(inputs, outputs)
+    nn.init.normal_(layer.weight, std=deviation)
+    nn.init.uniform_(layer.bias, -torch.pi, torch.pi)
+    return layer
+
+
 def standardised_linear(
     layer: nn.Linear, value: Tensor, mean: Tensor, gain: Tensor | float
 ) -> Tensor:

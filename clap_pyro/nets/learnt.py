@@ -7,8 +7,8 @@ from torch.nn import functional as F
 
 from clap_pyro.errors import InputError
 from clap_pyro.nets import digest
-from clap_pyro.nets.base import Autoencoder
-from clap_pyro.nets.layers import InFloat32, follow_range, mlp, within_range
+from clap_pyro.nets.base import Autoencoder, to_patches
+from clap_pyro.nets.layers import InFloat32, follow_range, mlp, waves, within_range
 from clap_pyro.nets.patch import PATCH
 from clap_pyro.vision.frames import ImageShape
 
@@ -32,14 +32,6 @@ def on_circles(pose: Tensor, angles: int) -> Tensor:
     turns = torch.pi * pose[..., :angles]
     pairs = torch.stack([turns.cos(), turns.sin()], -1).flatten(-2)
     return torch.cat([pairs, pose[..., angles:]], -1)
-
-
-def waves(inputs: int, outputs: int, deviation: float) -> nn.Linear:
-    """A layer whose sines are random Fourier features."""
-    layer = nn.Linear(inputs, outputs)
-    nn.init.normal_(layer.weight, std=deviation)
-    nn.init.uniform_(layer.bias, -torch.pi, torch.pi)
-    return layer
 
 
 class LearntEncoder(nn.Module):
@@ -96,8 +88,7 @@ class LayerDecoder(nn.Module):
         self.palette = nn.Parameter(torch.eye(shape[2], layers + 1))
 
     def calibrate(self, images: Tensor) -> None:
-        planes = images.mean(0).movedim(-1, 0).unflatten(1, (-1, PATCH)).unflatten(-1, (-1, PATCH))
-        planes = planes.transpose(2, 3).flatten(1, 2).flatten(2)[: len(self.bias)]
+        planes = to_patches(images.mean(0).movedim(-1, 0).unsqueeze(-1), PATCH)[: len(self.bias)]
         self.bias[: len(planes)] = planes.logit(0.05)
 
     def forward(self, codes: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ from torch.nn import functional as F
 
 from clap_pyro.data.episodes import Evidence
 from clap_pyro.nets.base import Autoencoder, from_patches, to_patches
-from clap_pyro.nets.layers import follow_range, mlp, standardised_linear, within_range
+from clap_pyro.nets.layers import follow_range, mlp, standardised_linear, waves, within_range
 from clap_pyro.vision.frames import ImageShape
 
 PATCH = 8
@@ -67,9 +67,7 @@ class PatchDecoder(nn.Module):
         super().__init__()
         patches, pixels = _patch_layout(shape)
         self.shape, self.leak, self.logits = shape, leak, logits
-        self.waves = nn.Linear(code_size, width // 2)
-        nn.init.normal_(self.waves.weight, std=frequency * code_size**-0.5)
-        nn.init.uniform_(self.waves.bias, -torch.pi, torch.pi)
+        self.waves = waves(code_size, width // 2, frequency * code_size**-0.5)
         self.body = mlp([width // 2, width, width, patches * features])
         self.paint = nn.Linear(features, pixels, bias=False)
         self.bias = nn.Parameter(torch.zeros(patches, pixels))

@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from clap_pyro.laws.course import WAVES, course_features
+from clap_pyro.laws.course import WAVES
+from clap_pyro.nets.layers import with_waves
 from clap_pyro.rehearsal.axes import MOST_MOVING, grown, in_polar, pruned, unmix
 from clap_pyro.rehearsal.courses import curves_through, grouped_poses
 from clap_pyro.rehearsal.excerpts import MANY, Excerpts
@@ -83,7 +84,7 @@ def rehearse(data: Excerpts, beta: float, effort: float, may_share: bool) -> Pla
 
 
 def _one_course(stage: Stage, held: bool) -> tuple[float, Plan | None]:
-    features = course_features(stage.data.x, WAVES)[..., :-1]
+    features = with_waves(stage.data.x, WAVES)
     sketch = Sketch(stage.prior, features.shape[-1], given=features)
     stage.fit(sketch, _FIRST_STEPS)
     return stage.loss(sketch, held), Plan(_COURSE_AXES, law="course")

@@ -7,10 +7,11 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from clap_pyro.nets import digest
-from clap_pyro.nets.layers import mlp
-from clap_pyro.nets.learnt import WIDTH, as_pose, on_circles, waves
+from clap_pyro.nets.layers import mlp, waves
+from clap_pyro.nets.learnt import WIDTH, as_pose, on_circles
 from clap_pyro.rehearsal.excerpts import Excerpts
 from clap_pyro.rehearsal.prior import Prior
+from clap_pyro.runtime.devices import private_randomness
 
 SIGMA_Z = 0.02
 _LOOKS, _LOOK_NOISE = 8, 0.05
@@ -129,8 +130,7 @@ class Stage:
         A miss that lasts through an excerpt does not count, since an album makes up for it.
         """
         rows = self.held + len(self.held) * (not held)
-        with torch.random.fork_rng([]):
-            torch.default_generator.manual_seed(0)
+        with private_randomness(torch.device("cpu"), 0):
             mixing = torch.eye(sketch.moving - sketch.angles)
             misses, costs = self._terms(sketch, rows.repeat(2), mixing)
         return (self._error(misses - misses.mean(1, keepdim=True)) + self.beta * costs.sum()).item()
