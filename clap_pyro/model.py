@@ -270,7 +270,12 @@ class Clap(ConceptModel):
             return loc, deviation
         chosen = (self.pooled & context.mask.any(-2, keepdim=True)).unsqueeze(-1)
         if context.deviation is None:
-            return context.average(context.z).where(chosen, loc), deviation
+            mean = context.average(context.z)
+            if self.autoencoder.pose_size and deviation is None:
+                # A learnt look varies by frame, and so will its draws, unless that costs pixels.
+                variance = context.average((context.z - mean).square()) * chosen
+                deviation = (variance + self.sigma_z**2).sqrt().expand_as(loc)
+            return mean.where(chosen, loc), deviation
         weight = 1 / (1 + (context.deviation / self.sigma_z).square())
         mean = context.average(weight * context.z) / context.average(weight).clamp(min=1e-12)
         return mean.where(chosen, loc), None if deviation is None else deviation * ~chosen

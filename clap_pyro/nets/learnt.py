@@ -1,7 +1,10 @@
 """Networks for pictures with nothing to track: a few numbers of pose, and the rest for the look."""
 
+import math
+from typing import Annotated
+
 import torch
-from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -15,6 +18,14 @@ from clap_pyro.vision.frames import ImageShape
 WIDTH = 128
 _RANGE = 2.0
 """The pose's waves are this much finer than the look's."""
+_SHAPES, _TINTS = 12, 4
+_GENTLE = 0.3
+"""The gain of a perceptron that corrects a linear map, so that the map learns first."""
+
+
+def look_size(channels: int) -> int:
+    """The numbers of a look: those that shape the masks and, unless frames are grey, the tints."""
+    return _SHAPES + _TINTS * channels * (channels > 1)
 
 
 def as_pose(outputs: Tensor, angles: int) -> Tensor:
@@ -35,31 +46,41 @@ def on_circles(pose: Tensor, angles: int) -> Tensor:
 
 
 class LearntEncoder(nn.Module):
-    """Two perceptrons read a frame's digest: one for its pose, and one for its look."""
+    """Two perceptrons read a frame's digest: one for its pose, and one for its look.
 
-    def __init__(self, shape: ImageShape, moving: int, angles: int, looks: int) -> None:
+    The look ends with the frame's tints, which the second corrects, as for the shade of a wall.
+    """
+
+    def __init__(
+        self, shape: ImageShape, moving: int, angles: int, looks: int, tints: int = 0
+    ) -> None:
         super().__init__()
-        self.angles = angles
+        self.angles, self.shapes = angles, looks - tints * shape[2]
         self.digest = digest.Digest(shape)
         self.pose = mlp([digest.SIZE, WIDTH, WIDTH, moving + angles])
         self.look = mlp([digest.SIZE, 2 * WIDTH, WIDTH, looks])
+        self.tints = digest.Tints(math.prod(self.digest.sides), tints)
 
     def calibrate(self, images: Tensor) -> None:
         self.digest.calibrate(images)
+        self.tints.calibrate(self.digest.small(images))
 
     def forward(self, images: Tensor) -> Tensor:
-        features, pose = InFloat32(self._read)(images)
-        return torch.cat([pose, self.look(features)], -1)
+        features, pose, tints = InFloat32(self._read)(images)
+        shapes, corrections = self.look(features).tensor_split([self.shapes], -1)
+        return torch.cat([pose, shapes, tints + _GENTLE * corrections], -1)
 
-    def _read(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        features = self.digest(images)
-        return features, as_pose(self.pose(features), self.angles)
+    def _read(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        small = self.digest.small(images)
+        features = self.digest.of_small(small)
+        return features, as_pose(self.pose(features), self.angles), self.tints(small)
 
 
 class LayerDecoder(nn.Module):
     """It draws a few soft masks, patch by patch, and gives each a colour.
 
-    A shape that was learnt in some colours is then known in all.
+    A shape that was learnt in some colours is then known in all. The tints reach the colours
+    alone, and partly by a map that all channels share, so the masks have less to learn.
     """
 
     def __init__(
@@ -68,24 +89,28 @@ class LayerDecoder(nn.Module):
         code_size: int,
         moving: int,
         angles: int,
+        tints: int,
         layers: int,
         features: int,
         width: int,
         frequency: float,
+        dropout: float,
     ) -> None:
         super().__init__()
         self.shape, self.angles = shape, angles
         patches = shape[0] * shape[1] // PATCH**2
-        self.waves = waves(code_size + angles, width // 2, frequency * code_size**-0.5)
+        shaping = code_size - tints * shape[2]
+        self.waves = waves(shaping + angles, width // 2, frequency * shaping**-0.5)
         self.waves.weight.data[:, : moving + angles] *= (
-            _RANGE * (code_size / (moving + angles)) ** 0.5
+            _RANGE * (shaping / (moving + angles)) ** 0.5
         )
-        self.body = mlp([width // 2, width, width]).append(nn.SiLU())
+        self.body = mlp([width // 2, width, width]).extend([nn.SiLU(), nn.Dropout(dropout)])
         self.patches = nn.Linear(width, layers * patches * features)
         self.paint = nn.Linear(features, PATCH**2, bias=False)
         self.bias = nn.Parameter(torch.zeros(layers, patches, PATCH**2))
         self.colours = mlp([code_size + angles, WIDTH, shape[2] * (layers + 1)])
         self.palette = nn.Parameter(torch.eye(shape[2], layers + 1))
+        self.tinting = nn.Parameter(2 * torch.rand(tints, layers + 1) - 1)
 
     def calibrate(self, images: Tensor) -> None:
         planes = to_patches(images.mean(0).movedim(-1, 0).unsqueeze(-1), PATCH)[: len(self.bias)]
@@ -93,9 +118,11 @@ class LayerDecoder(nn.Module):
 
     def forward(self, codes: Tensor) -> Tensor:
         codes = on_circles(codes, self.angles)
-        features = F.leaky_relu_(self.patches(self.body(self.waves(codes).sin())), 0.2)
+        shaping, tints = codes.tensor_split([self.waves.in_features], -1)
+        features = F.leaky_relu_(self.patches(self.body(self.waves(shaping).sin())), 0.2)
         masks = self.paint(features.unflatten(1, (*self.bias.shape[:2], -1))).add_(self.bias)
-        palette = self.palette + 0.3 * self.colours(codes).unflatten(1, self.palette.shape)
+        palette = self.palette + _GENTLE * self.colours(codes).unflatten(1, self.palette.shape)
+        palette = palette + tints.unflatten(1, (self.shape[2], len(self.tinting))) @ self.tinting
         planes = torch.baddbmm(palette[..., -1:], palette[..., :-1], masks.sigmoid_().flatten(2))
         height, width, channels = self.shape
         grid = planes.view(-1, channels, height // PATCH, width // PATCH, PATCH, PATCH)
@@ -128,6 +155,7 @@ class LearntAutoencoder(Autoencoder):
         features: PositiveInt = 16,
         width: PositiveInt = 256,
         frequency: PositiveFloat = 1.0,
+        dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0,
     ) -> None:
         if not angles <= moving < code_size > 1:
             raise InputError(
@@ -135,8 +163,12 @@ class LearntAutoencoder(Autoencoder):
                 f"more, but these are {angles}, {moving} and {code_size}."
             )
         moving, layers = moving or code_size // 2, layers or shape[2] + 1
-        encoder = LearntEncoder(shape, moving, angles, code_size - moving)
-        decoder = LayerDecoder(shape, code_size, moving, angles, layers, features, width, frequency)
+        looks, channels = code_size - moving, shape[2]
+        tints = _TINTS * (channels > 1 and looks >= look_size(channels))
+        encoder = LearntEncoder(shape, moving, angles, looks, tints)
+        decoder = LayerDecoder(
+            shape, code_size, moving, angles, tints, layers, features, width, frequency, dropout
+        )
         super().__init__(shape, encoder, decoder)
         self.pose_size, self.angles = moving, tuple(range(angles))
         self.register_buffer("bounds", torch.zeros(2, code_size))

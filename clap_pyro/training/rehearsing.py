@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from clap_pyro.data import Sequences
 from clap_pyro.errors import InputError
+from clap_pyro.nets.learnt import look_size
 from clap_pyro.rehearsal.excerpts import Excerpts
 from clap_pyro.rehearsal.plan import Plan, rehearse
 from clap_pyro.runtime import devices
@@ -18,10 +20,11 @@ from clap_pyro.training.validation import hold_out
 
 logger = logging.getLogger(__name__)
 
-_LOOKS = 12
 _FULL_STEPS, _FULL_MINUTES = 1000, 0.75
 """A run with a smaller budget rehearses less, in proportion."""
 _FRAMES = (320, 6400)
+_FEW_FRAMES, _DROPOUT = 2000, 0.08
+"""The decoder would learn so few frames by heart, and draw those between them worse."""
 _PRICE = 0.0012
 """That of a nat, as a share of the variance within a sequence, for each unit of ``beta_target``."""
 
@@ -61,14 +64,16 @@ def _check_settings(start: Start) -> None:
         )
 
 
-def with_plan(start: Start, plan: Plan) -> Config:
+def with_plan(start: Start, plan: Plan, data: Sequences) -> Config:
+    concepts = plan.moving + look_size(data.shape[4])
     sizes = {"moving": plan.moving, "angles": plan.angles}
     asked = (start.request.asked("network_options") or {}).get("learnt", {})
-    options = {"fixed_pose": bool(plan.weights)} | asked | sizes
+    dropout = _DROPOUT * bool(data.observed.sum() < _FEW_FRAMES)
+    options = {"fixed_pose": bool(plan.weights), "dropout": dropout} | asked | sizes
     model: dict[str, Any] = {
-        "concepts": plan.moving + _LOOKS,
+        "concepts": concepts,
         "concept_size": 1,
-        "still": list(range(plan.moving, plan.moving + _LOOKS)),
+        "still": list(range(plan.moving, concepts)),
         "network_options": {"learnt": options},
     }
     if plan.law:
