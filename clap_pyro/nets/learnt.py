@@ -51,6 +51,8 @@ class LearntEncoder(nn.Module):
     The look ends with the frame's tints, which the second corrects, as for the shade of a wall.
     """
 
+    shear: Tensor
+
     def __init__(
         self, shape: ImageShape, moving: int, angles: int, looks: int, tints: int = 0
     ) -> None:
@@ -58,6 +60,7 @@ class LearntEncoder(nn.Module):
         self.angles, self.shapes = angles, looks - tints * shape[2]
         self.digest = digest.Digest(shape)
         self.pose = mlp([digest.SIZE, WIDTH, WIDTH, moving + angles])
+        self.register_buffer("shear", torch.zeros(moving - angles, angles))
         self.look = mlp([digest.SIZE, 2 * WIDTH, WIDTH, looks])
         self.tints = digest.Tints(math.prod(self.digest.sides), tints)
 
@@ -73,7 +76,10 @@ class LearntEncoder(nn.Module):
     def _read(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         small = self.digest.small(images)
         features = self.digest.of_small(small)
-        return features, as_pose(self.pose(features), self.angles), self.tints(small)
+        pose = as_pose(self.pose(features), self.angles)
+        angles, others = pose.tensor_split([self.angles], -1)
+        angles = (angles + others @ self.shear + 1) % 2 - 1
+        return features, torch.cat([angles, others], -1), self.tints(small)
 
 
 class LayerDecoder(nn.Module):

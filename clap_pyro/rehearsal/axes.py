@@ -2,7 +2,7 @@
 
 import copy
 import math
-from itertools import combinations
+from itertools import combinations, product
 
 import torch
 from torch import Tensor
@@ -12,6 +12,8 @@ from clap_pyro.rehearsal.sketch import SIGMA_Z, Sketch, Stage
 
 MOST_MOVING = 6
 _DIRECTIONS, _NOISES = 48, (1.0, 2.0, 5.0, 15.0, 50.0)
+_SHEARS, _MOST_SHEAR = 100, 0.5
+"""The second is in half turns for each deviation of the other concept."""
 _GAIN = 2.5e-4
 """The least gain in the bound for which two axes are turned."""
 _UNUSED, _NEEDED = 0.002, 0.45
@@ -35,8 +37,7 @@ def unmix(stage: Stage, sketch: Sketch) -> bool:
         spreads = (z @ matrix)[..., pair].std((0, 1))
         axes = torch.stack([turns.cos(), turns.sin()]) * spreads.prod().sqrt() / spreads[:, None]
         squares = (rotated @ (matrix[:, pair] @ axes)).square() + 1
-        each = [stage.prior.cost(squares, rows, torch.tensor(noise), 0) for noise in _NOISES]
-        costs = torch.stack(each).amin(0)
+        costs = _least_costs(stage, squares)
         totals = costs[:, None] + costs + squeeze
         if stage.beta * (totals[0, _DIRECTIONS // 2] - totals.min()) > _GAIN:
             best = list(divmod(int(totals.argmin()), _DIRECTIONS))
@@ -45,6 +46,26 @@ def unmix(stage: Stage, sketch: Sketch) -> bool:
         return False
     sketch.change_axes(matrix)
     return True
+
+
+@torch.no_grad()
+def shear(stage: Stage, sketch: Sketch) -> Tensor:
+    """``(concept, angle)``: how much of each other concept makes an angle's law cheapest.
+
+    A picture's phase is read where it is strongest, so it takes in a twist or a bend.
+    """
+    z = sketch.unwrapped(stage.poses(sketch, 64))
+    rotated = stage.prior.rotated(z / SIGMA_Z, torch.arange(len(z)))
+    matrix = torch.zeros(sketch.moving - sketch.angles, sketch.angles)
+    for other, angle in product(*map(range, matrix.shape)):
+        own = sketch.angles + other
+        amounts = torch.linspace(-1, 1, 2 * _SHEARS + 1) * _MOST_SHEAR / z[..., own].std()
+        sheared = rotated[..., [angle]] + rotated[..., [own]] * amounts.nan_to_num(0, 0, 0)
+        costs = _least_costs(stage, sheared.square() + 1)
+        if stage.beta * (costs[_SHEARS] - costs.min()) > _GAIN:
+            matrix[other, angle] = amounts[costs.argmin()]
+            rotated[..., angle] = sheared[..., costs.argmin()]
+    return matrix
 
 
 def pruned(stage: Stage, sketch: Sketch) -> Sketch:
@@ -106,6 +127,13 @@ def ridge(design: Tensor, wanted: Tensor) -> Tensor:
     design = design.double()
     gram = design.T @ design + 1e-5 * len(design) * torch.eye(design.shape[1])
     return torch.linalg.solve(gram, design.T @ wanted.double()).float()
+
+
+def _least_costs(stage: Stage, squares: Tensor) -> Tensor:
+    """Each candidate concept's cost on the first excerpts, at the noise that suits it."""
+    rows = torch.arange(len(squares))
+    each = [stage.prior.cost(squares, rows, torch.tensor(noise), 0) for noise in _NOISES]
+    return torch.stack(each).amin(0)
 
 
 def _ring(z: Tensor) -> Tensor | None:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from clap_pyro.laws.course import WAVES
 from clap_pyro.nets.layers import with_waves
-from clap_pyro.rehearsal.axes import MOST_MOVING, grown, in_polar, pruned, unmix
+from clap_pyro.rehearsal.axes import MOST_MOVING, grown, in_polar, pruned, shear, unmix
 from clap_pyro.rehearsal.courses import curves_through, grouped_poses
 from clap_pyro.rehearsal.excerpts import MANY, Excerpts
 from clap_pyro.rehearsal.gauge import cleared_means
@@ -80,7 +80,8 @@ def rehearse(data: Excerpts, beta: float, effort: float, may_share: bool) -> Pla
         scales = _SPREAD / z.std(0).clamp(min=1e-3)
         order = stage.uses(sketch)[sketch.angles :].argsort(descending=True)
         sketch.change_axes(scales.diag()[:, order])
-    return Plan(sketch.moving, sketch.angles, weights=_encoder(data, sketch))
+    weights = _encoder(data, sketch) | {"autoencoder.encoder.shear": shear(stage, sketch)}
+    return Plan(sketch.moving, sketch.angles, weights=weights)
 
 
 def _one_course(stage: Stage, held: bool) -> tuple[float, Plan | None]:
