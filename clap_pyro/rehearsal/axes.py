@@ -20,6 +20,8 @@ _UNUSED, _NEEDED = 0.002, 0.45
 """A concept that draws less of the variance goes without a trial, and one that draws more stays."""
 _SLACK = 0.5
 """In nats a frame. A smaller sketch is newer, and so may be this far behind."""
+_HARMONICS, _OWN = 4, 0.7
+"""A direction is a concept of its own if so much of its variance is no function of the angle."""
 _HOLLOW, _ROUND = 0.24, 0.25
 """A ring's least radius over its median one, and its thinnest sector over its mean one."""
 
@@ -102,22 +104,21 @@ def grown(stage: Stage, sketch: Sketch) -> Sketch:
 
 
 def in_polar(stage: Stage, sketch: Sketch) -> Sketch | None:
-    """If its poses lie in a ring, a sketch that starts from their angle and radius."""
+    """If its poses lie in a ring, a sketch that starts from their angle, radius and the rest."""
     known = 2 * sketch.angles
     z = stage.poses(sketch)[..., sketch.angles :].flatten(0, 1)
-    if z.shape[1] < 2 or (plane := _ring(z - z.mean(0))) is None:
+    if z.shape[1] < 2 or (plane := _ring(z := z - z.mean(0))) is None:
         return None
-    polar = Sketch(stage.prior, sketch.angles + 2, sketch.angles + 1)
+    ring = z @ plane
+    free = torch.cat([ring.norm(dim=1, keepdim=True), _beside(z, ring)], 1)
+    free = 0.3 * (free - free.mean(0)) / free.std(0)
+    polar = Sketch(stage.prior, sketch.angles + 1 + free.shape[1], sketch.angles + 1)
     polar.trunk.load_state_dict(sketch.trunk.state_dict())
     with torch.no_grad():
         hidden = F.pad(sketch.trunk(stage.data.features).flatten(0, 1), (0, 1), value=1.0)
-        ring = (z - z.mean(0)) @ plane
-        radius = ring.norm(dim=1, keepdim=True)
-        radius = 0.3 * (radius - radius.mean()) / radius.std()
-        wanted = torch.cat([sketch.head(hidden[:, :-1])[:, :known], ring, radius], 1)
-        head = ridge(hidden, wanted)
+        head = ridge(hidden, torch.cat([sketch.head(hidden[:, :-1])[:, :known], ring, free], 1))
         polar.head.load_state_dict({"weight": head[:-1].T, "bias": head[-1]})
-        polar.waves.weight[:, :-1].normal_(std=0.7)
+        polar.waves.weight[:, : known + 2].normal_(std=0.7)
     stage.fit(polar, 500, lambda _: 0.3)
     return grown(stage, polar)
 
@@ -134,6 +135,15 @@ def _least_costs(stage: Stage, squares: Tensor) -> Tensor:
     rows = torch.arange(len(squares))
     each = [stage.prior.cost(squares, rows, torch.tensor(noise), 0) for noise in _NOISES]
     return torch.stack(each).amin(0)
+
+
+def _beside(z: Tensor, ring: Tensor) -> Tensor:
+    """The components of the poses that neither their place in the ring nor its harmonics give."""
+    turns = torch.atan2(*ring.T)[:, None] * torch.arange(_HARMONICS + 1)
+    design = torch.cat([ring, turns.cos(), turns.sin()], 1)
+    white = torch.linalg.qr(z).Q
+    rest, sizes, _ = torch.linalg.svd(white - design @ ridge(design, white), full_matrices=False)
+    return rest[:, sizes.square() > _OWN]
 
 
 def _ring(z: Tensor) -> Tensor | None:
