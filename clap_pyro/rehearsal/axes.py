@@ -14,6 +14,8 @@ MOST_MOVING = 6
 _DIRECTIONS, _NOISES = 48, (1.0, 2.0, 5.0, 15.0, 50.0)
 _SHEARS, _MOST_SHEAR = 100, 0.5
 """The second is in half turns for each deviation of the other concept."""
+_FEWEST_SHEARED = 30
+"""In fewer sequences, two motions are too often alike by chance."""
 _GAIN = 2.5e-4
 """The least gain in the bound for which two axes are turned."""
 _UNUSED, _NEEDED = 0.002, 0.45
@@ -56,9 +58,11 @@ def shear(stage: Stage, sketch: Sketch) -> Tensor:
 
     A picture's phase is read where it is strongest, so it takes in a twist or a bend.
     """
+    matrix = torch.zeros(sketch.moving - sketch.angles, sketch.angles)
+    if stage.data.sequences < _FEWEST_SHEARED:
+        return matrix
     z = sketch.unwrapped(stage.poses(sketch, 64))
     rotated = stage.prior.rotated(z / SIGMA_Z, torch.arange(len(z)))
-    matrix = torch.zeros(sketch.moving - sketch.angles, sketch.angles)
     for other, angle in product(*map(range, matrix.shape)):
         own = sketch.angles + other
         amounts = torch.linspace(-1, 1, 2 * _SHEARS + 1) * _MOST_SHEAR / z[..., own].std()

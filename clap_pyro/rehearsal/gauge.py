@@ -20,7 +20,7 @@ _SIGNIFICANT = 2.0
 def cleared_means(stage: Stage, sketch: Sketch) -> Tensor | None:
     """``(excerpt, concept)``, without the angles. None if the look predicts nothing."""
     data, z = stage.data, stage.poses(sketch)[..., sketch.angles :].double()
-    if data.sequences < _FEWEST:
+    if data.sequences < _FEWEST or not z.shape[-1]:
         return None
     looks = _looks(torch.cat([sketch.trunk(data.features), data.features], -1).double())
     if not 0 < (count := looks.shape[1]) < data.sequences / 2:

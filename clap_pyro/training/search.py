@@ -79,8 +79,7 @@ def searched(start: Start, corpus: Corpus, device: torch.device) -> Start:
     for name in to_rehearse:
         own = replace(start, config=candidates[name])
         plan = devices.on_leader(partial(planned, own, corpus))
-        config = with_plan(own, plan, corpus.sequences)
-        candidates[name] = _with_request(config, request)
+        candidates[name] = with_plan(own, plan, corpus.sequences)
         start = replace(start, rehearsed=plan.weights)
     config = _race(candidates, start, corpus, device)
     if minutes := config.training.minutes:  # The rehearsal and the race are part of the budget.

@@ -153,7 +153,8 @@ def _check_fit(base: Config, asked: Config) -> None:
             f"--from: the model has {count} concept(s), not {wanted}. Give --law one family for "
             "all, or one for each."
         )
-    freed = {"model": {"network_options": {"learnt": {"fixed_pose": False}}}}  # It has no weights.
+    weightless = {"learnt": {"fixed_pose": False, "dropout": 0}}
+    freed = {"model": {"network_options": weightless}}
     for (key, value), (_, had) in zip(
         *(c.updated(freed).model for c in (asked, base)), strict=True
     ):
