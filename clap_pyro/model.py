@@ -269,16 +269,17 @@ class Clap(ConceptModel):
         if self.pooled is None:
             return loc, deviation
         chosen = (self.pooled & context.mask.any(-2, keepdim=True)).unsqueeze(-1)
+        average: Callable[[Tensor], Tensor]
         if context.deviation is None:
-            mean = context.average(context.z)
-            if self.autoencoder.pose_size and deviation is None:
-                # A learnt look varies by frame, and so will its draws, unless that costs pixels.
-                variance = context.average((context.z - mean).square()) * chosen
-                deviation = (variance + self.sigma_z**2).sqrt().expand_as(loc)
-            return mean.where(chosen, loc), deviation
-        weight = 1 / (1 + (context.deviation / self.sigma_z).square())
-        mean = context.average(weight * context.z) / context.average(weight).clamp(min=1e-12)
-        return mean.where(chosen, loc), None if deviation is None else deviation * ~chosen
+            average = context.average
+        else:
+            average = partial(_weighted, context, 1 / (1 + (context.deviation / self.sigma_z) ** 2))
+            deviation = None if deviation is None else deviation * ~chosen
+        mean = average(context.z)
+        if self.autoencoder.steadies_look:
+            spread = (average((context.z - mean).square()) + self.sigma_z**2).sqrt()
+            deviation = spread.where(chosen, 0 if deviation is None else deviation).expand_as(loc)
+        return mean.where(chosen, loc), deviation
 
     def _queue_tuning(self, episode: Episode, z_target: Tensor) -> None:
         if in_training_step():
@@ -307,6 +308,10 @@ class Clap(ConceptModel):
 def _points(frames: FrameSet, z: Tensor) -> Points:
     shape = z.shape[:-1]
     return Points(frames.x.unsqueeze(-2).expand(*shape, -1), z, frames.concept_mask.expand(shape))
+
+
+def _weighted(points: Points, weight: Tensor, values: Tensor) -> Tensor:
+    return points.average(weight * values) / points.average(weight).clamp(min=1e-12)
 
 
 def _present(frames: FrameSet) -> Any:

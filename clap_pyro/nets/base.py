@@ -100,6 +100,10 @@ class Autoencoder(nn.Module):
     places: tuple[tuple[int, int], ...] = ()
     """The pairs of concepts that are a place, from -1 to 1 across and down the frame."""
 
+    steadies_look = False
+    """Whether training draws a target's still concepts with their spread over the context. A learnt
+    look varies from frame to frame, and so will its law's draws, unless that costs pixels."""
+
     pose_size = 0
     """If the code starts with so many numbers of pose, a prediction also draws on the sequence's
     own frames, by interpolating over the pose what the decoder misses of them."""

@@ -1,5 +1,7 @@
 """A frame in about a hundred numbers, which small networks can learn from in seconds."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -22,7 +24,6 @@ class Digest(nn.Module):
     basis: Tensor
     centre: Tensor
     gain: Tensor
-    """It lifts the minor components half way, on a log scale, to the first one's unit size."""
 
     def __init__(self, shape: ImageShape) -> None:
         super().__init__()
@@ -40,19 +41,11 @@ class Digest(nn.Module):
         return (_planes(small) @ self.basis - self.centre) * self.gain
 
     def calibrate(self, images: Tensor) -> None:
-        planes = self.blurred(_planes(self.small(images)), _BLUR)
+        planes = blurred(_planes(self.small(images)), self.sides, _BLUR)
         mean, sizes, axes = _components(planes, SIZE)
-        self.basis.copy_(self.blurred(axes.T, _BLUR, transposed=True).T)
+        self.basis.copy_(blurred(axes.T, self.sides, _BLUR, transposed=True).T)
         self.centre.copy_(mean @ axes)
-        first = sizes[0].clamp(min=1e-3)
-        shares = sizes / first + 1e-6
-        self.gain.copy_(shares**1.5 / (shares.square() + _FAINT**2) / first)
-
-    def blurred(self, rows: Tensor, cells: float, transposed: bool = False) -> Tensor:
-        """Blur each row, which is the planes of a small picture."""
-        down, across = (blurring(side, cells).to(rows) for side in self.sides)
-        down, across = (down.T, across.T) if transposed else (down, across)
-        return (down @ rows.unflatten(1, (-1, *self.sides)) @ across.T).flatten(1)
+        self.gain.copy_(gains(sizes))
 
     def small(self, images: Tensor) -> Tensor:
         """``(frame, channel, height, width)``."""
@@ -89,6 +82,20 @@ class Tints(nn.Module):
         self.mean.copy_(mean)
         self.basis.copy_(_TINT_SPREAD * axes / (sizes * sizes[0]).sqrt())
         self.weights.copy_((sizes[0] / sizes).sqrt().diag()[:, : self.weights.shape[1]])
+
+
+def gains(sizes: Tensor) -> Tensor:
+    """They lift the minor components half way, on a log scale, to the first one's unit size."""
+    first = sizes.max().clamp(min=1e-3)
+    shares = sizes / first + 1e-6
+    return shares**1.5 / (shares.square() + _FAINT**2) / first
+
+
+def blurred(rows: Tensor, sides: Sequence[int], cells: float, transposed: bool = False) -> Tensor:
+    """Blur each row, which is the planes of a small picture."""
+    down, across = (blurring(side, cells).to(rows) for side in sides)
+    down, across = (down.T, across.T) if transposed else (down, across)
+    return (down @ rows.unflatten(1, (-1, *sides)) @ across.T).flatten(1)
 
 
 def _planes(small: Tensor) -> Tensor:

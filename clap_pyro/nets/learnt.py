@@ -145,7 +145,7 @@ class LearntAutoencoder(Autoencoder):
     :param layers: the decoder's masks; with 0, one more than the frames have channels.
     """
 
-    separable = False
+    separable, steadies_look = False, True
     bounds: Tensor
     encoder: LearntEncoder
 

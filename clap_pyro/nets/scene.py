@@ -29,6 +29,7 @@ class SceneAutoencoder(Autoencoder):
         scene = Scene(shape, checked_layout(layout, shape, code_size))
         super().__init__(shape, SceneReader(scene), InFloat32(scene.decode))
         self.scene = scene
+        self.steadies_look = any(thing.rehearsed for thing in scene.layout.things)
         describe(self, scene.layout)
 
     def calibrate(self, images: Tensor) -> None:

@@ -45,6 +45,14 @@ class Scene(nn.Module):
             error * (c.kind == "camera") for c in layout.concepts(shape[2]) if not c.thing
         ]
 
+    def features(self, measures: Tensor, thing: int) -> tuple[Tensor, Tensor]:
+        """The principal components of a thing's upright picture, and whether it is present."""
+        own = measures[..., : sum(self.measure_sizes)].split(self.measure_sizes, -1)[thing]
+        kind = next(
+            k for k, members in zip(self.kinds, self.members, strict=True) if thing in members
+        )
+        return own[..., : kind.measures["features"]], own[..., -_SIGHTING] > 0
+
     def encode(self, measures: Tensor) -> Evidence:
         *own, rest, in_scene = measures.split([*self.measure_sizes, len(self._errors), 1], 1)
         found: dict[int, Tensor] = {}

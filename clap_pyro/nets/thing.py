@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from clap_pyro.nets.layers import follow_range, mlp, within_range
+from clap_pyro.nets.learnt import WIDTH
 from clap_pyro.vision.embedding import Embedding
 from clap_pyro.vision.estimates import spin_centre
 from clap_pyro.vision.frames import ImageShape
@@ -82,7 +83,11 @@ class ThingAutoencoder(nn.Module):
         self.decoder = mlp([thing.picture + thing.free + shape[2], _WIDTH, _WIDTH])
         self.residual = starting_at_zero(mlp([_WIDTH, pixels]))
         # Drawing undoes this matrix, so the laws can turn the free concepts without harm.
-        self.mixing = nn.Parameter(torch.eye(thing.free)) if thing.free else None
+        is_mixed = thing.free and not thing.rehearsed
+        self.mixing = nn.Parameter(torch.eye(thing.free)) if is_mixed else None
+        self.pose = mlp([features, WIDTH, WIDTH, thing.free]) if thing.rehearsed else None
+        if self.pose:
+            self.pose.requires_grad_(False)
         self.register_buffer("bounds", torch.zeros(2, thing.free))
         # A symmetric shape can spin only about its middle.
         may_wobble = thing.turning == "spin" and thing.symmetries == (1,)
@@ -157,10 +162,11 @@ class ThingAutoencoder(nn.Module):
         :param camera: takes places in the frame to the scene.
         """
         parts = {"picture": codes[:, :0]} | _named(codes, self.parts)
-        if self.mixing is not None:
+        if self.thing.free and not self.training:
             # A forecast may carry them past all that the decoder has learnt to draw.
-            free = parts["free"] if self.training else within_range(self.bounds, parts["free"])
-            parts["free"] = free @ torch.linalg.inv_ex(self.mixing).inverse
+            parts["free"] = within_range(self.bounds, parts["free"])
+        if self.mixing is not None:
+            parts["free"] = parts["free"] @ torch.linalg.inv_ex(self.mixing).inverse
         look = torch.cat(
             [parts[part] for part in ("picture", "free", "colour") if part in parts], 1
         )
@@ -190,8 +196,11 @@ class ThingAutoencoder(nn.Module):
         if self.mixing is not None:
             free = parts["free"] + _STRAIGHTENING * free if self.embedding else free
             found["free"] = free @ self.mixing
-            if self.training:
-                follow_range(self.bounds, found["free"])
+        elif self.pose:
+            # Adding nought ties them to the gradient, by which their range is followed.
+            found["free"] = self.pose(parts["features"]) + 0 * free
+        if self.thing.free and self.training:
+            follow_range(self.bounds, found["free"])
         return parts | found
 
     def _to_middle(self, parts: Parts, pose: Pose) -> Tensor | float:

@@ -116,7 +116,7 @@ def in_polar(stage: Stage, sketch: Sketch) -> Sketch | None:
     ring = z @ plane
     free = torch.cat([ring.norm(dim=1, keepdim=True), _beside(z, ring)], 1)
     free = 0.3 * (free - free.mean(0)) / free.std(0)
-    polar = Sketch(stage.prior, sketch.angles + 1 + free.shape[1], sketch.angles + 1)
+    polar = Sketch(stage, sketch.angles + 1 + free.shape[1], sketch.angles + 1)
     polar.trunk.load_state_dict(sketch.trunk.state_dict())
     with torch.no_grad():
         hidden = F.pad(sketch.trunk(stage.data.features).flatten(0, 1), (0, 1), value=1.0)

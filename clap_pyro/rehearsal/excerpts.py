@@ -1,7 +1,8 @@
 """The rehearsal's data: short excerpts of the sequences, as digests."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -9,15 +10,43 @@ from torch import Tensor
 
 from clap_pyro.data import Sequences
 from clap_pyro.data.episodes import draw_split
-from clap_pyro.nets.digest import Digest
+from clap_pyro.nets.digest import Digest, blurred
 from clap_pyro.runtime.windows import chunks
 from clap_pyro.vision.frames import as_float
 
 _LONGEST = 16
 _CALIBRATION_FRAMES, _CALIBRATION_PIXELS = 2048, 2**25
-_SOFT = 2.5
+SOFT = 2.5
 MANY = 8
 """From so many sequences on, some are kept for the held-out excerpts alone."""
+
+
+class Digests(NamedTuple):
+    """:param features: principal components times their ``gain``, ``(frame, component)``.
+
+    :param soft_axes: each component's picture, blurred and flat.
+    """
+
+    features: Tensor
+    gain: Tensor
+    soft_axes: Tensor
+
+
+Reader = Callable[[np.ndarray, np.ndarray], Digests]
+"""It takes the indices of sequences and of frames."""
+
+
+def whole_frames(data: Sequences, digest: Digest, rows: np.ndarray, frames: np.ndarray) -> Digests:
+    """It calibrates ``digest`` on some of them first."""
+
+    def fetch(part: slice | np.ndarray) -> Tensor:
+        return torch.from_numpy(data.frames(rows[part], frames[part]))
+
+    count = min(_CALIBRATION_FRAMES, _CALIBRATION_PIXELS // int(np.prod(data.shape[2:])))
+    some = np.sort(np.random.default_rng(0).permutation(len(rows))[:count])
+    digest.calibrate(as_float(fetch(some)))
+    features = torch.cat([digest(fetch(part)) for part in chunks(len(rows), shape=data.shape[2:])])
+    return Digests(features, digest.gain, blurred(digest.basis.T, digest.sides, SOFT))
 
 
 @dataclass(frozen=True)
@@ -32,7 +61,6 @@ class Excerpts:
     :param held: how many excerpts, from the first, are held out.
     """
 
-    digest: Digest
     x: Tensor
     features: Tensor
     sharp: Tensor
@@ -41,7 +69,7 @@ class Excerpts:
     held: int
 
     @classmethod
-    def of(cls, data: Sequences, usable: np.ndarray, x: np.ndarray, frames: int) -> Self:
+    def of(cls, read: Reader, usable: np.ndarray, x: np.ndarray, frames: int) -> Self:
         """About so many ``frames`` in all, of the ``usable`` ones."""
         rng, counts = np.random.default_rng(0), usable.sum(1)
         length = min(int(np.median(counts[counts > 0])), _LONGEST)
@@ -52,24 +80,15 @@ class Excerpts:
         ]
         split = draw_split(usable[rows], rng, (1, 1), length, window_share=0.5, x=x[rows])
         at = rows.repeat(length), np.nonzero(np.logical_or(*split))[1]
-
-        def fetch(part: slice | np.ndarray) -> Tensor:
-            return torch.from_numpy(data.frames(at[0][part], at[1][part]))
-
-        shape = data.shape[2], data.shape[3], data.shape[4]
-        digest = Digest(shape)
-        count = min(_CALIBRATION_FRAMES, _CALIBRATION_PIXELS // int(np.prod(shape)))
-        digest.calibrate(as_float(fetch(np.sort(rng.permutation(len(at[0]))[:count]))))
-        features = torch.cat([digest(fetch(part)) for part in chunks(len(at[0]), shape=shape)])
-        features = features.unflatten(0, (-1, length))
-        sharp = features / digest.gain
+        found = read(*at)
+        features = found.features.unflatten(0, (-1, length))
+        sharp = features / found.gain
         sharp = sharp / _spread(sharp)
-        axes = digest.blurred(digest.basis.T, _SOFT)
-        variances, turn = torch.linalg.eigh(axes @ axes.T)
+        variances, turn = torch.linalg.eigh(found.soft_axes @ found.soft_axes.T)
         softening = turn * variances.clamp(min=0).sqrt()
         inputs = torch.from_numpy(x[at]).float().unflatten(0, (-1, length))
         softening = softening / _spread(sharp @ softening)
-        return cls(digest, inputs, features, sharp, softening, len(set(rows.tolist())), held)
+        return cls(inputs, features, sharp, softening, len(set(rows.tolist())), held)
 
     def __len__(self) -> int:
         return len(self.x)

@@ -30,14 +30,16 @@ class Plan:
     """What a rehearsal finds.
 
     :param law: one that shares its courses between sequences, if that does best.
-    :param weights: the start of the whole model's own, by their names there.
+    :param encoder: the weights of what reads the pose, if it is read.
+    :param law_weights: those that the law starts from.
     """
 
     moving: int
     angles: int = 0
     law: str | None = None
     law_options: dict[str, Any] = field(default_factory=dict)
-    weights: dict[str, Tensor] = field(default_factory=dict, repr=False)
+    encoder: dict[str, Tensor] = field(default_factory=dict, repr=False)
+    law_weights: dict[str, Tensor] = field(default_factory=dict, repr=False)
 
     def __str__(self) -> str:
         if self.law:
@@ -47,14 +49,16 @@ class Plan:
         return f"{self.moving} degree{'s' * (self.moving > 1)} of freedom{angles}"
 
 
-def rehearse(data: Excerpts, beta: float, effort: float, may_share: bool) -> Plan:
+def rehearse(
+    data: Excerpts, beta: float, effort: float, may_share: bool, may_wrap: bool = True
+) -> Plan:
     """Start wide, prune, try shared courses and angles, and sharpen.
 
     :param beta: the price of a nat, as a share of the variance within a sequence.
     :param may_share: whether the law is free to be ``course`` or ``courses``.
     """
     stage = Stage(data, beta, effort)
-    sketch = Sketch(stage.prior, MOST_MOVING)
+    sketch = Sketch(stage, MOST_MOVING)
     # The laws wait until the concepts are in use, or they would switch the weakest off.
     stage.fit(sketch, _FIRST_STEPS, lambda done: min(max(2.5 * done - 0.25, 0.003), 1))
     sketch = pruned(stage, sketch)
@@ -64,7 +68,7 @@ def rehearse(data: Excerpts, beta: float, effort: float, may_share: bool) -> Pla
         loss, plan = min(shared, key=lambda found: found[0])
         if plan and loss < stage.loss(sketch, held):
             return plan
-    while sketch.angles < _MOST_ANGLES and (polar := in_polar(stage, sketch)):
+    while may_wrap and sketch.angles < _MOST_ANGLES and (polar := in_polar(stage, sketch)):
         if stage.loss(polar) > stage.loss(sketch) - _ANGLE_COST * beta:
             break
         sketch = polar
@@ -80,13 +84,13 @@ def rehearse(data: Excerpts, beta: float, effort: float, may_share: bool) -> Pla
         scales = _SPREAD / z.std(0).clamp(min=1e-3)
         order = stage.uses(sketch)[sketch.angles :].argsort(descending=True)
         sketch.change_axes(scales.diag()[:, order])
-    weights = _encoder(data, sketch) | {"autoencoder.encoder.shear": shear(stage, sketch)}
-    return Plan(sketch.moving, sketch.angles, weights=weights)
+    weights = _pose(sketch) | {"shear": shear(stage, sketch)}
+    return Plan(sketch.moving, sketch.angles, encoder=weights)
 
 
 def _one_course(stage: Stage, held: bool) -> tuple[float, Plan | None]:
     features = with_waves(stage.data.x, WAVES)
-    sketch = Sketch(stage.prior, features.shape[-1], given=features)
+    sketch = Sketch(stage, features.shape[-1], given=features)
     stage.fit(sketch, _FIRST_STEPS)
     return stage.loss(sketch, held), Plan(_COURSE_AXES, law="course")
 
@@ -97,7 +101,7 @@ def _several_courses(stage: Stage, held: bool) -> tuple[float, Plan | None]:
         return math.inf, None
     groups, poses = found
     count, frames, moving = poses.shape
-    sketch, reader = Sketch(stage.prior, moving, given=poses[groups]), Sketch(stage.prior, moving)
+    sketch, reader = Sketch(stage, moving, given=poses[groups]), Sketch(stage, moving)
     stage.fit(sketch, _FIRST_STEPS)
     adam = torch.optim.Adam(reader.parameters(), 3e-3, fused=True)
     for rows in torch.randint(len(data), (round(_FIRST_STEPS * stage.effort), 32)):
@@ -105,12 +109,10 @@ def _several_courses(stage: Stage, held: bool) -> tuple[float, Plan | None]:
         (reader.encode(data, rows)[0] - poses[groups[rows]]).square().mean().backward()
         adam.step()
     options = {"count": count, "waves": max(frames // 2, WAVES)}
-    curves = {"groups.0.function.curves": curves_through(data.x[0], poses, options["waves"])}
-    plan = Plan(moving, 0, "courses", options, _encoder(data, reader) | curves)
+    curves = curves_through(data.x[0], poses, options["waves"])
+    plan = Plan(moving, 0, "courses", options, _pose(reader), {"curves": curves})
     return stage.loss(sketch, held) + stage.beta * math.log(count) / frames, plan
 
 
-def _encoder(data: Excerpts, sketch: Sketch) -> dict[str, Tensor]:
-    pose = torch.nn.Sequential(*sketch.trunk, sketch.head)
-    weights = pose.state_dict(prefix="autoencoder.encoder.pose.")
-    return weights | data.digest.state_dict(prefix="autoencoder.encoder.digest.")
+def _pose(sketch: Sketch) -> dict[str, Tensor]:
+    return torch.nn.Sequential(*sketch.trunk, sketch.head).state_dict(prefix="pose.")

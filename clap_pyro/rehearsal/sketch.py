@@ -6,7 +6,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from clap_pyro.nets import digest
 from clap_pyro.nets.layers import mlp, waves
 from clap_pyro.nets.learnt import WIDTH, as_pose, on_circles
 from clap_pyro.rehearsal.excerpts import Excerpts
@@ -28,16 +27,17 @@ class Sketch(nn.Module):
     :param given: each frame's pose, where that is a course and so is not read from the frame.
     """
 
-    def __init__(self, prior: Prior, moving: int, angles: int = 0, given: Tensor | None = None):
+    def __init__(self, stage: "Stage", moving: int, angles: int = 0, given: Tensor | None = None):
         super().__init__()
+        size = stage.data.features.shape[-1]
         self.angles, self.given = angles, given
-        self.trunk = mlp([digest.SIZE, WIDTH, WIDTH]).append(nn.SiLU())
+        self.trunk = mlp([size, WIDTH, WIDTH]).append(nn.SiLU())
         self.head, self.look = nn.Linear(WIDTH, moving + angles), nn.Linear(WIDTH, _LOOKS)
         self.waves = waves(moving + angles, WIDTH, 0.4)
         self.look_waves = waves(_LOOKS, WIDTH, 0.4)
-        self.body = mlp([WIDTH, WIDTH, digest.SIZE])
+        self.body = mlp([WIDTH, WIDTH, size])
         self.log_noise = nn.Parameter(torch.ones(moving))
-        self.logits = nn.Parameter(torch.zeros(prior.components, moving))
+        self.logits = nn.Parameter(torch.zeros(stage.prior.components, moving))
 
     @property
     def moving(self) -> int:

@@ -59,10 +59,10 @@ def new_task(
         group.check_trainable()
     if start.pretrained:
         _transfer_weights(start.pretrained, network, start, domain)
-    elif start.resumed and (start.origin or config.model.networks == "learnt"):
+    elif start.resumed and (start.origin or config.model.networks in ("learnt", "scene")):
         start.resumed.weights.restore(network)  # Even if it starts over, they must not be fresh.
-    elif config.model.networks == "learnt":
-        network.load_state_dict(network.state_dict() | dict(start.rehearsed))
+    elif weights := start.rehearsed.get(config.model.networks):
+        network.load_state_dict(network.state_dict() | weights)
     if not (start.resumed or trial):
         network, config = with_forces(network, config, feed, holdout.usable, request)
     if config.training.freeze and config.training.minutes and not _laws_can_learn(network):

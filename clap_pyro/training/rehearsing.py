@@ -1,31 +1,40 @@
 """The rehearsal for a run's own data and budget, and the settings that follow from it."""
 
 import logging
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from clap_pyro.data import Sequences
 from clap_pyro.errors import InputError
+from clap_pyro.nets.digest import Digest, blurred, gains
 from clap_pyro.nets.learnt import look_size
-from clap_pyro.rehearsal.excerpts import Excerpts
+from clap_pyro.rehearsal.excerpts import SOFT, Digests, Excerpts, Reader, whole_frames
 from clap_pyro.rehearsal.plan import Plan, rehearse
 from clap_pyro.runtime import devices
 from clap_pyro.runtime.config import Config, scheduled
-from clap_pyro.training.assembly import domain_of
+from clap_pyro.runtime.feed import Feed
+from clap_pyro.training.assembly import domain_of, new_network
 from clap_pyro.training.corpus import Corpus
 from clap_pyro.training.start import Start
+from clap_pyro.training.surveying import layout_settings
 from clap_pyro.training.validation import hold_out
 
 logger = logging.getLogger(__name__)
 
+Weights = dict[str, Tensor]
+
+_MOST_TRACKS = 400
 _FULL_STEPS, _FULL_MINUTES = 1000, 0.75
 """A run with a smaller budget rehearses less, in proportion."""
 _FRAMES = (320, 6400)
 _FEW_FRAMES, _DROPOUT = 2000, 0.08
 """The decoder would learn so few frames by heart, and draw those between them worse."""
-_PRICE = 0.0012
+_PRICES = {"learnt": 0.0012, "scene": 0.012}
 """That of a nat, as a share of the variance within a sequence, for each unit of ``beta_target``."""
 _CLASH = (
     "the concepts, so {} cannot hold. Drop it, or give model.network_options.learnt a number "
@@ -35,26 +44,76 @@ _CLASH = (
 
 def needs_rehearsal(config: Config) -> bool:
     """A fixed pose needs one even where its size is given, as by the settings of an earlier run."""
-    model, options = config.model, config.model.network_options.get("learnt", {})
-    is_learnt = model.kind == "clap" and model.networks == "learnt"
-    return is_learnt and (options["fixed_pose"] or not options["moving"])
+    model = config.model
+    options = model.network_options.get(model.networks, {})
+    if model.kind != "clap" or model.networks not in ("learnt", "scene"):
+        return False
+    if model.networks == "scene":
+        return any(thing.get("rehearsed") for thing in (options["layout"] or {}).get("things", ()))
+    return options["fixed_pose"] or not options["moving"]
 
 
-def planned(start: Start, corpus: Corpus) -> Plan:
-    _check_settings(start)
-    config, domain = start.config, domain_of(start, corpus)
+def rehearsed(start: Start, corpus: Corpus) -> tuple[Config, Weights]:
+    """The settings that follow from a rehearsal, and the weights with which the run starts."""
+    config, domain, cpu = start.config, domain_of(start, corpus), torch.device("cpu")
     holdout = hold_out(corpus.sequences, corpus.held, config.episodes)
     x = np.nan_to_num(domain.scaling.features(domain.inputs_for(holdout.train)))
     steps, minutes = config.training.steps or 0, config.training.minutes or 0
     effort = min(steps / _FULL_STEPS + minutes / _FULL_MINUTES, 1)
-    beta = _PRICE * scheduled(config.objective.beta_target, 1)
-    with devices.private_randomness(torch.device("cpu"), config.training.seed):
-        frames = int(np.clip(3 * effort * _FRAMES[1], *_FRAMES))
-        excerpts = Excerpts.of(holdout.train, holdout.usable, x, frames)
-        may_share = start.request.asked("law") in (None, ["course"], ["courses"])
-        plan = rehearse(excerpts, beta, effort, may_share)
-    logger.info("The rehearsal finds %s.", plan)
-    return plan
+    beta = _PRICES[config.model.networks] * scheduled(config.objective.beta_target, 1)
+    frames = int(np.clip(3 * effort * _FRAMES[1], *_FRAMES))
+
+    def plan(read: Reader, usable: np.ndarray, **freedoms: bool) -> Plan:
+        with devices.private_randomness(cpu, config.training.seed):
+            return rehearse(Excerpts.of(read, usable, x, frames), beta, effort, **freedoms)
+
+    if config.model.networks == "scene":
+        return _of_things(start, Feed(holdout.train, domain, cpu), holdout.usable, plan)
+    _check_settings(start)
+    may_share = start.request.asked("law") in (None, ["course"], ["courses"])
+    digest = Digest(domain.shape)
+    found = plan(partial(whole_frames, holdout.train, digest), holdout.usable, may_share=may_share)
+    logger.info("The rehearsal finds %s.", found)
+    encoder = found.encoder and found.encoder | digest.state_dict(prefix="digest.")
+    law = _under("groups.0.function", found.law_weights)
+    return _with_plan(start, found, corpus.sequences), _under("autoencoder.encoder", encoder) | law
+
+
+def _of_things(
+    start: Start, feed: Feed, usable: np.ndarray, plan: Callable[..., Plan]
+) -> tuple[Config, Weights]:
+    """Each kind of thing that bends is rehearsed on the upright pictures of its first member."""
+    network: Any = new_network(start.config, feed, usable, start.request.allowed)
+    scene, measures = network.autoencoder.scene, feed.measures(network)
+    assert measures
+    usable = usable & (np.random.default_rng(0).permutation(len(usable)) < _MOST_TRACKS)[:, None]
+    things, weights = list(scene.layout.things), {}
+    for k, (kind, members) in enumerate(zip(scene.kinds, scene.members, strict=True)):
+        if not kind.thing.rehearsed:
+            continue
+        features, present = scene.features(measures(*usable.nonzero()), members[0])
+        gain, seen = gains(features[present].std(0)), usable.copy()
+        seen[usable] = present.numpy()
+
+        def read(
+            *at: np.ndarray, kind: Any = kind, gain: Tensor = gain, thing: int = members[0]
+        ) -> Digests:
+            axes = blurred(kind.basis, kind.picture_shape[1:], SOFT)
+            return Digests(gain * scene.features(measures(*at), thing)[0], gain, axes)
+
+        found = plan(read, seen, may_share=False, may_wrap=False)
+        logger.info("Within thing %d, the rehearsal finds %s.", members[0] + 1, found)
+        pose = {name: own for name, own in found.encoder.items() if name.startswith("pose")}
+        pose["pose.0.weight"] = pose["pose.0.weight"] * gain
+        weights |= _under(f"autoencoder.scene.kinds.{k}", pose)
+        for member in members:
+            things[member] = kind.thing.model_copy(update={"free": found.moving})
+    layout = scene.layout.model_copy(update={"things": tuple(things)})
+    return start.config.updated({"model": layout_settings(layout, feed.domain.shape[2])}), weights
+
+
+def _under(prefix: str, weights: Weights) -> Weights:
+    return {f"{prefix}.{name}": value for name, value in weights.items()}
 
 
 def _check_settings(start: Start) -> None:
@@ -71,7 +130,7 @@ def _check_settings(start: Start) -> None:
         raise InputError(f"With the networks learnt, a rehearsal chooses {_CLASH.format(setting)}")
 
 
-def with_plan(start: Start, plan: Plan, data: Sequences) -> Config:
+def _with_plan(start: Start, plan: Plan, data: Sequences) -> Config:
     concepts = plan.moving + look_size(data.shape[4])
     model: dict[str, Any] = {
         "concepts": concepts,
@@ -89,7 +148,7 @@ def with_plan(start: Start, plan: Plan, data: Sequences) -> Config:
         setting = _CLASH.format(f"model.{wrong[0]}")
         raise InputError(f"The rehearsal finds {plan}. With the networks learnt it sets {setting}")
     dropout = _DROPOUT * bool(data.observed.sum() < _FEW_FRAMES)
-    options = {"fixed_pose": bool(plan.weights), "dropout": dropout} | asked | sizes
+    options = {"fixed_pose": bool(plan.encoder), "dropout": dropout} | asked | sizes
     model["network_options"] = {"learnt": options}
     return start.request.resolved(start.config.updated({"model": model}))
 

@@ -5,9 +5,7 @@ import time
 from dataclasses import replace
 from functools import partial
 from math import inf
-from typing import Any
 
-import numpy as np
 import torch
 
 from clap_pyro.data import Sequences
@@ -16,26 +14,22 @@ from clap_pyro.errors import InputError, warn
 from clap_pyro.runtime import devices
 from clap_pyro.runtime.config import Config
 from clap_pyro.runtime.domain import own_inputs, padded
-from clap_pyro.runtime.measures import sample_clips
 from clap_pyro.training.assembly import new_task
 from clap_pyro.training.corpus import Corpus
 from clap_pyro.training.loop import try_out
-from clap_pyro.training.rehearsing import needs_rehearsal, planned, with_plan
+from clap_pyro.training.rehearsing import needs_rehearsal, rehearsed
 from clap_pyro.training.request import Request
 from clap_pyro.training.start import Start
+from clap_pyro.training.surveying import layout_settings, surveyed
 from clap_pyro.training.validation import hold_out
-from clap_pyro.vision.focus import Focus
 from clap_pyro.vision.inventory import Survey
 from clap_pyro.vision.layout import Layout
 from clap_pyro.vision.seeds import TooManyThings
-from clap_pyro.vision.survey import survey
 
 logger = logging.getLogger(__name__)
 
 _MANY_SEQUENCES = 500
 """Attention can learn a law from many sequences; from few, a GP's smoothness is safer."""
-_MANY_CLIPS, _WIDE = 16, 12
-"""So many sequences are measured at the model's size, if their things' windows are this wide."""
 _HEATS = (0.05, 0.15)
 """Each candidate's share of the budget; then the best two's, if their errors are close."""
 _HEAT_EPISODES = {"validation_episodes": 64}
@@ -78,9 +72,9 @@ def searched(start: Start, corpus: Corpus, device: torch.device) -> Start:
         return replace(start, config=candidates.popitem()[1])
     for name in to_rehearse:
         own = replace(start, config=candidates[name])
-        plan = devices.on_leader(partial(planned, own, corpus))
-        candidates[name] = with_plan(own, plan, corpus.sequences)
-        start = replace(start, rehearsed=plan.weights)
+        config, weights = devices.on_leader(partial(rehearsed, own, corpus))
+        candidates[name] = _with_request(config, request)
+        start = replace(start, rehearsed={**start.rehearsed, config.model.networks: weights})
     config = _race(candidates, start, corpus, device)
     if minutes := config.training.minutes:  # The rehearsal and the race are part of the budget.
         left = devices.on_leader(
@@ -121,31 +115,6 @@ def _with_request(surveyed: Config, request: Request) -> Config:
         )
     still = request.asked("still")
     return surveyed if still is None else surveyed.updated({"model": {"still": still}})
-
-
-def surveyed(data: Sequences, focus: Focus | None = None) -> Survey:
-    """At the finest size that the data have, unless they are many and their things are large."""
-    size, found = (data.shape[2], data.shape[3]), None
-    finest = size if data.finer is None else (data.finer.shape[2], data.finer.shape[3])
-    with devices.private_randomness(torch.device("cpu"), 0):
-        if finest != size and len(data) >= _MANY_CLIPS:
-            found = survey(sample_clips(data, size), size)
-            widths = [thing.window[2] - thing.window[0] for thing in found.layout.things]
-            found = found if np.median(widths or 0) > _WIDE else None
-        found = found or survey(sample_clips(data, finest), size, focus)
-    logger.info("The survey finds %s.", found)
-    return found
-
-
-def layout_settings(layout: Layout, channels: int) -> dict[str, Any]:
-    """The section ``model`` of the settings, as far as a layout fixes it."""
-    concepts = layout.concepts(channels)
-    return {
-        "concepts": len(concepts),
-        "concept_size": 1,
-        "still": [number for number, concept in enumerate(concepts) if concept.still],
-        "network_options": {"scene": {"layout": layout.model_dump(mode="json")}},
-    }
 
 
 def _surveyed(config: Config, corpus: Corpus, has_rivals: bool) -> Survey:

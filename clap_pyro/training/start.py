@@ -63,7 +63,7 @@ class Start:
     :param resumed: the run in the training's own folder, if it goes on.
     :param pretrained: the model whose weights a new run takes.
     :param kept_laws: the laws that take its weights too. The others start afresh.
-    :param rehearsed: the weights that a rehearsal found, for the networks ``learnt``.
+    :param rehearsed: the weights that a rehearsal found, by the networks' name.
     """
 
     request: Request
@@ -73,7 +73,7 @@ class Start:
     resumed: SavedRun | None = None
     pretrained: SavedRun | None = None
     kept_laws: tuple[str, ...] = ()
-    rehearsed: Mapping[str, Tensor] = field(default_factory=dict, repr=False)
+    rehearsed: Mapping[str, dict[str, Tensor]] = field(default_factory=dict, repr=False)
 
     def __post_init__(self) -> None:
         if self.config.training.freeze and not self.origin:

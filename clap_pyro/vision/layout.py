@@ -28,6 +28,7 @@ class Thing(BaseModel):
     :param picture: how many still concepts describe that picture.
     :param free: how many moving concepts are learnt, for change that is none of the above.
     :param charted: those start as the axes of the surface on which its pictures lie.
+    :param rehearsed: a rehearsal on its pictures counts and learns them instead.
     :param placed: whether a thing that swings has its x and y too, although its angle draws it.
     """
 
@@ -43,6 +44,7 @@ class Thing(BaseModel):
     picture: NonNegativeInt = 8
     free: NonNegativeInt = 0
     charted: bool = False
+    rehearsed: bool = False
     placed: bool = False
 
     def __str__(self) -> str:
@@ -52,7 +54,7 @@ class Thing(BaseModel):
     @property
     def is_rigid(self) -> bool:
         """Whether it only travels."""
-        return self.turning == self.sizing == self.lighting == "none"
+        return self.turning == self.sizing == self.lighting == "none" and not self.rehearsed
 
     def parts(self, channels: int) -> dict[str, int]:
         """How many concepts each part of its code has, in order."""

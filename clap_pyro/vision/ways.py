@@ -44,6 +44,8 @@ _TYPICAL, _MUCH = 0.85, 0.1
 _PAIRS, _PIXELS = 160, 3e5
 _FINISHED = 512
 """Tracks from which a picture's window and concepts are sized."""
+_REHEARSED = 30
+"""From so many tracks on, the inside of a thing that travels and bends gets a rehearsal."""
 SEARCHED = 3
 """Further things take the ways of one of these, or only travel."""
 _RARE = 0.15
@@ -93,7 +95,11 @@ def find_ways(
     for (thing, is_free, *_), members in kinds.items():
         pooled = [track for k in members for track in tracks[k]]
         pooled = pooled[:: len(pooled) // _FINISHED + 1]
-        finished = _Sample(pooled, size, behind, noise, 3).finished(thing, is_free)
+        sample = _Sample(pooled, size, behind, noise, 3)
+        if is_free and len(pooled) >= _REHEARSED and sample.step > sample.radius / 2:
+            # A bend passes for a stretch, so the rehearsal is left to count both.
+            thing = thing.model_copy(update={"sizing": "none", "rehearsed": True})
+        finished = sample.finished(thing, is_free)
         things = [finished if k in members else other for k, other in enumerate(things)]
     return things, errors
 
@@ -127,6 +133,7 @@ class _Sample:
         self.view = self.view._replace(sources=self.sources)
         self.shape = (*size, len(behind))
         self.radius = self.mask.sum((1, 2)).median().sqrt().item() + 0.5
+        self.step = (self.places - self.places[self.sources]).norm(dim=1).median().item()
         self.noise = noise * len(behind) * (self.mask > 0).sum((1, 2)).median().item() / 4
         self._errors = cache(self._errors)  # type: ignore[method-assign]
         self.drawn = self._over_background(
@@ -148,8 +155,7 @@ class _Sample:
     def cost(self, thing: Thing, good_enough: float = _GOOD_ENOUGH) -> float:
         moving = sum(not concept.still for concept in thing.concepts(self.shape[2]))
         # What stays put must not pass for a swing, which has two concepts fewer than a spin.
-        travels = (self.places - self.places[self.sources]).norm(dim=1).median() > 0.5
-        extra = {"none": 2, "spin": 4, "swing": 2.5 if travels else 4}[thing.turning]
+        extra = {"none": 2, "spin": 4, "swing": 2.5 if self.step > 0.5 else 4}[thing.turning]
         return math.log(self._share(thing) + good_enough) + PRICE * (moving + extra)
 
     def _searched(self, good_enough: float) -> Thing:
@@ -185,7 +191,8 @@ class _Sample:
         pictures = upright_pictures(thing, self.mask, self.view, measured)
         found: dict = {"picture": estimates.components(pictures)}
         within = (pictures - pictures[self.sources]).square().mean()
-        if is_free and len(pictures) > 16 and within > _ONE_LOOK * 2 * pictures.var(0).mean():
+        has_one_look = len(pictures) > 16 and within > _ONE_LOOK * 2 * pictures.var(0).mean()
+        if is_free and has_one_look and not thing.rehearsed:
             found = {"picture": 0, "free": axes_needed(pictures), "charted": True}
         return thing.model_copy(update=found)
 

@@ -39,7 +39,7 @@ from clap_pyro.runtime.trained import TrainedModel, read_description
 from clap_pyro.training.corpus import fitting_size
 from clap_pyro.training.launch import launch
 from clap_pyro.training.request import Request
-from clap_pyro.training.search import layout_settings, surveyed
+from clap_pyro.training.surveying import layout_settings, surveyed
 from clap_pyro.vision.focus import Focus
 from clap_pyro.vision.inventory import Survey
 from clap_pyro.workflows.asked import Asked

@@ -19,7 +19,7 @@ import cv2
 import numpy as np
 
 import clap_pyro
-from clap_pyro.training.search import surveyed
+from clap_pyro.training.surveying import surveyed
 from clap_pyro.vision.frames import Clip
 from clap_pyro.vision.observation import observe
 from clap_pyro.vision.survey import setting_of

@@ -18,7 +18,7 @@ import numpy as np
 from clap_pyro.data import ReadOptions, load_data
 from clap_pyro.runtime.measures import sample_clips
 from clap_pyro.training.corpus import fitting_size
-from clap_pyro.training.search import surveyed
+from clap_pyro.training.surveying import surveyed
 from clap_pyro.vision.observation import observe
 from clap_pyro.vision.survey import known_background, setting_of
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from clap_pyro.data import WORLDS, load_data
 from clap_pyro.runtime.measures import clip_of, sample_clips
-from clap_pyro.training.search import surveyed
+from clap_pyro.training.surveying import surveyed
 from clap_pyro.vision.blobs import find_blobs
 from clap_pyro.vision.observation import observe, stage_of
 from clap_pyro.vision.survey import known_background, setting_of

@@ -8,7 +8,7 @@ import clap_pyro
 from clap_pyro.data import builtin
 from clap_pyro.nets.scene import SceneAutoencoder
 from clap_pyro.runtime.measures import sample_clips
-from clap_pyro.training.search import surveyed
+from clap_pyro.training.surveying import surveyed
 from clap_pyro.vision.background import commonest
 from clap_pyro.vision.frames import Clip
 from clap_pyro.vision.survey import survey
