@@ -20,6 +20,8 @@ _LEAST_EFFORT = 0.2
 """With less, no sketch has learnt enough to show that a course is shared."""
 _NO_USE = 0.15
 """A pose with this loss on new sequences is of no use there, so the trained ones must decide."""
+_SHARING = 1.0
+"""In nats a frame. A shared course needs no frame to forecast, so it wins a near tie."""
 _COURSE_AXES, _SPREAD = 4, 0.4
 _MOST_ANGLES, _ANGLE_COST = 2, 0.3
 """The second is in nats a frame: an angle must be clearly better than a pair of numbers."""
@@ -66,7 +68,7 @@ def rehearse(
         held = stage.loss(sketch) < _NO_USE
         shared = _one_course(stage, held), _several_courses(stage, held)
         loss, plan = min(shared, key=lambda found: found[0])
-        if plan and loss < stage.loss(sketch, held):
+        if plan and loss < stage.loss(sketch, held) + _SHARING * beta:
             return plan
     while may_wrap and sketch.angles < _MOST_ANGLES and (polar := in_polar(stage, sketch)):
         if stage.loss(polar) > stage.loss(sketch) - _ANGLE_COST * beta:

@@ -46,6 +46,8 @@ _FINISHED = 512
 """Tracks from which a picture's window and concepts are sized."""
 _REHEARSED = 30
 """From so many tracks on, the inside of a thing that travels and bends gets a rehearsal."""
+_BUNCHED = 0.7
+"""Even angles give 0, or 0.64 over the half turn of a symmetric shape, and a few give 1."""
 SEARCHED = 3
 """Further things take the ways of one of these, or only travel."""
 _RARE = 0.15
@@ -96,9 +98,9 @@ def find_ways(
         pooled = [track for k in members for track in tracks[k]]
         pooled = pooled[:: len(pooled) // _FINISHED + 1]
         sample = _Sample(pooled, size, behind, noise, 3)
-        if is_free and len(pooled) >= _REHEARSED and sample.step > sample.radius / 2:
-            # A bend passes for a stretch, so the rehearsal is left to count both.
-            thing = thing.model_copy(update={"sizing": "none", "rehearsed": True})
+        travels = thing.turning != "swing" and sample.step > sample.radius / 3
+        if is_free and travels and len(pooled) >= _REHEARSED:
+            thing = sample.for_rehearsal(thing)
         finished = sample.finished(thing, is_free)
         things = [finished if k in members else other for k, other in enumerate(things)]
     return things, errors
@@ -176,6 +178,14 @@ class _Sample:
 
     def usual_error(self, thing: Thing) -> float:
         return max(self._errors(thing).median().item(), 0)
+
+    def for_rehearsal(self, thing: Thing) -> Thing:
+        """A bend passes for a stretch or a flip, so only a spin through all angles is measured."""
+        estimator = PoseEstimator(self.shape, self._measured(thing))
+        angles = estimator(self.mask, self.view, calibrate=True).pose.angle
+        bunching = (1j * angles.unsqueeze(1) * torch.arange(1, 5)).exp().mean(0).abs().max()
+        turning = thing.turning if bunching < _BUNCHED else "none"
+        return thing.model_copy(update={"turning": turning, "sizing": "none", "rehearsed": True})
 
     def finished(self, thing: Thing, is_free: bool) -> Thing:
         """With the numbers that follow from its ways."""

@@ -1,6 +1,8 @@
 """The rehearsal, on small scenes whose degrees of freedom are known."""
 
 import math
+from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,11 +14,13 @@ import clap_pyro
 from clap_pyro.laws import LawSpec, Points
 from clap_pyro.laws.course import Courses
 from clap_pyro.laws.readable.series import Series
+from clap_pyro.nets.digest import Digest, Tints
 from clap_pyro.nets.learnt import LearntEncoder
-from clap_pyro.rehearsal import prior
-from clap_pyro.rehearsal.excerpts import Excerpts
+from clap_pyro.rehearsal import axes, prior
+from clap_pyro.rehearsal.excerpts import Excerpts, whole_frames
 from clap_pyro.rehearsal.plan import rehearse
-from clap_pyro.rehearsal.sketch import Sketch
+from clap_pyro.rehearsal.sketch import Sketch, Stage
+from clap_pyro.training import rehearsing
 
 pytestmark = pytest.mark.filterwarnings("ignore:The model does not beat")
 
@@ -28,12 +32,20 @@ def sequences(heights):
     return clap_pyro.Sequences((128 + 100 * heights).clip(0, 255).astype(np.uint8)[..., None])
 
 
-def rehearsed(data, beta=0.012, effort=0.5):
+def excerpts_of(data, digest, frames):
     x = np.broadcast_to(T[:, None], (len(data), len(T), 1))
-    plan = rehearse(Excerpts.of(data, data.observed, x, 2400), beta, effort, may_share=True)
+    return Excerpts.of(partial(whole_frames, data, digest), data.observed, x, frames)
+
+
+def small_stage():
+    return Stage(excerpts_of(actions(4, 2), Digest((16, 16, 1)), 48), 0.012, 1)
+
+
+def rehearsed(data, beta=0.012, effort=0.5):
+    digest = Digest(data.shape[2:])
+    plan = rehearse(excerpts_of(data, digest, 2400), beta, effort, may_share=True)
     encoder = LearntEncoder(data.shape[2:], plan.moving, plan.angles, 1)
-    weights = {key.removeprefix("autoencoder.encoder."): w for key, w in plan.weights.items()}
-    encoder.load_state_dict(weights, strict=False)
+    encoder.load_state_dict(plan.encoder | digest.state_dict(prefix="digest."), strict=False)
     poses = encoder(torch.from_numpy(data.to_array()).flatten(0, 1))[:, : plan.moving]
     return plan, poses.detach().numpy()
 
@@ -77,7 +89,7 @@ def test_a_few_sequences_that_move_differently_share_no_course():
 
 
 def test_a_pose_of_angles_alone_can_grow():
-    sketch = Sketch(prior.Prior(torch.rand(1, 5, 1)), 1, 1)
+    sketch = Sketch(small_stage(), 1, 1)
     sketch.change_axes(torch.eye(0, 2))
     assert sketch.moving == 3 and sketch.head.weight.shape[0] == 4
 
@@ -89,6 +101,57 @@ def test_a_travelling_wave_is_one_angle():
     assert (plan.moving, plan.angles) == (1, 1)
     gaps = (np.pi * poses[:, 0] + way * phase.ravel() for way in (1, -1))
     assert max(abs(np.exp(1j * gap).mean()) for gap in gaps) > 0.99
+
+
+@pytest.mark.parametrize(("count", "twist", "found"), [(64, 0.4, -0.4), (64, 0, 0), (3, 0.4, 0)])
+def test_what_a_twist_adds_to_an_angle_is_taken_out(count, twist, found):
+    start, speed, pace, phase = np.random.default_rng(0).uniform(-1, 1, (4, count, 1))
+    other = 0.5 * np.sin((6 + pace) * T + np.pi * phase)
+    angle = (start + speed * T + twist * other + 1) % 2 - 1
+    poses = torch.tensor(np.stack([angle, other], -1)).float()
+    stage = small_stage()
+    stage.poses, stage.data = lambda *_: poses, SimpleNamespace(sequences=count)
+    assert axes.shear(stage, Sketch(small_stage(), 2, 1)).item() == pytest.approx(found, abs=0.03)
+
+
+def test_a_ring_keeps_the_concept_beside_it_and_not_its_own_harmonic():
+    turn, other = 2 * torch.pi * torch.rand(2, 500)
+    z = torch.stack(
+        [turn.cos(), turn.sin(), (2 * turn).cos() + other - torch.pi, (2 * turn).cos()], 1
+    )
+    (kept,) = axes._beside(z - z.mean(0), z[:, :2]).T
+    assert abs(np.corrcoef(kept, other)[0, 1]) > 0.98
+
+
+def test_exchanging_channels_exchanges_the_tints():
+    small, tints = torch.rand(40, 3, 4, 4), Tints(16, 2)
+    with torch.no_grad():
+        tints.calibrate(small)
+    found = tints(small).view(40, 3, 2)
+    assert torch.allclose(tints(small.flip(1)).view(40, 3, 2), found.flip(1), atol=1e-6)
+    assert found.std((0, 1)).tolist() == pytest.approx([0.4, 0.4], rel=0.02)
+
+
+def test_a_targets_look_has_the_mean_and_spread_of_the_contexts(tmp_path):
+    model = clap_pyro.train(actions(6, 2), tmp_path, preset="learnt", steps=3)
+    network, still = model.network, model.config.model.still
+    episode = model.episode(actions(1, 1), [8, 9], with_answers=True)
+    network.residual_check = None
+    trace = poutine.trace(network.guide).get_trace(episode)
+    seen, drawn = trace.nodes["z_context"]["value"], trace.nodes["z_target"]["fn"]
+    spread = (seen.var(1, correction=0) + network.sigma_z**2).sqrt()
+    assert torch.allclose(drawn.mean[:, 0, still], seen.mean(1)[:, still], atol=1e-6)
+    assert torch.allclose(drawn.stddev[:, 0, still], spread[:, still], atol=1e-6)
+
+
+def test_the_stride_of_a_walker_is_rehearsed_and_is_no_stretch(tmp_path, monkeypatch):
+    monkeypatch.setattr(rehearsing, "_FULL_STEPS", 7)
+    data = clap_pyro.generate("walker", 32)
+    clap_pyro.train(data, tmp_path, validation=data[:2], preset="scene", steps=1)
+    model, new = clap_pyro.load(tmp_path), clap_pyro.generate("walker", 4, seed=1)
+    assert [c.name for c in model.network.descriptions[:3]] == ["x", "y", "shape_0"]
+    strides = model.encode(new)[..., 2, 0].ravel()
+    assert abs(spearmanr(strides, new.factors[..., -1].ravel())[0]) > 0.95
 
 
 def actions(count, kinds, seed=0):
@@ -124,11 +187,26 @@ def test_a_law_that_was_asked_for_is_kept(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "model", [{"law": "gp,gp"}, {"concept_size": 2}, {"network_options": {"learnt": {"angles": 1}}}]
+    "model",
+    [
+        {"law": "gp,gp"},
+        {"concept_size": 2},
+        {"encoder": "patch"},
+        {"still": [1]},
+        {"network_options": {"learnt": {"angles": 1}}},
+        {"concepts": 9, "network_options": {"learnt": {"moving": 7, "fixed_pose": True}}},
+    ],
 )
 def test_settings_that_a_rehearsal_would_override_are_refused(model, tmp_path):
     with pytest.raises(clap_pyro.InputError, match="networks learnt"):
         clap_pyro.train(actions(4, 2), tmp_path, preset="learnt", config={"model": model}, steps=2)
+
+
+def test_the_settings_of_a_run_repeat_its_rehearsal(tmp_path):
+    first = clap_pyro.train(actions(6, 2), tmp_path / "first", preset="learnt", steps=20)
+    again = clap_pyro.train(actions(6, 2), tmp_path / "again", config=first.config)
+    poses = (model.network.autoencoder.encoder.pose[0].weight for model in (first, again))
+    assert torch.equal(*poses)
 
 
 def test_fine_tuning_keeps_the_pose_unless_it_is_freed(tmp_path):
@@ -136,7 +214,7 @@ def test_fine_tuning_keeps_the_pose_unless_it_is_freed(tmp_path):
         model = clap_pyro.train(actions(6, 2), tmp_path / name, steps=3, **settings)
         return model.network.autoencoder.encoder.pose[0].weight
 
-    freed = {"model": {"network_options": {"learnt": {"fixed_pose": False}}}}
+    freed = {"model": {"network_options": {"learnt": {"fixed_pose": False, "dropout": 0}}}}
     first = pose("first", preset="learnt")
     assert pose("kept", start_from=tmp_path / "first").equal(first)
     assert not pose("freed", start_from=tmp_path / "first", config=freed).equal(first)
@@ -165,9 +243,8 @@ def test_the_priors_cost_is_a_student_density():
 
 
 def test_a_change_of_axes_leaves_the_drawing_alone():
-    data = actions(4, 2)
-    excerpts = Excerpts.of(data, data.observed, np.broadcast_to(T[:, None], (4, 12, 1)), 48)
-    sketch, rows = Sketch(prior.Prior(excerpts.x), 3, 1), torch.arange(4)
+    stage = small_stage()
+    excerpts, sketch, rows = stage.data, Sketch(stage, 3, 1), torch.arange(4)
     before = sketch.decode(*sketch.encode(excerpts, rows))
     sketch.shift(torch.tensor([0.3, -0.2]))
     sketch.change_axes(torch.tensor([[1.0, 2.0], [-0.5, 1.0]]))

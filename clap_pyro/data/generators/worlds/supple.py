@@ -41,6 +41,12 @@ def _plaid(canvas: Canvas, f: Factors) -> None:
     _shaded(canvas, f, 0.5 * across + 0.5 * np.cos(2 * np.pi * f.rows * _DOWN))
 
 
+def _whirlpool(canvas: Canvas, f: Factors) -> None:
+    place = (_ACROSS - 0.5) + 1j * (_DOWN - 0.5)
+    place = 5 * np.pi / f.zoom * place * np.exp(1j * f.twist * np.exp(-8 * abs(place) ** 2))
+    _shaded(canvas, f, np.tanh(f.sharpness * np.sin(place.real) * np.cos(place.imag)))
+
+
 def _limb(
     canvas: Canvas, joint: Place, angle: Value, length: Value, width: Value, hue: Value
 ) -> Place:
@@ -61,6 +67,20 @@ def _crane(canvas: Canvas, f: Factors) -> None:
     top = _limb(canvas, (20, 54), np.pi + f.mast, f.length, 3, f.hue)
     tip = _limb(canvas, top, 1.5 * np.pi + f.mast + f.jib, 19, 2.2, f.hue)
     canvas.shape((disc,), tip, (f.load, f.load), 0.15)
+
+
+def _leg(canvas: Canvas, f: Factors) -> None:
+    canvas.shape((square,), (34, 8), (8, 7), 0.7)
+    knee = _limb(canvas, (34, 14), f.hip - 0.4, 20, f.width, f.hue1)
+    ankle = _limb(canvas, knee, f.hip - 0.4 + f.knee, 18, 0.7 * f.width, f.hue1)
+    _limb(canvas, ankle, f.hip - 2 + f.knee, 7, 2.2, f.hue2)
+
+
+def _flag(canvas: Canvas, f: Factors) -> None:
+    for along in np.linspace(0, 1, 7):
+        drop = f.flap * along * np.sin(4.8 * along) + f.sag * along**2
+        canvas.shape((square,), (f.x + 14.4 * along, f.y + drop), (1.6, f.height), colour(f.hue))
+    canvas.shape((square,), (f.x - 2, f.y + 5), (1, 11), 0.8)
 
 
 def _walker(canvas: Canvas, f: Factors) -> None:
@@ -97,6 +117,13 @@ SUPPLE = (
         _COLOURS | {"waves": Look(2, 3)},
         {"phase": rotation((1.5, 3), symmetry=1), "rows": oscillator((2, 2), (0.15, 0.4), (2, 3))},
         _plaid,
+    ),
+    World(
+        "whirlpool",
+        _COLOURS | {"sharpness": Look(1.5, 3)},
+        {"twist": oscillator((-0.1, 0.1), (0.4, 0.9), (1.5, 3)), "zoom": line(0.8, 1.25)},
+        _whirlpool,
+        noise=0.01,
         set_aside=True,
     ),
     World(
@@ -111,6 +138,13 @@ SUPPLE = (
         {"mast": line(-0.3, 0.6), "jib": _SWING},
         _crane,
         background=0.9,
+    ),
+    World(
+        "leg",
+        {"hue1": HUE, "hue2": HUE, "width": Look(3, 4.5)},
+        {"hip": _SWING, "knee": oscillator((0.7, 0.9), (0.3, 0.7), (1.5, 3))},
+        _leg,
+        background=0.15,
         set_aside=True,
     ),
     World(
@@ -118,5 +152,16 @@ SUPPLE = (
         {"hue1": HUE, "hue2": HUE, "size": Look(5, 7)},
         {"x": line(14, 50), "stride": oscillator((0.5, 0.5), (0.2, 0.4), (1.3, 2.5))},
         _walker,
+    ),
+    World(
+        "flag",
+        {"hue": HUE, "height": Look(3.5, 5)},
+        {
+            "x": line(10, 38),
+            "y": line(16, 42),
+            "flap": oscillator((-0.3, 0.3), (2.5, 5), (1.5, 3)),
+            "sag": line(-4, 4),
+        },
+        _flag,
     ),
 )
