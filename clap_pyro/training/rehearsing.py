@@ -87,7 +87,7 @@ def _of_things(
     scene, measures = network.autoencoder.scene, feed.measures(network)
     assert measures
     usable = usable & (np.random.default_rng(0).permutation(len(usable)) < _MOST_TRACKS)[:, None]
-    things, weights = list(scene.layout.things), {}
+    things, weights = list(scene.layout.things), Weights()
     for k, (kind, members) in enumerate(zip(scene.kinds, scene.members, strict=True)):
         if not kind.thing.rehearsed:
             continue
