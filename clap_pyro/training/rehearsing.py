@@ -13,6 +13,7 @@ from clap_pyro.data import Sequences
 from clap_pyro.errors import InputError
 from clap_pyro.nets.digest import Digest, blurred, gains
 from clap_pyro.nets.learnt import look_size
+from clap_pyro.nets.thing import ThingAutoencoder
 from clap_pyro.rehearsal.excerpts import SOFT, Digests, Excerpts, Reader, whole_frames
 from clap_pyro.rehearsal.plan import Plan, rehearse
 from clap_pyro.runtime import devices
@@ -85,31 +86,34 @@ def _of_things(
     """Each kind of thing that bends is rehearsed on the upright pictures of its first member."""
     network: Any = new_network(start.config, feed, usable, start.request.allowed)
     scene, measures = network.autoencoder.scene, feed.measures(network)
-    assert measures
     usable = usable & (np.random.default_rng(0).permutation(len(usable)) < _MOST_TRACKS)[:, None]
-    things, weights = list(scene.layout.things), Weights()
-    for k, (kind, members) in enumerate(zip(scene.kinds, scene.members, strict=True)):
-        if not kind.thing.rehearsed:
-            continue
-        features, present = scene.features(measures(*usable.nonzero()), members[0])
+
+    def within(kind: ThingAutoencoder, thing: int) -> tuple[Plan, Weights]:
+        assert measures
+        features, present = scene.features(measures(*usable.nonzero()), thing)
         gain, seen = gains(features[present].std(0)), usable.copy()
         seen[usable] = present.numpy()
+        axes = blurred(kind.basis, kind.picture_shape[1:], SOFT)
 
-        def read(
-            *at: np.ndarray, kind: Any = kind, gain: Tensor = gain, thing: int = members[0]
-        ) -> Digests:
-            axes = blurred(kind.basis, kind.picture_shape[1:], SOFT)
+        def read(*at: np.ndarray) -> Digests:
             return Digests(gain * scene.features(measures(*at), thing)[0], gain, axes)
 
         found = plan(read, seen, may_share=False, may_wrap=False)
-        logger.info("Within thing %d, the rehearsal finds %s.", members[0] + 1, found)
+        logger.info("Within thing %d, the rehearsal finds %s.", thing + 1, found)
         pose = {name: own for name, own in found.encoder.items() if name.startswith("pose")}
-        pose["pose.0.weight"] = pose["pose.0.weight"] * gain
-        weights |= _under(f"autoencoder.scene.kinds.{k}", pose)
-        for member in members:
-            things[member] = kind.thing.model_copy(update={"free": found.moving})
-    layout = scene.layout.model_copy(update={"things": tuple(things)})
-    return start.config.updated({"model": layout_settings(layout, feed.domain.shape[2])}), weights
+        return found, pose | {"pose.0.weight": pose["pose.0.weight"] * gain}
+
+    finished, weights = {}, Weights()
+    for k, (kind, members) in enumerate(zip(scene.kinds, scene.members, strict=True)):
+        if kind.thing.rehearsed:
+            found, pose = within(kind, members[0])
+            finished[kind.thing] = kind.thing.model_copy(update={"free": found.moving})
+            weights |= _under(f"autoencoder.scene.kinds.{k}", pose)
+    things = tuple(finished.get(thing, thing) for thing in scene.layout.things)
+    settings = layout_settings(
+        scene.layout.model_copy(update={"things": things}), feed.data.shape[4]
+    )
+    return start.config.updated({"model": settings}), weights
 
 
 def _under(prefix: str, weights: Weights) -> Weights:

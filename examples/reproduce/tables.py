@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Iterable
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import jobs
@@ -49,6 +50,15 @@ Rows = Iterable[list[Any]]
 def read(name: Job | str) -> dict[str, Any]:
     files = [folder / f"{name.name if isinstance(name, Job) else name}.json" for folder in FOLDERS]
     return json.loads(next(filter(Path.exists, files), files[-1]).read_text())
+
+
+def seeds(data: str) -> dict[str, Any]:
+    """The general recipe's median figures over the seeds that were run, and how many those are."""
+    rows = [row for job, row in read("recipe").items() if job.startswith(f"{data}/seed")]
+    numbers = [key for key, value in rows[0].items() if isinstance(value, int | float)]
+    medians = {key: median(row[key] for row in rows) for key in numbers}
+    winners = ", ".join(dict.fromkeys(f"`{row['networks']}`" for row in rows))
+    return medians | {"networks": winners, "seeds": len(rows)}
 
 
 def errors(scores: dict[str, Any] | None, key: str = "mean") -> str:
@@ -118,9 +128,11 @@ def supple() -> Rows:
         return [f"{row[key]:.3f}" if key in row else "" for key in keys]
 
     for name in (*LOOSE, "sprites"):
-        row = results[f"{name}/seed0"]
+        row = seeds(name)
         coverage = f"{row['coverage_moving']:.0%}" if "coverage_moving" in row else ""
-        yield [f"**{name}**", f"`{row['networks']}`", row["moving"], *figures(row, keys), coverage]
+        mark = " (set aside)" * (name in WORLDS and WORLDS[name].set_aside)
+        run = f"{row['networks']}, {row['seeds']} seed{'s' * (row['seeds'] > 1)}"
+        yield [f"**{name}**{mark}", run, f"{row['moving']:g}", *figures(row, keys), coverage]
         yield [
             "",
             "per-pixel process",
@@ -198,21 +210,22 @@ def readings() -> Rows:
 
 def no_preset() -> Rows:
     others = "Its own preset", "NP", "Mean image", "Paper × 512"
-    yield ["Data set", "Race's winner", "Core-seconds", "No preset", "Untrained", *others]
+    yield ["Data set", "Race's winner", "Seeds", "Core-seconds", "No preset", "Untrained", *others]
     results = read("recipe")
     own = {job.data: job for job in (*jobs.DEFAULTS, jobs.ROOM) if job.bundled}
     rivals = {job.data: job for job in jobs.COMPARISON if job.model == "np"}
     for data, job in (own | {"coil20": jobs.PHOTOGRAPHS[-1]}).items():
-        row = results[f"{data}/seed0"]
+        row = seeds(data)
         rival = results.get(f"{data}/np") or two_hidden(rivals[data])
         ours, preset, np = (f"{sampled(each):.1f}" for each in (row, two_hidden(job), rival))
         untrained = f"{sampled(results[f'{data}/untrained']):.0f}"
         cells = ours, untrained, preset + " †" * (data in BUILT_FOR), np, f"{row['mean_image']:.0f}"
-        yield [data, f"`{row['networks']}`", row["core_seconds"], *cells, PAPER.get(data, [""])[0]]
+        run = row["networks"], row["seeds"], f"{row['core_seconds']:.0f}"
+        yield [data, *run, *cells, PAPER.get(data, [""])[0]]
 
 
 def summary() -> Rows:
-    return ([name, *scores] for name, _, _, *scores in no_preset())
+    return ([name, *scores] for name, _, _, _, *scores in no_preset())
 
 
 def verdicts(name: str) -> Rows:
