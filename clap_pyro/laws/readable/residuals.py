@@ -135,13 +135,15 @@ class Residuals(nn.Module):
         t = _blocks(series.t.movedim(-1, 0), own, before).movedim(0, -1)
         real = _blocks(series.weight, own, before)
         eye = torch.eye(own + before, dtype=t.dtype, device=t.device)
-        ratio, parts = self.ratio[1:kinds].view(-1, 1, 1, 1, 1, 1), []
-        for at, seen in zip(t.split(_AT_ONCE, -3), real.split(_AT_ONCE, -2), strict=True):
+        ratio = self.ratio[1:kinds].view(-1, 1, 1, 1, 1, 1)
+        rows = eye[before:].repeat(*real.shape[:2], kinds, real.shape[2], 1, 1)
+        for start in range(0, real.shape[2], _AT_ONCE):
+            part = slice(start, start + _AT_ONCE)
+            at, seen = t[:, :, part], real[:, :, part]
             masked = self._correlations(at, slice(kernels)) * seen[..., None] * seen[..., None, :]
             factor = torch.linalg.cholesky_ex(masked[self.kernel[1:kinds]].mul_(ratio).add_(eye)).L
-            rows = torch.linalg.solve_triangular(factor, eye[before:], upper=False, left=False)
-            parts.append(torch.cat([eye[before:].expand_as(rows[:1]), rows]).movedim(0, 2))
-        rows = torch.cat(parts, 3)
+            solved = torch.linalg.solve_triangular(factor, eye[before:], upper=False, left=False)
+            rows[:, :, 1:, part] = solved.movedim(0, 2)
         return Whitening(rows, -2 * rows.diagonal(before, -2, -1).log().flatten(-2))
 
     def _correlations(self, t: Tensor, kernels: slice) -> Tensor:
@@ -163,20 +165,26 @@ class Whitening:
 
     :param rows: ``(batch, concept, kind, block, own point, own and earlier point)``.
     :param log_variances: of each point given the earlier ones, ``(batch, concept, kind, point)``.
+    :param kinds: those of the ``rows`` that are used. A long series' are too large to copy.
     """
 
     rows: Tensor
     log_variances: Tensor
+    kinds: Tensor | None = None
 
     def only(self, kinds: Tensor, concepts: Tensor | slice) -> "Whitening":
         concepts = concepts if self.rows.shape[1] > 1 else slice(None)
-        chosen = kinds if len(kinds) < self.rows.shape[2] else slice(None)  # A slice is no copy.
-        return Whitening(*(v[:, concepts][:, :, chosen] for v in (self.rows, self.log_variances)))
+        rows, log_variances = self.rows[:, concepts], self.log_variances[:, concepts]
+        if len(kinds) == rows.shape[2]:
+            return Whitening(rows, log_variances)
+        if rows.shape[3] > _AT_ONCE:
+            return Whitening(rows, log_variances[:, :, kinds], kinds)
+        return Whitening(rows[:, :, kinds], log_variances[:, :, kinds])
 
     def transposed(self, white: Tensor) -> Tensor:
         """The adjoint of the call, with its padding left on."""
         own, width = self.rows.shape[-2:]
-        parts = torch.einsum("bcknij,bckpni->bckpnj", self.rows, white.unflatten(-1, (-1, own)))
+        parts = self._applied("bcknij,bckpni->bckpnj", white.unflatten(-1, (-1, own)))
         shared = F.pad(parts[..., 1:, : width - own], (0, 2 * own - width, 0, 1))
         return (parts[..., -own:] + shared).flatten(-2)
 
@@ -184,7 +192,13 @@ class Whitening:
         """``(batch, concept, kind or 1, column, point)`` to the same with every kind, whitened."""
         own, width = self.rows.shape[-2:]
         blocks = _blocks(columns, own, width - own)
-        return torch.einsum("bcknij,bckpnj->bckpni", self.rows, blocks).flatten(-2)
+        return self._applied("bcknij,bckpnj->bckpni", blocks).flatten(-2)
+
+    def _applied(self, equation: str, blocks: Tensor) -> Tensor:
+        kinds = slice(None) if self.kinds is None else self.kinds
+        pairs = zip(self.rows.split(_AT_ONCE, 3), blocks.split(_AT_ONCE, -2), strict=True)
+        parts = [torch.einsum(equation, rows[:, :, kinds], own) for rows, own in pairs]
+        return torch.cat(parts, -2) if len(parts) > 1 else parts[0]
 
 
 def _blocks(values: Tensor, own: int, before: int) -> Tensor:
