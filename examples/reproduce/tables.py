@@ -127,7 +127,7 @@ def supple() -> Rows:
     def figures(row: dict[str, Any], keys: Iterable[str]) -> list[str]:
         return [f"{row[key]:.3f}" if key in row else "" for key in keys]
 
-    for name in (*LOOSE, "sprites"):
+    for name in filter(lambda name: f"{name}/seed0" in results, (*LOOSE, "sprites")):
         row = seeds(name)
         coverage = f"{row['coverage_moving']:.0%}" if "coverage_moving" in row else ""
         mark = " (set aside)" * (name in WORLDS and WORLDS[name].set_aside)
@@ -196,7 +196,7 @@ def readings() -> Rows:
     periods = "Period's median error", "Intervals that hold it"
     yield ["World", "True form named", *periods, *map(str.capitalize, faults)]
     for name in WORLDS:
-        if "forms" in (row := read("recipe")[f"{name}/seed0"]):
+        if "forms" in (row := read("recipe").get(f"{name}/seed0", {})):
             factors, surprises = row["forms"].values(), row["surprises"]
             cycles = [factor for factor in factors if "coverage" in factor]
             yield [

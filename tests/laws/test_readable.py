@@ -11,7 +11,8 @@ from clap_pyro import Concept, Concepts, InputError, LawSpec, Points
 from clap_pyro.analysis.summaries import under_untrained_law
 from clap_pyro.conditional import UseMeans
 from clap_pyro.data.scaling import InputScaling
-from clap_pyro.laws.readable import Auto, Bounce, Constant, Line, Oscillator
+from clap_pyro.laws.readable import Auto, Bounce, Constant, Line, Oscillator, residuals
+from clap_pyro.laws.readable.series import Series
 from clap_pyro.laws.readable.summary import read
 from clap_pyro.registry import LAWS
 from clap_pyro.testing import check_law
@@ -236,3 +237,19 @@ def test_mistakes_are_named():
         LAWS.find("line+gp")
     with pytest.raises(InputError, match="needs one input"):
         Oscillator(LawSpec(1, 1, 2, 0.01))
+
+
+def test_a_long_series_is_whitened_in_parts_as_it_is_at_once(monkeypatch):
+    t, z = torch.rand(2, 1, 1, 500, dtype=torch.float64)
+    series = Series.of(t.unsqueeze(-1), z, torch.ones_like(z))
+
+    def whitened():
+        whitening = residuals.Residuals([1.0], [0]).whitening(series)
+        whitening = whitening.only(torch.tensor([0, 2, 5]), slice(None))
+        white = whitening(z[:, :, None, None])
+        return white, whitening.transposed(white), whitening.log_variances
+
+    in_parts = whitened()
+    monkeypatch.setattr(residuals, "_AT_ONCE", 100)
+    torch.testing.assert_close(in_parts, whitened())
+    assert torch.equal(in_parts[0][0, 0, 0, 0, :500], z[0, 0])
