@@ -40,12 +40,16 @@ class SceneAutoencoder(Autoencoder):
         )
 
 
-def checked_layout(layout: dict[str, Any] | None, shape: ImageShape, code_size: int) -> Layout:
+def as_layout(layout: dict[str, Any] | None) -> Layout:
     try:
-        checked = Layout(**layout or {})
+        return Layout(**layout or {})
     except ValidationError as error:
         cause = " ".join(str(error).split())[:200]
         raise InputError(f"model.network_options.scene.layout is wrong: {cause}") from None
+
+
+def checked_layout(layout: dict[str, Any] | None, shape: ImageShape, code_size: int) -> Layout:
+    checked = as_layout(layout)
     if code_size != (count := len(checked.concepts(shape[2]))):
         raise InputError(
             f"This scene's layout has {count} concepts of one number, not {code_size} "

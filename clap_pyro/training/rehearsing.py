@@ -13,6 +13,7 @@ from clap_pyro.data import Sequences
 from clap_pyro.errors import InputError
 from clap_pyro.nets.digest import Digest, blurred, gains
 from clap_pyro.nets.learnt import look_size
+from clap_pyro.nets.scene import as_layout
 from clap_pyro.nets.thing import ThingAutoencoder
 from clap_pyro.rehearsal.excerpts import SOFT, Digests, Excerpts, Reader, whole_frames
 from clap_pyro.rehearsal.plan import Plan, rehearse
@@ -50,7 +51,8 @@ def needs_rehearsal(config: Config) -> bool:
     if model.kind != "clap" or model.networks not in ("learnt", "scene"):
         return False
     if model.networks == "scene":
-        return any(thing.get("rehearsed") for thing in (options["layout"] or {}).get("things", ()))
+        is_replaced = model.encoder and model.decoder
+        return not is_replaced and any(t.rehearsed for t in as_layout(options["layout"]).things)
     return options["fixed_pose"] or not options["moving"]
 
 
@@ -83,14 +85,25 @@ def rehearsed(start: Start, corpus: Corpus) -> tuple[Config, Weights]:
 def _of_things(
     start: Start, feed: Feed, usable: np.ndarray, plan: Callable[..., Plan]
 ) -> tuple[Config, Weights]:
-    """Each kind of thing that bends is rehearsed on the upright pictures of its first member."""
-    network: Any = new_network(start.config, feed, usable, start.request.allowed)
+    """Each kind of thing that bends is rehearsed on the pictures of its most seen member."""
+    layout = as_layout(start.config.model.network_options["scene"]["layout"])
+    channels = feed.data.shape[4]
+    # The user's laws and count of concepts are for the layout that is yet to be found.
+    draft = {"model": layout_settings(layout, channels) | {"law": ["auto"], "law_options": {}}}
+    network: Any = new_network(start.config.updated(draft), feed, usable, start.request.allowed)
     scene, measures = network.autoencoder.scene, feed.measures(network)
     usable = usable & (np.random.default_rng(0).permutation(len(usable)) < _MOST_TRACKS)[:, None]
 
-    def within(kind: ThingAutoencoder, thing: int) -> tuple[Plan, Weights]:
+    def within(kind: ThingAutoencoder, members: list[int]) -> tuple[Plan, Weights]:
         assert measures
-        features, present = scene.features(measures(*usable.nonzero()), thing)
+        table = measures(*usable.nonzero())
+        thing = max(members, key=lambda member: scene.features(table, member)[1].sum())
+        features, present = scene.features(table, thing)
+        if present.sum() < 2:
+            raise InputError(
+                f"These data do not show thing {thing + 1} of model.network_options.scene.layout. "
+                "Drop the layout, so that a survey finds theirs."
+            )
         gain, seen = gains(features[present].std(0)), usable.copy()
         seen[usable] = present.numpy()
         axes = blurred(kind.basis, kind.picture_shape[1:], SOFT)
@@ -101,18 +114,19 @@ def _of_things(
         found = plan(read, seen, may_share=False, may_wrap=False)
         logger.info("Within thing %d, the rehearsal finds %s.", thing + 1, found)
         pose = {name: own for name, own in found.encoder.items() if name.startswith("pose")}
-        return found, pose | {"pose.0.weight": pose["pose.0.weight"] * gain}
+        # Another calibration, as on another device, would give the components other signs.
+        kept = dict(kind.named_buffers()).keys() - {"bounds"}
+        calibration = {name: own for name, own in kind.state_dict().items() if name in kept}
+        return found, calibration | pose | {"pose.0.weight": pose["pose.0.weight"] * gain}
 
     finished, weights = {}, Weights()
     for k, (kind, members) in enumerate(zip(scene.kinds, scene.members, strict=True)):
         if kind.thing.rehearsed:
-            found, pose = within(kind, members[0])
+            found, pose = within(kind, members)
             finished[kind.thing] = kind.thing.model_copy(update={"free": found.moving})
             weights |= _under(f"autoencoder.scene.kinds.{k}", pose)
-    things = tuple(finished.get(thing, thing) for thing in scene.layout.things)
-    settings = layout_settings(
-        scene.layout.model_copy(update={"things": things}), feed.data.shape[4]
-    )
+    things = tuple(finished.get(thing, thing) for thing in layout.things)
+    settings = layout_settings(layout.model_copy(update={"things": things}), channels)
     return start.config.updated({"model": settings}), weights
 
 

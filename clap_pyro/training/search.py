@@ -60,7 +60,8 @@ def searched(start: Start, corpus: Corpus, device: torch.device) -> Start:
                 continue
             layout = found.layout if found.layout.moves else Layout()
             settings = layout_settings(layout, corpus.sequences.shape[4])
-            candidates[name] = _with_request(config.updated({"model": settings}), request)
+            config = config.updated({"model": settings})
+            candidates[name] = config if needs_rehearsal(config) else _with_request(config, request)
             # Frames that have no order hold no motion, so other networks may do better still.
             # A moving camera or a free concept can also mimic a pattern, so those prove nothing.
             is_plain = layout.camera == "none" and not any(thing.free for thing in layout.things)

@@ -44,8 +44,8 @@ _TYPICAL, _MUCH = 0.85, 0.1
 _PAIRS, _PIXELS = 160, 3e5
 _FINISHED = 512
 """Tracks from which a picture's window and concepts are sized."""
-_REHEARSED = 30
-"""From so many tracks on, the inside of a thing that travels and bends gets a rehearsal."""
+_REHEARSED = (30, 0), (4, 480)
+"""With either count of tracks and frames, a thing that travels and bends gets a rehearsal."""
 _BUNCHED = 0.7
 """Even angles give 0, or 0.64 over the half turn of a symmetric shape, and a few give 1."""
 SEARCHED = 3
@@ -99,7 +99,8 @@ def find_ways(
         pooled = pooled[:: len(pooled) // _FINISHED + 1]
         sample = _Sample(pooled, size, behind, noise, 3)
         travels = thing.turning != "swing" and sample.step > sample.radius / 3
-        if is_free and travels and len(pooled) >= _REHEARSED:
+        frames = sum(len(track.frames) for track in pooled)
+        if is_free and travels and any(len(pooled) >= a and frames >= b for a, b in _REHEARSED):
             thing = sample.for_rehearsal(thing)
         finished = sample.finished(thing, is_free)
         things = [finished if k in members else other for k, other in enumerate(things)]

@@ -68,7 +68,7 @@ def read_clip(video: PathLike, folder: RunFolder, asked: Asked) -> Finding:
 def _without_details() -> Iterator[None]:
     """The size at which a run draws, and what its survey found, have no bearing on the laws."""
     loggers = [
-        logging.getLogger(f"clap_pyro.{name}") for name in ("data.sequences", "training.search")
+        logging.getLogger(f"clap_pyro.{name}") for name in ("data.sequences", "training.surveying")
     ]
     levels = [own.level for own in loggers]
     try:

@@ -54,7 +54,8 @@ def trusted(printed, row=0):
 
 
 def test_a_scale_gives_metres_with_y_upwards(run, clips):
-    printed = run("discover two.mkv --scale 50px=1m --out new").out
+    printed, log = run("discover two.mkv --scale 50px=1m --out new")
+    assert "survey" not in log
     assert re.match(r"The red thing \(1\) falls at 1\.(20|19)\d* ± [\d.]+ m/s²\.\n", printed)
     assert re.search(
         r"The blue thing \(2\) moves left at (1\.00|0\.99)\d* ± [\d.]+ m/s\.\n$", printed

@@ -1,5 +1,6 @@
 """The rehearsal, on small scenes whose degrees of freedom are known."""
 
+import itertools
 import math
 from functools import partial
 from types import SimpleNamespace
@@ -16,6 +17,7 @@ from clap_pyro.laws.course import Courses
 from clap_pyro.laws.readable.series import Series
 from clap_pyro.nets.digest import Digest, Tints
 from clap_pyro.nets.learnt import LearntEncoder
+from clap_pyro.nets.thing import ThingAutoencoder
 from clap_pyro.rehearsal import axes, prior
 from clap_pyro.rehearsal.excerpts import Excerpts, whole_frames
 from clap_pyro.rehearsal.plan import rehearse
@@ -147,11 +149,28 @@ def test_a_targets_look_has_the_mean_and_spread_of_the_contexts(tmp_path):
 def test_the_stride_of_a_walker_is_rehearsed_and_is_no_stretch(tmp_path, monkeypatch):
     monkeypatch.setattr(rehearsing, "_FULL_STEPS", 7)
     data = clap_pyro.generate("walker", 32)
-    clap_pyro.train(data, tmp_path, validation=data[:2], preset="scene", steps=1)
+    calibrate, seeds = ThingAutoencoder.calibrate, itertools.count()
+
+    def as_on_another_device(*args):
+        torch.manual_seed(next(seeds))
+        calibrate(*args)
+
+    monkeypatch.setattr(ThingAutoencoder, "calibrate", as_on_another_device)
+    laws = ["auto"] * 3 + ["still"] * 24  # The survey alone expects one more.
+    clap_pyro.train(data, tmp_path, validation=data[:2], preset="scene", law=laws, steps=1)
     model, new = clap_pyro.load(tmp_path), clap_pyro.generate("walker", 4, seed=1)
     assert [c.name for c in model.network.descriptions[:3]] == ["x", "y", "shape_0"]
     strides = model.encode(new)[..., 2, 0].ravel()
     assert abs(spearmanr(strides, new.factors[..., -1].ravel())[0]) > 0.95
+    blank = clap_pyro.Sequences(np.zeros_like(data[:4].to_array()))
+    with pytest.raises(clap_pyro.InputError, match="do not show thing 1"):
+        clap_pyro.train(blank, tmp_path / "blank", config=model.config)
+
+
+def test_a_malformed_layout_is_named(tmp_path):
+    config = {"model": {"network_options": {"scene": {"layout": {"things": {"free": 1}}}}}}
+    with pytest.raises(clap_pyro.InputError, match="layout is wrong"):
+        clap_pyro.train(actions(2, 2), tmp_path, preset="scene", config=config, steps=1)
 
 
 def actions(count, kinds, seed=0):

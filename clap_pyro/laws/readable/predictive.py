@@ -1,7 +1,6 @@
 """What some points say of others, in closed form. Each fit is linear and Gaussian at its mode."""
 
 import math
-from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -99,8 +98,8 @@ def _under(found: Fit, whitening: Whitening | None, points: int) -> tuple[Tensor
     columns = torch.cat([found.columns, found.error.unsqueeze(-2)], -2)
     precision: Tensor | float = 1.0
     if whitening:
-        squared = replace(whitening, rows=whitening.rows.square())
-        precision = squared.transposed(torch.ones_like(columns[..., :1, :]))[..., 0, :points]
+        ones = torch.ones_like(columns[..., :1, :])
+        precision = whitening.transposed(ones, power=2)[..., 0, :points]
         columns = whitening.transposed(columns)[..., :points]
     jacobian, pull = columns[..., :-1, :], columns[..., -1, :]
     noise = found.noise.square().unsqueeze(-1)

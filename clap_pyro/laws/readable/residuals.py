@@ -181,10 +181,10 @@ class Whitening:
             return Whitening(rows, log_variances[:, :, kinds], kinds)
         return Whitening(rows[:, :, kinds], log_variances[:, :, kinds])
 
-    def transposed(self, white: Tensor) -> Tensor:
-        """The adjoint of the call, with its padding left on."""
+    def transposed(self, white: Tensor, power: int = 1) -> Tensor:
+        """The adjoint of the call, with its padding left on, and its entries to this power."""
         own, width = self.rows.shape[-2:]
-        parts = self._applied("bcknij,bckpni->bckpnj", white.unflatten(-1, (-1, own)))
+        parts = self._applied("bcknij,bckpni->bckpnj", white.unflatten(-1, (-1, own)), power)
         shared = F.pad(parts[..., 1:, : width - own], (0, 2 * own - width, 0, 1))
         return (parts[..., -own:] + shared).flatten(-2)
 
@@ -194,10 +194,11 @@ class Whitening:
         blocks = _blocks(columns, own, width - own)
         return self._applied("bcknij,bckpnj->bckpni", blocks).flatten(-2)
 
-    def _applied(self, equation: str, blocks: Tensor) -> Tensor:
+    def _applied(self, equation: str, blocks: Tensor, power: int = 1) -> Tensor:
         kinds = slice(None) if self.kinds is None else self.kinds
-        pairs = zip(self.rows.split(_AT_ONCE, 3), blocks.split(_AT_ONCE, -2), strict=True)
-        parts = [torch.einsum(equation, rows[:, :, kinds], own) for rows, own in pairs]
+        rows = (part[:, :, kinds] for part in self.rows.split(_AT_ONCE, 3))
+        pairs = zip(rows, blocks.split(_AT_ONCE, -2), strict=True)
+        parts = [torch.einsum(equation, a if power == 1 else a**power, b) for a, b in pairs]
         return torch.cat(parts, -2) if len(parts) > 1 else parts[0]
 
 
