@@ -46,6 +46,8 @@ _FINISHED = 512
 """Tracks from which a picture's window and concepts are sized."""
 _REHEARSED = (30, 0), (4, 480)
 """With either count of tracks and frames, a thing that travels and bends gets a rehearsal."""
+_POOR_STRETCH = 0.005
+"""Of the change, a true stretch leaves about 0.001, and a stride that mimics one 0.01 or more."""
 _BUNCHED = 0.7
 """Even angles give 0, or 0.64 over the half turn of a symmetric shape, and a few give 1."""
 SEARCHED = 3
@@ -100,8 +102,11 @@ def find_ways(
         sample = _Sample(pooled, size, behind, noise, 3)
         travels = thing.turning != "swing" and sample.step > sample.radius / 3
         frames = sum(len(track.frames) for track in pooled)
-        if is_free and travels and any(len(pooled) >= a and frames >= b for a, b in _REHEARSED):
-            thing = sample.for_rehearsal(thing)
+        is_often_seen = any(len(pooled) >= a and frames >= b for a, b in _REHEARSED)
+        is_stretched = thing.sizing == "stretch" and members[0] < SEARCHED
+        bends = is_free or (is_stretched and errors[members[0]] > _POOR_STRETCH * change)
+        if bends and travels and is_often_seen:
+            thing, is_free = sample.for_rehearsal(thing), True
         finished = sample.finished(thing, is_free)
         things = [finished if k in members else other for k, other in enumerate(things)]
     return things, errors
