@@ -34,7 +34,7 @@ _MOST_TRACKS = 400
 _FULL_STEPS, _FULL_MINUTES = 1000, 0.75
 """A run with a smaller budget rehearses less, in proportion."""
 _FRAMES = (320, 6400)
-_FEW_FRAMES, _DROPOUT = 2000, 0.08
+_FEW_FRAMES, _SMOOTHER = 2000, {"dropout": 0.08, "frequency": 0.4}
 """The decoder would learn so few frames by heart, and draw those between them worse."""
 _PRICES = {"learnt": 0.0012, "scene": 0.012}
 """That of a nat, as a share of the variance within a sequence, for each unit of ``beta_target``."""
@@ -165,8 +165,8 @@ def _with_plan(start: Start, plan: Plan, data: Sequences) -> Config:
     if wrong:
         setting = _CLASH.format(f"model.{wrong[0]}")
         raise InputError(f"The rehearsal finds {plan}. With the networks learnt it sets {setting}")
-    dropout = _DROPOUT * bool(data.observed.sum() < _FEW_FRAMES)
-    options = {"fixed_pose": bool(plan.encoder), "dropout": dropout} | asked | sizes
+    smoother = _SMOOTHER if data.observed.sum() < _FEW_FRAMES else {}
+    options = {"fixed_pose": bool(plan.encoder)} | smoother | asked | sizes
     model["network_options"] = {"learnt": options}
     return start.request.resolved(start.config.updated({"model": model}))
 
