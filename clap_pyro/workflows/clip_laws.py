@@ -46,6 +46,8 @@ from clap_pyro.workflows.asked import Asked
 from clap_pyro.workflows.results_folder import NO_LAW, was_scaled
 from clap_pyro.workflows.signal_laws import with_signals
 
+_HELD_FRAMES = 4000
+"""A longer clip stays on disk, since fitting its laws needs the memory."""
 _LARGEST_SIDE = 128
 _HUES = {
     15: "red",
@@ -121,7 +123,9 @@ def _decoded(video: PathLike, folder: RunFolder, asked: Asked) -> tuple[Sequence
     elif options.seconds is None and not options.csv:
         options = replace(options, seconds="auto")
     count = frames_expected(Path(video), options)
-    clip = load_data(video, options=options, size=AlsoFiner(size, count) if count else size)
+    is_long = count and count > _HELD_FRAMES and options.stream is None
+    reading = replace(options, stream=True) if is_long else options
+    clip = load_data(video, options=reading, size=AlsoFiner(size, count) if count else size)
     if len(clip) > 1:
         raise InputError(f"{video} holds {len(clip)} sequences. For several, use train, then laws.")
     if (count := clip.observed.sum()) < FEWEST_VALUES:

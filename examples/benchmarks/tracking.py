@@ -120,7 +120,7 @@ def memory():
         _, status, usage = os.wait4(process.pid, 0)
         process.returncode = os.waitstatus_to_exitcode(status)
     return {
-        "peak_mb": round(usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)),
+        "peak_mb": round(usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6),
         "seconds": round(usage.ru_utime + usage.ru_stime),
         "period": law["constants"]["period"]["mean"],
     }

@@ -175,6 +175,13 @@ def test_a_large_clip_is_decoded_once(run, clips, monkeypatch):
     assert len(converted) == len(TIMES)
 
 
+def test_a_long_clip_stays_on_disk_and_gives_the_same_tracks(run, clips, monkeypatch):
+    monkeypatch.setattr("clap_pyro.workflows.clip_laws._HELD_FRAMES", 4)
+    monkeypatch.delattr("clap_pyro.data.stores.materialise")
+    run("discover two.mkv --scale 50px=1m --out new")
+    assert Path("new/tracks.csv").read_text() == Path("m/tracks.csv").read_text()
+
+
 def test_a_run_is_untrained_by_default_and_can_be_trained_later(run, clips):
     assert clap_pyro.load("m").history() == [] and "image/gif" not in Path(
         "m/report.html"
