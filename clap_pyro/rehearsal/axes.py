@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from clap_pyro.nets.learnt import on_circles
 from clap_pyro.rehearsal.sketch import SIGMA_Z, Sketch, Stage
 
 MOST_MOVING = 6
@@ -26,6 +27,8 @@ _HARMONICS, _OWN = 4, 0.7
 """A direction is a concept of its own if so much of its variance is no function of the angle."""
 _HOLLOW, _ROUND = 0.24, 0.25
 """A ring's least radius over its median one, and its thinnest sector over its mean one."""
+_WOUND = 0.75
+"""Turned back by an angle, white concepts have a variance of 0.5, or of 1 if they turn with it."""
 
 
 @torch.no_grad()
@@ -125,6 +128,33 @@ def in_polar(stage: Stage, sketch: Sketch) -> Sketch | None:
         polar.waves.weight[:, : known + 2].normal_(std=0.7)
     stage.fit(polar, 500, lambda _: 0.3)
     return grown(stage, polar)
+
+
+def unwound(stage: Stage, sketch: Sketch) -> Sketch | None:
+    """If two concepts are a·cos θ and a·sin θ for its first angle θ, a sketch that starts from a.
+
+    A bend of a travelling wave looks so to the pixels, and its law then has the wrong period.
+    """
+    if not sketch.angles or sketch.moving < sketch.angles + 2:
+        return None
+    angles, z = stage.poses(sketch).flatten(0, 1).tensor_split([sketch.angles], 1)
+    turns = torch.pi * angles[:, :1] * torch.arange(_HARMONICS + 1)
+    design = torch.cat([turns.cos(), turns.sin()], 1)
+    z = torch.linalg.qr(z - design @ ridge(design, z)).Q * len(z) ** 0.5
+    turned = torch.cat([z * turns[:, [1]].cos(), z * turns[:, [1]].sin()], 1)
+    variances, axes = torch.linalg.eigh(turned.T @ turned / len(z))
+    if variances[-1] < _WOUND:
+        return None
+    others = torch.linalg.svd(axes[:, -1].view(2, -1)).Vh[2:].T
+    free = 0.3 * torch.cat([turned @ axes[:, -1:], z @ others], 1)
+    wanted = torch.cat([on_circles(angles, sketch.angles), free], 1)
+    trial = Sketch(stage, sketch.moving - 1, sketch.angles)
+    trial.trunk.load_state_dict(sketch.trunk.state_dict())
+    stage.teach(trial, wanted.unflatten(0, (len(stage.data), -1)), 600)
+    trial.waves.weight.data[:, : 2 * sketch.angles].normal_(std=0.7)
+    stage.fit(trial, 1000, lambda _: 0.3)
+    stage.fit(trial, 600)
+    return trial
 
 
 def ridge(design: Tensor, wanted: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from clap_pyro.laws.course import WAVES
 from clap_pyro.nets.layers import with_waves
-from clap_pyro.rehearsal.axes import MOST_MOVING, grown, in_polar, pruned, shear, unmix
+from clap_pyro.rehearsal.axes import MOST_MOVING, grown, in_polar, pruned, shear, unmix, unwound
 from clap_pyro.rehearsal.courses import curves_through, grouped_poses
 from clap_pyro.rehearsal.excerpts import MANY, Excerpts
 from clap_pyro.rehearsal.gauge import cleared_means
@@ -76,6 +76,8 @@ def rehearse(
         sketch = polar
     stage.is_soft = False
     sketch = grown(stage, sketch)
+    if (trial := unwound(stage, sketch)) and stage.loss(trial) < stage.loss(sketch):
+        sketch = trial
     # Noise of one size in each concept favours axes at right angles, so these are now held.
     unmix(stage, sketch)
     stage.means = cleared_means(stage, sketch)
@@ -105,11 +107,7 @@ def _several_courses(stage: Stage, held: bool) -> tuple[float, Plan | None]:
     count, frames, moving = poses.shape
     sketch, reader = Sketch(stage, moving, given=poses[groups]), Sketch(stage, moving)
     stage.fit(sketch, _FIRST_STEPS)
-    adam = torch.optim.Adam(reader.parameters(), 3e-3, fused=True)
-    for rows in torch.randint(len(data), (round(_FIRST_STEPS * stage.effort), 32)):
-        adam.zero_grad()
-        (reader.encode(data, rows)[0] - poses[groups[rows]]).square().mean().backward()
-        adam.step()
+    stage.teach(reader, poses[groups], _FIRST_STEPS)
     options = {"count": count, "waves": max(frames // 2, WAVES)}
     curves = curves_through(data.x[0], poses, options["waves"])
     plan = Plan(moving, 0, "courses", options, _pose(reader), {"curves": curves})

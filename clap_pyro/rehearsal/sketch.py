@@ -123,6 +123,15 @@ class Stage:
         if len(mixing):
             sketch.change_axes(mixing.detach())
 
+    def teach(self, sketch: Sketch, outputs: Tensor, steps: int) -> None:
+        """Make its head give these ``(excerpt, frame, output)``."""
+        reader = nn.Sequential(sketch.trunk, sketch.head)
+        adam = torch.optim.Adam(reader.parameters(), 3e-3, fused=True)
+        for rows in torch.randint(len(self.data), (round(steps * self.effort), 32)):
+            adam.zero_grad()
+            (reader(self.data.features[rows]) - outputs[rows]).square().mean().backward()
+            adam.step()
+
     @torch.no_grad()
     def loss(self, sketch: Sketch, held: bool = True) -> float:
         """The negative bound on held-out excerpts or trained ones, over the variance within them.

@@ -125,6 +125,23 @@ def test_a_ring_keeps_the_concept_beside_it_and_not_its_own_harmonic():
     assert abs(np.corrcoef(kept, other)[0, 1]) > 0.98
 
 
+@pytest.mark.parametrize("is_wound", [True, False])
+def test_two_concepts_that_turn_with_an_angle_become_their_amplitude(is_wound):
+    torch.manual_seed(0)
+    turn = 2 * torch.pi * torch.rand(60, 1) + torch.tensor(2 * T).float()
+    bend, other = torch.sin(7 * torch.rand(2, 60, 1) + torch.tensor(4 * T).float())
+    ring = torch.stack([turn.cos(), turn.sin()], -1)
+    pair = ring * bend[..., None] if is_wound else torch.stack([bend, other], -1)
+    features, x = torch.cat([ring, pair], -1), torch.tensor(T).float().expand(60, -1)[..., None]
+    stage = Stage(Excerpts(x, features, features / 2, torch.eye(4), 60, 6), 0.01, 0.2)
+    stage.teach(sketch := Sketch(stage, 3, 1), features, 600)
+    found = axes.unwound(stage, sketch)
+    assert (found is not None) == is_wound
+    if is_wound:
+        _, amplitude = stage.poses(found).flatten(0, 1).T
+        assert abs(spearmanr(amplitude, bend.ravel())[0]) > 0.95
+
+
 def test_exchanging_channels_exchanges_the_tints():
     small, tints = torch.rand(40, 3, 4, 4), Tints(16, 2)
     with torch.no_grad():
