@@ -19,6 +19,7 @@ _SCORED_PIXELS = 240 * 64 * 64
 _HELD_BYTES = 2**26
 _LONGEST_GAP, _MOST_GAPS = 12, 6
 _HARDLY_MOVES = 0.05
+_RECOLOURED = 0.25
 _CLEARLY = 0.1  # in cosine; true swaps of the practice worlds then raise a fault of under 0.01
 
 
@@ -155,6 +156,8 @@ def _pose_error(redrawn: Tensor, swapped: Tensor, rows: np.ndarray) -> float:
     background, total = redrawn[:: max(len(redrawn) // 32, 1)].median(0).values, 0.0
     counts = np.bincount(rows).tolist()
     for before, after in zip(redrawn.split(counts), swapped.split(counts), strict=True):
+        if _is_recoloured(before, after):
+            continue
         # Without its colour and its mean over the sequence, a frame shows only what moves.
         first, second = (
             torch.nn.functional.normalize(shape - shape.mean(0), dim=1)
@@ -166,6 +169,13 @@ def _pose_error(redrawn: Tensor, swapped: Tensor, rows: np.ndarray) -> float:
         is_off = likeness.diagonal() < best - _CLEARLY
         total += (sse(after[frames], after) * is_off).sum().item()
     return total / len(rows)
+
+
+def _is_recoloured(before: Tensor, after: Tensor) -> bool:
+    """Whether a map of colours gives the same motion. A pattern has no background to show that."""
+    old, new = ((frames - frames.mean(0)).flatten(0, -2).double() for frames in (before, after))
+    missed = new - old @ torch.linalg.pinv(old.T @ old) @ (old.T @ new)
+    return bool(missed.square().sum() < _RECOLOURED * new.square().sum())
 
 
 def _noise(frames: Tensor, rows: np.ndarray) -> float:

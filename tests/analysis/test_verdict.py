@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
+import torch
 
 from clap_pyro import Sequences
 from clap_pyro.analysis import judge
+from clap_pyro.scoring.diagnostics import _pose_error
 
 
 def test_a_perfect_model_passes_and_camera_noise_is_not_held_against_it(oracle):
@@ -18,6 +20,17 @@ def test_a_look_that_hides_in_moving_concepts_fails(oracle):
     verdict = judge(*oracle(mixing=mixing))
     assert verdict.draws and verdict.swaps_work is False
     assert "held in the moving concepts" in str(verdict)
+
+
+def test_a_pattern_keeps_its_motion_in_other_colours_but_not_backwards():
+    def waves(direction, light, dark):
+        phase = torch.arange(16) * torch.pi / 4 - direction * 0.7 * torch.arange(9)[:, None, None]
+        return torch.lerp(torch.tensor(dark), torch.tensor(light), (1 + phase.cos()[..., None]) / 2)
+
+    first, second = ([0.9, 0.8, 0.7], [0.5, 0.6, 0.5]), ([0.4, 0.2, 0.5], [0.0, 0.1, 0.0])
+    rows = np.zeros(9, int)
+    assert _pose_error(waves(1, *first), waves(1, *second), rows) == 0
+    assert _pose_error(waves(1, *first), waves(-1, *second), rows) > 0.1
 
 
 def test_a_motion_whose_sign_depends_on_the_look_fails(oracle):
