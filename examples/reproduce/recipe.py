@@ -27,6 +27,7 @@ WORLD_STEPS, PAPER_STEPS, PAPER_SEQUENCES = 300, 4000, 2000
 LOOSE = [world.name for world in SUPPLE]
 SIMPLE = [name for name, world in WORLDS.items() if not world.things and name not in LOOSE]
 BRIEF = ["hard-crossing", "hard-specks", "hard-exposure", "hard-shadow"]
+FOLLOWED = ["walker", "flag"]
 MATRICES = ["crpm-triangle", "crpm-double-triangle", "crpm-circle", "crpm-double-circle"]
 LEARNT = [*MATRICES, "sprites", "room", "coil20"]
 UNTRAINED = {"steps": 1, "config": {"training": {"learning_rate": 1e-12}}}
@@ -56,7 +57,8 @@ def jobs():
         for seed in range(name in LOOSE, 3):
             yield f"{name}/seed{seed}", name, {"minutes": 5, "seed": seed}
         yield f"{name}/untrained", name, UNTRAINED | {"preset": "learnt"}
-        yield f"{name}/no-laws", name, NO_LAWS
+        if name not in FOLLOWED:
+            yield f"{name}/no-laws", name, NO_LAWS
     for name, steps in NP_STEPS.items():
         yield f"{name}/np", name, {"steps": steps, "preset": name, "model": "np"}
     for variant, config in ABLATIONS.items():

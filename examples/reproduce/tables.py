@@ -210,7 +210,8 @@ def readings() -> Rows:
 
 def no_preset() -> Rows:
     others = "Its own preset", "NP", "Mean image", "Paper × 512"
-    yield ["Data set", "Race's winner", "Seeds", "Core-seconds", "No preset", "Untrained", *others]
+    run = "Race's winner", "Seeds", "Core-seconds"
+    yield ["Data set", *run, "No preset", "Untrained", *others, "No laws"]
     results = read("recipe")
     own = {job.data: job for job in (*jobs.DEFAULTS, jobs.ROOM) if job.bundled}
     rivals = {job.data: job for job in jobs.COMPARISON if job.model == "np"}
@@ -221,11 +222,13 @@ def no_preset() -> Rows:
         untrained = f"{sampled(results[f'{data}/untrained']):.0f}"
         cells = ours, untrained, preset + " †" * (data in BUILT_FOR), np, f"{row['mean_image']:.0f}"
         run = row["networks"], row["seeds"], f"{row['core_seconds']:.0f}"
-        yield [data, *run, *cells, PAPER.get(data, [""])[0]]
+        lawless = results.get(f"{data}/no-laws")
+        ablated = f"{sampled(lawless):.1f}" if lawless else ""
+        yield [data, *run, *cells, PAPER.get(data, [""])[0], ablated]
 
 
 def summary() -> Rows:
-    return ([name, *scores] for name, _, _, _, *scores in no_preset())
+    return ([name, *scores] for name, _, _, _, *scores, _ in no_preset())
 
 
 def verdicts(name: str) -> Rows:
