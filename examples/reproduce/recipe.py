@@ -39,6 +39,8 @@ ABLATIONS = {
     "no-laws": {"objective": {"beta_target": 0.01, "beta_function": 0.01}},
 }
 NO_LAWS = {"preset": "learnt", "law": "auto", "minutes": 2, "config": ABLATIONS["no-laws"]}
+PAIRED = ["ripples", "leg", "crpm-circle", "sprites"]
+"""These also get the ablation's settings with the laws left in, so that nothing else differs."""
 
 
 def jobs():
@@ -59,6 +61,8 @@ def jobs():
         yield f"{name}/untrained", name, UNTRAINED | {"preset": "learnt"}
         if name not in FOLLOWED:
             yield f"{name}/no-laws", name, NO_LAWS
+        if name in PAIRED:
+            yield f"{name}/with-laws", name, NO_LAWS | {"config": {}}
     for name, steps in NP_STEPS.items():
         yield f"{name}/np", name, {"steps": steps, "preset": name, "model": "np"}
     for variant, config in ABLATIONS.items():
