@@ -138,10 +138,10 @@ def unwound(stage: Stage, sketch: Sketch) -> Sketch | None:
     if not sketch.angles or sketch.moving < sketch.angles + 2:
         return None
     angles, z = stage.poses(sketch).flatten(0, 1).tensor_split([sketch.angles], 1)
-    turns = torch.pi * angles[:, :1] * torch.arange(_HARMONICS + 1)
-    design = torch.cat([turns.cos(), turns.sin()], 1)
+    angle = torch.pi * angles[:, :1]
+    design = _harmonics(angle)
     z = torch.linalg.qr(z - design @ ridge(design, z)).Q * len(z) ** 0.5
-    turned = torch.cat([z * turns[:, [1]].cos(), z * turns[:, [1]].sin()], 1)
+    turned = torch.cat([z * angle.cos(), z * angle.sin()], 1)
     variances, axes = torch.linalg.eigh(turned.T @ turned / len(z))
     if variances[-1] < _WOUND:
         return None
@@ -171,10 +171,15 @@ def _least_costs(stage: Stage, squares: Tensor) -> Tensor:
     return torch.stack(each).amin(0)
 
 
+def _harmonics(angle: Tensor) -> Tensor:
+    """A Fourier basis, with its constant, at a column of angles in radians."""
+    turns = angle * torch.arange(_HARMONICS + 1)
+    return torch.cat([turns.cos(), turns.sin()], 1)
+
+
 def _beside(z: Tensor, ring: Tensor) -> Tensor:
     """The components of the poses that neither their place in the ring nor its harmonics give."""
-    turns = torch.atan2(*ring.T)[:, None] * torch.arange(_HARMONICS + 1)
-    design = torch.cat([ring, turns.cos(), turns.sin()], 1)
+    design = torch.cat([ring, _harmonics(torch.atan2(*ring.T)[:, None])], 1)
     white = torch.linalg.qr(z).Q
     rest, sizes, _ = torch.linalg.svd(white - design @ ridge(design, white), full_matrices=False)
     return rest[:, sizes.square() > _OWN]

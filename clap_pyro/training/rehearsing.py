@@ -93,10 +93,10 @@ def _of_things(
     network: Any = new_network(start.config.updated(draft), feed, usable, start.request.allowed)
     scene, measures = network.autoencoder.scene, feed.measures(network)
     usable = usable & (np.random.default_rng(0).permutation(len(usable)) < _MOST_TRACKS)[:, None]
+    assert measures
+    table = measures(*usable.nonzero())
 
     def within(kind: ThingAutoencoder, members: list[int]) -> tuple[Plan, Weights]:
-        assert measures
-        table = measures(*usable.nonzero())
         thing = max(members, key=lambda member: scene.features(table, member)[1].sum())
         features, present = scene.features(table, thing)
         if present.sum() < 2:

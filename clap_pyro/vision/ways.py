@@ -44,8 +44,8 @@ _TYPICAL, _MUCH = 0.85, 0.1
 _PAIRS, _PIXELS = 160, 3e5
 _FINISHED = 512
 """Tracks from which a picture's window and concepts are sized."""
-_REHEARSED = (30, 0), (4, 480)
-"""With either count of tracks and frames, a thing that travels and bends gets a rehearsal."""
+_MANY_TRACKS, _FEW_TRACKS, _MANY_FRAMES = 30, 4, 480
+"""A thing that travels and bends gets a rehearsal with many tracks, or a few and many frames."""
 _POOR_STRETCH = 0.005
 """Of the change, a true stretch leaves about 0.001, and a stride that mimics one 0.01 or more."""
 _BUNCHED = 0.7
@@ -102,7 +102,7 @@ def find_ways(
         sample = _Sample(pooled, size, behind, noise, 3)
         travels = thing.turning != "swing" and sample.step > sample.radius / 3
         frames = sum(len(track.frames) for track in pooled)
-        is_often_seen = any(len(pooled) >= a and frames >= b for a, b in _REHEARSED)
+        is_often_seen = len(pooled) >= (_FEW_TRACKS if frames >= _MANY_FRAMES else _MANY_TRACKS)
         is_stretched = thing.sizing == "stretch" and members[0] < SEARCHED
         bends = is_free or (is_stretched and errors[members[0]] > _POOR_STRETCH * change)
         if bends and travels and is_often_seen:

@@ -10,10 +10,10 @@ from typing import Any
 
 import jobs
 from jobs import Job
+from recipe import LOOSE
 
 from clap_pyro.analysis.quantities import rounded
 from clap_pyro.data.generators.worlds import WORLDS
-from clap_pyro.data.generators.worlds.supple import SUPPLE
 
 DOCS = Path(__file__).parents[2] / "docs"
 FOLDERS = [DOCS / "results"]
@@ -30,7 +30,6 @@ PAPER = {
 }
 PAPER_NP_RATIO = dict(zip(jobs.SYNTHETIC, (9.0, 1.7, 3.6, 4.3, 2.0, 2.6), strict=True))
 BUILT_FOR = ("boba-1", "boba-2", "crpm-circle", "crpm-double-circle", "room")
-LOOSE = [world.name for world in SUPPLE]
 EDITED = ("boba-1", "crpm-triangle", "crpm-double-triangle")
 FORCES = {
     "billiards": {("contact", "radius"): 3.84, ("contact", "restitution"): 1},
